@@ -2,7 +2,8 @@
 
 namespace baton {
 
-Activity::Waiting::Waiting(Activity& activity) : activity_(activity) {
+Activity::Waiting::Waiting(Activity& activity)
+    : activity_(activity), span_(activity.trace_.span(Phase::Waiting)) {
   const std::scoped_lock lock(activity_.mutex_);
   ++activity_.status_.waits;
 }

@@ -5,6 +5,8 @@
 #include <mutex>
 #include <string_view>
 
+#include "engine/monitor/trace.h"
+
 namespace baton {
 
 // What this rank is doing, kept for the watchdog and for error messages. Thread-safe.
@@ -29,6 +31,7 @@ class Activity {
 
    private:
     Activity& activity_;
+    Trace::Span span_;
   };
 
   // Starts an operation, named so that it can follow "while", such as "loading the weights". Also a beat.
@@ -38,9 +41,12 @@ class Activity {
   void set_stage(int stage);
   Status status() const;
 
+  Trace& trace() { return trace_; }
+
  private:
   mutable std::mutex mutex_;
   Status status_;
+  Trace trace_;
 };
 
 }  // namespace baton

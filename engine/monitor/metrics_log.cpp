@@ -5,9 +5,11 @@
 #include <cerrno>
 #include <cmath>
 #include <cstdlib>
+#include <ranges>
 #include <string>
 
 #include "checkpointing/files.h"
+#include "engine/monitor/printable.h"
 
 namespace baton {
 namespace {
@@ -30,6 +32,15 @@ uintmax_t bytes_up_to(const std::filesystem::path& path, int64_t last_step) {
 }  // namespace
 
 std::string json_number(double value) { return std::isfinite(value) ? fmt::format("{}", value) : "null"; }
+
+std::string json_string(std::string_view text) {
+  std::string result = "\"";
+  for (const char c : printable(text, /*keep_controls=*/true)) {
+    const bool plain = static_cast<unsigned char>(c) >= ' ' && c != '"' && c != '\\' && c != '<';
+    result += plain ? std::string(1, c) : fmt::format("\\u{:04x}", static_cast<int>(c));
+  }
+  return result + '"';
+}
 
 void cut_metrics_log(const std::filesystem::path& path, int64_t last_step) {
   std::error_code error;
@@ -61,6 +72,13 @@ void MetricsLog::append(const StepMetrics& m) {
   if (m.loss_scale > 0) line += fmt::format(R"(, "loss_scale": {})", json_number(m.loss_scale));
   if (!m.peak_tensor_bytes.empty())
     line += fmt::format(R"(, "peak_tensor_bytes": [{}])", fmt::join(m.peak_tensor_bytes, ", "));
+  if (m.frozen_layers) line += fmt::format(R"(, "frozen_layers": {})", *m.frozen_layers);
+  if (m.stages) line += fmt::format(R"(, "stages": {})", *m.stages);
+  if (m.replicas) line += fmt::format(R"(, "replicas": {})", *m.replicas);
+  for (const auto& [name, values] : m.statistics) {
+    const std::string numbers = fmt::to_string(fmt::join(values | std::views::transform(json_number), ", "));
+    line += fmt::format(", {}: {}", json_string(name), values.size() == 1 ? numbers : "[" + numbers + "]");
+  }
   if (m.skipped) line += R"(, "skipped": true)";
   if (!(file_ << line + "}\n" << std::flush)) throw Error("{}", describe_failure("write", path_, errno));
 }
