@@ -3,6 +3,10 @@ baton_library(baton_kernels TORCH
           kernels/tensor_pool.cpp
   PUBLIC baton_configs)
 
+baton_library(baton_kernel_checks TORCH
+  SOURCES kernels/cases.cpp kernels/self_check.cpp kernels/substitutes.cpp
+  PUBLIC baton_kernels)
+
 add_subdirectory(kernels/cpu)
 
 baton_library(baton_random SOURCES random.cpp sampling.cpp

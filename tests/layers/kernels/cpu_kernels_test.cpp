@@ -15,14 +15,15 @@
 #include <limits>
 #include <map>
 
+#include "layers/kernels/cases.h"
 #include "layers/kernels/cpu/onednn.h"
 #include "layers/kernels/cpu/parallel.h"
-#include "tests/layers/kernels/cases.h"
 
 namespace baton::testing {
 namespace {
 
 using at::Tensor;
+using namespace cases;
 
 constexpr at::ScalarType kDtypes[] = {at::kFloat, at::kBFloat16, at::kHalf};
 
@@ -71,14 +72,6 @@ std::vector<Tensor> run(const KernelCase& c, const Kernels& kernels, Draw draw, 
   return c.run(kernels, draw);
 }
 
-// Relative to a result's largest element, or to 0.1 if that is more.
-double tolerance(Agreement agreement, at::ScalarType result, at::ScalarType compute) {
-  if (agreement == Agreement::Exact) return 0;
-  const at::ScalarType coarsest = agreement == Agreement::RoundedTwice ? compute : result;
-  if (coarsest == at::kDouble) return 1e-13;
-  return coarsest == at::kFloat ? 1e-5 : (coarsest == at::kHalf ? 0x1p-9 : 0x1p-6);
-}
-
 void expect_agreement(const std::vector<Tensor>& actual, const std::vector<Tensor>& expected,
                       Agreement agreement, at::ScalarType compute) {
   for (size_t i = 0; i < expected.size(); ++i) {
@@ -87,11 +80,8 @@ void expect_agreement(const std::vector<Tensor>& actual, const std::vector<Tenso
     if (!expected[i].defined()) continue;
     ASSERT_EQ(actual[i].sizes(), expected[i].sizes());
     ASSERT_EQ(actual[i].scalar_type(), expected[i].scalar_type());
-    if (actual[i].equal(expected[i])) continue;
-    const Tensor reference = expected[i].to(at::kDouble);
-    EXPECT_LE((actual[i].to(at::kDouble) - reference).abs().max().item<double>(),
-              tolerance(agreement, expected[i].scalar_type(), compute) *
-                  std::max(reference.abs().max().item<double>(), 0.1));
+    EXPECT_LE(relative_error(actual[i], expected[i]),
+              tolerance(agreement, expected[i].scalar_type(), compute));
   }
 }
 

@@ -1,16 +1,24 @@
-#include "tests/layers/kernels/cases.h"
+#include "layers/kernels/cases.h"
 
 #include <ATen/TensorOperators.h>
 #include <ATen/ops/empty.h>
 
+#include <algorithm>
 #include <cmath>
 #include <utility>
 
-namespace baton::testing {
+namespace baton::cases {
 
 using at::Tensor;
 
-Tensor Draw::floats(at::IntArrayRef sizes, float range) {
+int64_t Draw::size(int64_t odd, int64_t high, int64_t least) {
+  const int64_t small = std::min<int64_t>(odd, 301);
+  if (sizes_ == Sizes::Round) return (small + 15) / 16 * 16;
+  if (sizes_ == Sizes::Odd) return least + small;
+  return least + (seed_ == 0 ? odd : (seed_ == 1 ? 1 : between(1, high)));
+}
+
+Tensor Draw::on_host(at::IntArrayRef sizes, float range) {
   Tensor t = at::empty(sizes, at::kFloat);
   for (float& x : std::span(t.data_ptr<float>(), t.numel())) {
     x = range * (static_cast<float>(random_() >> 40) * 0x1p-23f - 1);
@@ -22,7 +30,21 @@ Tensor Draw::floats(at::IntArrayRef sizes, float range) {
 Tensor Draw::indices(at::IntArrayRef sizes, int64_t low, int64_t high) {
   Tensor t = at::empty(sizes, at::kLong);
   for (int64_t& x : std::span(t.data_ptr<int64_t>(), t.numel())) x = between(low, high);
-  return t;
+  return t.to(device_);
+}
+
+double relative_error(const Tensor& actual, const Tensor& expected) {
+  if (actual.equal(expected)) return 0;
+  const Tensor reference = expected.to(at::kDouble);
+  return (actual.to(at::kDouble) - reference).abs().max().item<double>() /
+         std::max(reference.abs().max().item<double>(), 0.1);
+}
+
+double tolerance(Agreement agreement, at::ScalarType result, at::ScalarType compute) {
+  if (agreement == Agreement::Exact) return 0;
+  const at::ScalarType coarsest = agreement == Agreement::RoundedTwice ? compute : result;
+  if (coarsest == at::kDouble) return 1e-13;
+  return coarsest == at::kFloat ? 1e-5 : (coarsest == at::kHalf ? 0x1p-9 : 0x1p-6);
 }
 
 namespace {
@@ -47,7 +69,7 @@ Results embedding(const Kernels& kernels, Draw& draw) {
 }
 
 Results norm(const Kernels& kernels, Draw& draw) {
-  const int64_t rows = draw.size(37, 200), features = 4 + draw.size(46, 200);
+  const int64_t rows = draw.size(37, 200), features = draw.size(46, 200, 4);
   const NormKind kind = draw.seed() % 2 == 0 ? NormKind::LayerNorm : NormKind::RmsNorm;
   const Tensor x = draw.values({2, rows, features}) + 2, gain = draw.values(features);
   const Tensor bias = kind == NormKind::LayerNorm ? draw.values(features) : Tensor();
@@ -83,7 +105,7 @@ Results dropout(const Kernels& kernels, Draw& draw) {
 
 HeadLayout head_layout(Draw& draw) {
   const int64_t kv_heads = draw.between(1, 2);
-  return {kv_heads * draw.between(1, 3), kv_heads, 1 + draw.size(23, 90)};
+  return {kv_heads * draw.between(1, 3), kv_heads, draw.size(23, 90, 1)};
 }
 
 Tensor qkv_of(Draw& draw, const HeadLayout& layout, int64_t length) {
@@ -110,6 +132,7 @@ Results attention(const Kernels& kernels, Draw& draw) {
     for (int64_t i = 0; i < 2 * length; ++i) {
       starts[i] = i % length == 0 || draw.between(0, 60) == 0 ? i % length : starts[i - 1];
     }
+    options.document_starts = options.document_starts.to(draw.device());
   }
   if (draw.seed() & 2) {
     options.sparse_block = draw.between(1, 100);
@@ -124,12 +147,12 @@ Results attention(const Kernels& kernels, Draw& draw) {
 
 Results head_loss(const Kernels& kernels, Draw& draw) {
   const int64_t rows = draw.size(5, 600), hidden = draw.size(7, draw.seed() % 2 == 0 ? 60 : 400);
-  const int64_t vocabulary = 1 + draw.size(50256, 700);
+  const int64_t vocabulary = draw.size(50256, 700, 1);
   const bool biased = draw.seed() % 3 == 0;
   const Tensor x = draw.values({1, rows, hidden}), w = draw.values({vocabulary, hidden});
   const Tensor bias = biased ? draw.values(vocabulary, 8) : Tensor();
   const Tensor targets = draw.indices({1, rows}, -vocabulary / 4, vocabulary - 1);
-  *targets.data_ptr<int64_t>() = vocabulary - 1;
+  targets.narrow(1, 0, 1).fill_(vocabulary - 1);
   const Kernels::HeadGradients gradients{0.3, draw.floats(w.sizes(), 0.01),
                                          biased ? draw.floats(vocabulary, 0.01) : Tensor()};
   const auto [loss, dx] = kernels.head_loss(x, w, bias, targets, gradients);
@@ -174,4 +197,4 @@ constexpr KernelCase kCases[] = {
 
 std::span<const KernelCase> kernel_cases() { return kCases; }
 
-}  // namespace baton::testing
+}  // namespace baton::cases

@@ -1,0 +1,39 @@
+#pragma once
+
+// Tuned kernels are not trusted on a machine until they have matched their portable twins there.
+
+#include <c10/core/Device.h>
+#include <c10/core/ScalarType.h>
+
+#include <memory>
+#include <string>
+#include <vector>
+
+namespace baton {
+
+class Kernels;
+
+struct KernelCheck {
+  std::string name;  // Such as "norm", which stands for the forward and the backward form.
+  // Of the result that came closest to its tolerance, relative to that result's largest element.
+  double error = 0;
+  double tolerance = 0;
+  std::string problem;  // A mismatch, or the first line of an exception.
+
+  bool passed() const { return problem.empty(); }
+};
+
+// Runs each kernel on a few small inputs on `device`, and its portable twin on the CPU. The rows are always
+// the same and in the same order, so ranks can combine them by position.
+std::vector<KernelCheck> check_kernels(const Kernels& kernels, c10::Device device, c10::ScalarType dtype);
+
+// `tuned`, but with the portable twin of each named kernel, as its `name()` says.
+// Both functions throw std::invalid_argument for a name that no check has.
+std::shared_ptr<const Kernels> with_portable_twins(std::shared_ptr<const Kernels> tuned,
+                                                   const std::vector<std::string>& names);
+
+// `tuned`, but one kernel gives wrong results. It shows that a check would notice.
+std::shared_ptr<const Kernels> with_broken_kernel(std::shared_ptr<const Kernels> tuned,
+                                                  const std::string& name);
+
+}  // namespace baton
