@@ -26,6 +26,8 @@ struct RunState {
   double loss_scale = 0;         // 0 without fp16.
   int64_t loss_scale_clean_steps = 0;
   int64_t loss_scale_hysteresis = 0;
+  int64_t frozen_blocks = 0;
+  std::vector<double> block_gradient_norms;  // Summed since the last decision on freezing.
 };
 
 struct Manifest {

@@ -14,6 +14,7 @@ enum class Precision { Fp32, Bf16, Fp16, Auto };
 enum class ScheduleKind { OneFOneB, GPipe, Interleaved, ZeroBubble, ZeroBubbleV, Auto };
 enum class PartitionMethod { Cost, Uniform, Parameters, Memory, Profile, Weighted, Listed };
 enum class Recompute { Never, Always, ExceptLast };
+enum class FreezeRule { Schedule, GradientNorm };
 enum class DeviceChoice { Auto, Cpu, Cuda };
 enum class KernelChoice { Tuned, Portable };
 
@@ -68,6 +69,40 @@ struct RecomputeConfig {
   int64_t interval = 1;  // Blocks per recomputed segment.
 };
 
+// The embedding and the first blocks stop training: `layers` of them from the start, or more as the run goes.
+struct FreezeConfig {
+  int64_t layers = 0;
+  double alpha = 0;      // The share of the live blocks that freezes each time; 0 is none.
+  int64_t interval = 0;  // In steps; 0 is one epoch.
+  FreezeRule rule = FreezeRule::Schedule;
+  bool elastic = true;     // Cut the model again when more of it freezes, and shrink the pipeline.
+  int64_t min_stages = 1;  // The shortest that the pipeline may become.
+  bool cache = true;
+  int64_t cache_limit = 0;       // Bytes of one node's memory; 0 is a quarter of what is free.
+  int64_t cache_disk_limit = 0;  // And of its disk, for the rest; 0 is half of what is free.
+
+  bool enabled() const { return layers > 0 || alpha > 0; }
+};
+
+struct MonitorConfig {
+  struct Files {
+    bool enabled = false;
+    std::string output_path;
+    std::string job_name;
+  };
+  struct WeightsAndBiases {
+    bool enabled = false;
+    std::string project;
+    std::string group;
+    std::string team;
+  };
+
+  Files tensorboard;
+  Files csv;
+  WeightsAndBiases wandb;
+  bool wall_clock_breakdown = false;
+};
+
 struct CheckpointConfig {
   int64_t interval = 1000;  // 0 saves only at the end.
   int64_t keep = 3;         // 0 keeps all.
@@ -107,9 +142,14 @@ struct Config {
   Precision precision = Precision::Fp32;
   LossScaleConfig loss_scale;
   int64_t zero_stage = 0;
+  bool offload_optimizer = false;
 
   PipelineConfig pipeline;
+  int64_t tensor_parallel_size = 1;
+  int64_t expert_parallel_size = 1;
   RecomputeConfig recompute;
+  FreezeConfig freeze;
+  MonitorConfig monitors;
   CheckpointConfig checkpoint;
   StopConfig stop;
 

@@ -40,6 +40,19 @@ struct SparseAttention {
   bool operator==(const SparseAttention&) const = default;
 };
 
+// In every `interval`th block, counting from 1, the MLP is a mixture of experts.
+struct MoeConfig {
+  int64_t num_experts = 1;  // 1 is a dense model.
+  int64_t top_k = 2;
+  double capacity_factor = 0;  // 0 drops no token.
+  double aux_loss_weight = 0.01;
+  int64_t interval = 1;
+  bool normalize_weights = true;  // The chosen experts' weights add up to 1, as in Mixtral.
+
+  bool in_block(int64_t block) const { return num_experts > 1 && (block + 1) % interval == 0; }
+  bool operator==(const MoeConfig&) const = default;
+};
+
 // The architecture. Every field is explicit here: `type` only names the set of defaults it came from.
 struct ModelConfig {
   std::string type = "gpt_neox";
@@ -71,6 +84,7 @@ struct ModelConfig {
   bool scale_attention = true;            // Scores over sqrt(head_dim).
   bool scale_attention_by_layer = false;  // And over the layer's number, from 1.
   SparseAttention sparse_attention;
+  MoeConfig moe;
 
   bool qkv_bias = true;
   bool attention_output_bias = true;

@@ -7,7 +7,7 @@ baton_library(baton_engine_core
     comm/activity.cpp comm/communicator.cpp comm/failure.cpp
     monitor/console.cpp monitor/metrics_log.cpp monitor/printable.cpp monitor/progress_report.cpp
     monitor/trace.cpp
-    optim/bucket.cpp optim/learning_rate.cpp optim/loss_scale.cpp
+    optim/learning_rate.cpp optim/loss_scale.cpp
     run/checkpoint_search.cpp run/run_folder.cpp
   PUBLIC baton_configs baton_checkpointing MPI::MPI_CXX Threads::Threads
   PRIVATE PkgConfig::utf8proc)

@@ -25,9 +25,9 @@ void add_micro_batch(Batch& batch, const Dataset& dataset, const Config& config,
   if (config.data.isolate_documents) micro.document_starts = rows(at::kInt);
 
   for (int64_t row = 0; row < config.batch.micro; ++row) {
-    const std::span targets = row_of<int64_t>(micro.targets, row);
-    dataset.read(first + std::min(row, count - 1),
-                 {row_of<int64_t>(micro.inputs, row), targets, row_of<int32_t>(micro.document_starts, row)});
+    const std::span targets = row_of<int64_t>(micro.targets.tensor(), row);
+    dataset.read(first + std::min(row, count - 1), {row_of<int64_t>(micro.inputs.tensor(), row), targets,
+                                                    row_of<int32_t>(micro.document_starts, row)});
     if (row >= count) std::ranges::fill(targets, kIgnoredTarget);
     batch.counted_tokens += std::ssize(targets) - std::ranges::count(targets, kIgnoredTarget);
   }

@@ -42,7 +42,7 @@ LayerCost time_layer(const std::vector<LayerSpec>& specs, size_t index, const Co
                      at::empty(spec.parameters[i].shape, at::kFloat).zero_()};
     addresses[i] = &parameters[i];
   }
-  const auto layer = spec.build(addresses);
+  const auto layer = spec.build(addresses, {});
   const at::Tensor tokens = at::empty({config.batch.micro, config.model.seq_length}, at::kLong).zero_();
   const MicroBatch batch{.inputs = tokens, .targets = tokens};
   const at::Tensor input = index == 0 ? tokens : draw_output(specs[index - 1], config);

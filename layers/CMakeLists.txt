@@ -9,6 +9,8 @@ baton_library(baton_kernel_checks TORCH
 
 add_subdirectory(kernels/cpu)
 
+baton_library(baton_portion SOURCES portion.cpp)
+
 baton_library(baton_random SOURCES random.cpp sampling.cpp
   PUBLIC baton_configs PRIVATE OpenMP::OpenMP_CXX PkgConfig::xxhash)
 # Lets the compiler vectorise the initial values. Neither flag changes a result.
@@ -16,4 +18,4 @@ set_source_files_properties(random.cpp PROPERTIES COMPILE_OPTIONS "-O3;-fno-math
 
 baton_library(baton_layers TORCH
   SOURCES block.cpp branches.cpp ends.cpp gpt.cpp parts.cpp positions.cpp
-  PUBLIC baton_kernels baton_random baton_cpu_kernels)
+  PUBLIC baton_kernels baton_portion baton_random baton_cpu_kernels)

@@ -55,13 +55,14 @@ class Block final : public Layer {
     }
   }
 
-  Forward forward(const Tensor& x, const MicroBatch& batch) const override {
+  Forward forward(const Payload& x, const MicroBatch& batch) const override {
     Tape tape{batch};
-    Tensor y = run(x, tape);
+    Tensor y = run(x.tensor(), tape);
     return {std::move(y), std::move(tape.saved)};
   }
 
-  Backward backward_input(const Tensor& dy, Tensors saved, const MicroBatch& batch) const override {
+  Backward backward_input(const Payload& gradient, Tensors saved, const MicroBatch& batch) const override {
+    const Tensor dy = gradient.tensor();
     Tape tape{batch, std::move(saved)};
     Tensor dx = dy;
     if (post_norm()) {

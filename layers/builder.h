@@ -78,7 +78,7 @@ LayerSpec spec_of(const std::string& name, const std::shared_ptr<const Gpt>& gpt
   LayerSpec spec{.name = name};
   L(describer, arguments...).describe(spec);
   spec.parameters = describer.declared();
-  spec.build = [gpt, arguments...](const std::vector<const Parameter*>& parameters) {
+  spec.build = [gpt, arguments...](const std::vector<const Parameter*>& parameters, const PeerGroups&) {
     Builder builder(gpt, parameters);
     return std::make_unique<L>(builder, arguments...);
   };

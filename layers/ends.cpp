@@ -28,12 +28,12 @@ class Embedding final : public Layer {
                                              model_.hidden_size, model_.embedding_init_method));
   }
 
-  Forward forward(const Tensor& ids, const MicroBatch& batch) const override {
-    return {.output = dropout_.apply(embed(ids, 0), Tape{batch})};
+  Forward forward(const Payload& ids, const MicroBatch& batch) const override {
+    return {.output = dropout_.apply(embed(ids.tensor(), 0), Tape{batch})};
   }
 
-  Backward backward_input(const Tensor& dy, Tensors /*saved*/, const MicroBatch& /*batch*/) const override {
-    return {.pending = {dy}};
+  Backward backward_input(const Payload& dy, Tensors /*saved*/, const MicroBatch& /*batch*/) const override {
+    return {.pending = dy.tensors};
   }
 
   void backward_weight(Tensors pending, const MicroBatch& batch) const override {
@@ -42,8 +42,8 @@ class Embedding final : public Layer {
       // A sample at a time: a reduction's order would depend on the thread count.
       for (const Tensor& sample : d.unbind(0)) positions_->gradient.narrow(0, 0, d.size(1)).add_(sample);
     }
-    gpt_->kernels->embedding_backward(model_.scale_embeddings ? d.mul(scale()) : d, batch.inputs.contiguous(),
-                                      tokens_->gradient);
+    gpt_->kernels->embedding_backward(model_.scale_embeddings ? d.mul(scale()) : d,
+                                      batch.inputs.tensor().contiguous(), tokens_->gradient);
   }
 
   Tensor decode(const Tensor& ids, DecodeState& state) const override { return embed(ids, state.position); }
@@ -107,15 +107,16 @@ class Head final : public Layer {
         model_.head_bias ? builder.declare(bias_spec("head.output", rows, columns, method)) : no_parameter();
   }
 
-  Forward forward(const Tensor& x, const MicroBatch& batch) const override {
-    if (batch.training) return {.saved = {x}};
+  Forward forward(const Payload& x, const MicroBatch& batch) const override {
+    if (batch.training) return {.saved = x.tensors};
     Tape tape{batch};
-    return {.output = loss(x, {}, tape).loss};
+    return {.output = loss(x.tensor(), {}, tape).loss};
   }
 
-  Backward backward_input(const Tensor& /*dy*/, Tensors saved, const MicroBatch& batch) const override {
+  Backward backward_input(const Payload& /*dy*/, Tensors saved, const MicroBatch& batch) const override {
     Tape tape{batch, std::move(saved)};
-    auto [sum, dx] = loss(tape.pop_saved(), {batch.loss_weight, weight_->gradient, bias_->gradient}, tape);
+    auto [sum, dx] = loss(tape.pop_saved(),
+                          {batch.loss_weight, weight_->gradient, bias_->gradient, /*wanted=*/true}, tape);
     if (norm_) {
       dx = norm_->backward_input(dx, {}, tape);
       norm_->backward_weight(tape);
@@ -154,7 +155,7 @@ class Head final : public Layer {
 
   Kernels::HeadResult loss(const Tensor& x, const Kernels::HeadGradients& gradients, Tape& tape) const {
     return gpt_->kernels->head_loss(normalized(x, tape), weight_->value, bias_->value,
-                                    tape.batch.targets.contiguous(), gradients);
+                                    tape.batch.targets.tensor().contiguous(), gradients);
   }
 
   std::shared_ptr<const Gpt> gpt_;

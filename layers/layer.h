@@ -3,9 +3,12 @@
 #include <ATen/core/Tensor.h>
 
 #include <cstdint>
+#include <string>
+#include <utility>
 #include <vector>
 
 #include "configs/config.h"
+#include "layers/peers.h"
 
 namespace baton {
 
@@ -16,21 +19,41 @@ constexpr at::ScalarType compute_dtype(Precision precision) {
   return precision == Precision::Fp16 ? at::kHalf : at::kBFloat16;
 }
 
-// Owned by the engine, which changes `value` in place between steps and may replace `gradient` between
-// calls: a layer keeps the Parameter's address, not its tensors.
-struct Parameter {
-  at::Tensor value;     // In the compute dtype.
-  at::Tensor gradient;  // fp32, of the same shape. Layers add to it. Defined only while they should.
+// What passes from one layer to the next, and back as its gradient: usually one tensor. A gradient has an
+// entry for each tensor, which is undefined where no gradient flows.
+struct Payload {
+  Payload() = default;
+  Payload(at::Tensor only) {  // NOLINT(google-explicit-constructor): a tensor is the usual payload.
+    if (only.defined()) tensors.push_back(std::move(only));
+  }
+  explicit Payload(Tensors several, std::string json = {})
+      : tensors(std::move(several)), metadata(std::move(json)) {}
+
+  // The first, or an undefined one.
+  at::Tensor tensor() const { return tensors.empty() ? at::Tensor() : tensors.front(); }
+
+  Tensors tensors;
+  std::string metadata;  // JSON text, or empty. Baton only carries it.
 };
 
-// What every layer may know of the micro-batch that it works on: B samples of S positions.
+// Owned by the engine, which may replace both tensors between calls: a layer keeps the Parameter's address,
+// not its tensors. Under ZeRO 3 `value` is defined only during `forward`, `backward_input` and `decode`.
+struct Parameter {
+  at::Tensor value;     // In the compute dtype.
+  at::Tensor gradient;  // fp32, of the same shape. Layers add to it where it is defined.
+};
+
+// What every layer may know of the micro-batch that it works on. The shapes are a GPT's, for B samples of S
+// positions.
 struct MicroBatch {
-  at::Tensor inputs;           // [B, S] int64
-  at::Tensor targets;          // [B, S] int64; negative where the position does not count
-  at::Tensor document_starts;  // [B, S] int32, the first position that each may attend to; or undefined
-  int64_t first_sample = 0;    // Row b is sample `first_sample + b` of the run, which keys its dropout.
-  bool training = true;        // If not, there is no dropout and no backward pass.
-  double loss_weight = 1;      // The derivative of the objective by one counted token's loss.
+  Payload inputs;               // [B, S] int64
+  Payload targets;              // [B, S] int64; negative where the position does not count
+  at::Tensor document_starts;   // [B, S] int32, the first position that each may attend to; or undefined
+  int64_t first_sample = 0;     // Row b is sample `first_sample + b` of the run, which keys its dropout.
+  bool training = true;         // If not, there is no dropout and no backward pass.
+  bool recomputing = false;     // This forward pass has run before, so buffers must not change again.
+  double loss_weight = 1;       // The derivative of the objective by one counted token's loss.
+  double auxiliary_weight = 1;  // And by a loss that a layer defines on the micro-batch as a whole.
 };
 
 // What one layer remembers of the text so far while it generates.
@@ -46,22 +69,23 @@ struct DecodeState {
 class Layer {
  public:
   struct Forward {
-    at::Tensor output;
+    Payload output;
     Tensors saved;
   };
   struct Backward {
-    at::Tensor input_gradient;  // Undefined for the first layer.
+    Payload input_gradient;  // Empty for the first layer.
     Tensors pending;
-    at::Tensor loss;  // Only from the last layer.
+    at::Tensor loss;        // Only from the last layer.
+    at::Tensor statistics;  // Those of its spec, end to end, in fp64.
   };
 
   virtual ~Layer() = default;
 
   // The first layer's `input` is `batch.inputs`. The last layer gives a loss, the sum over the counted
   // tokens as an fp64 scalar: as `output` when evaluating, and from `backward_input` when training, where
-  // its `output` and `output_gradient` are undefined.
-  virtual Forward forward(const at::Tensor& input, const MicroBatch& batch) const = 0;
-  virtual Backward backward_input(const at::Tensor& output_gradient, Tensors saved,
+  // its `output` and `output_gradient` are empty.
+  virtual Forward forward(const Payload& input, const MicroBatch& batch) const = 0;
+  virtual Backward backward_input(const Payload& output_gradient, Tensors saved,
                                   const MicroBatch& batch) const = 0;
   virtual void backward_weight(Tensors pending, const MicroBatch& batch) const = 0;
 

@@ -6,6 +6,7 @@
 #include <functional>
 #include <memory>
 #include <numeric>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -13,6 +14,29 @@ namespace baton {
 
 class Layer;
 struct Parameter;
+struct PeerGroups;
+
+// From `begin` up to but not including `end`.
+struct Extent {
+  int64_t begin = 0;
+  int64_t end = 0;
+
+  int64_t size() const { return end - begin; }
+};
+
+// One of `count` ranks that divide something among them.
+struct Share {
+  int index = 0;
+  int count = 1;
+
+  Extent of(int64_t items) const { return {items * index / count, items * (index + 1) / count}; }
+};
+
+// A rank's place among those that hold the parts of one layer.
+struct Seat {
+  Share tensor;
+  Share experts;
+};
 
 struct Initializer {
   enum class Kind { Constant, Normal, Uniform };
@@ -20,12 +44,25 @@ struct Initializer {
   double scale = 0;  // The constant, the deviation, or the half-width.
 };
 
+// How tensor parallelism divides a parameter: each rank takes its `Share` of each section of one dimension.
+struct TensorSplit {
+  int dimension = 0;
+  std::vector<int64_t> sections;  // Such as the queries, keys and values. Empty is one section.
+};
+
+// Only a trained parameter has a gradient and optimizer state. A buffer, such as a running mean, is changed
+// by its layer's forward pass and stays in fp32; after each step all replicas take the first one's.
+enum class Role { Trained, Frozen, Buffer };
+
 // A weight that two layers share appears in both, under one name, and is all that they share.
 struct ParameterSpec {
   std::string name;
-  std::vector<int64_t> shape;
+  std::vector<int64_t> shape;  // Of the whole tensor, as a checkpoint holds it.
   Initializer initializer;
   bool decays = true;
+  Role role = Role::Trained;
+  std::optional<TensorSplit> split;  // Without one, all tensor ranks hold it and must find the same gradient.
+  bool per_expert = false;           // The first dimension counts experts, which expert parallelism divides.
 
   int64_t elements() const { return std::reduce(shape.begin(), shape.end(), int64_t{1}, std::multiplies()); }
 };
@@ -47,20 +84,42 @@ struct LayerMemory {
   bool saves_input = true;
 };
 
-// One unit of partition. The first takes its input from the micro-batch and the last gives the loss.
+// What one rank sends to one group of peers, in the forward and backward passes of one micro-batch together.
+struct LayerTraffic {
+  int64_t exchanges = 0;
+  int64_t bytes = 0;
+};
+
+// Something that a layer measures for the log, such as an auxiliary loss.
+struct StatisticSpec {
+  std::string name;
+  int64_t size = 1;
+};
+
+// One unit of partition. The first takes its input from the micro-batch and the last gives the loss. Where
+// several ranks divide the layer among them, its costs and sizes are those of one.
 struct LayerSpec {
   std::string name;    // Such as "embedding", "blocks.3", "blocks.3.mlp" or "head".
   int64_t block = -1;  // The block that it is, or is half of. Only blocks are ever recomputed.
   std::vector<ParameterSpec> parameters;
-  std::vector<int64_t> output_shape;  // For one sample.
+
+  // Of one sample, where the output is always one tensor in the compute dtype. Without it the output may be
+  // any Payload, and a description travels ahead of it between stages.
+  std::vector<int64_t> output_shape;
   LayerCost cost;
   LayerMemory memory;
+  LayerTraffic tensor_traffic;
+  LayerTraffic expert_traffic;
+  std::vector<StatisticSpec> statistics;
+
+  // The layer runs as in evaluation and has no backward pass. Frozen layers come before all others.
+  bool frozen = false;
 
   // The layer adds its weights' gradients in `backward_input`, and leaves nothing pending.
   bool fused_backward = false;
 
-  // Given one Parameter for each of `parameters`, in order; they outlive the layer.
-  std::function<std::unique_ptr<Layer>(const std::vector<const Parameter*>&)> build;
+  // Given this rank's portion of each of `parameters`, in order; they outlive the layer.
+  std::function<std::unique_ptr<Layer>(const std::vector<const Parameter*>&, const PeerGroups&)> build;
 };
 
 }  // namespace baton

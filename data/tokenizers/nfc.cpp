@@ -23,7 +23,7 @@ constexpr std::pair<char32_t, char32_t> kAfterUnicode9[] = {
     {0x1133B, 0x1133B}, {0x11380, 0x113FF}, {0x1145E, 0x1145E}, {0x11800, 0x1184F}, {0x11900, 0x11AAF},
     {0x11D00, 0x11F5F}, {0x16100, 0x1613F}, {0x16D40, 0x16D7F}, {0x16FF0, 0x16FF1}, {0x1E08F, 0x1E6FF}};
 
-enum class Role : uint8_t {
+enum class NfcRole : uint8_t {
   Inert,     // Takes no part.
   Stable,    // Changes only by combining with what follows.
   Unstable,  // May be replaced, moved, or combined with what precedes it.
@@ -54,43 +54,43 @@ void compose(std::vector<int32_t>& codes) {
   codes.resize(utf8proc_normalize_utf32(codes.data(), std::ssize(codes), options));
 }
 
-std::vector<Role> tabulate_roles() {
-  std::vector<Role> roles(kTableSize, Role::Stable);
+std::vector<NfcRole> tabulate_roles() {
+  std::vector<NfcRole> roles(kTableSize, NfcRole::Stable);
   std::vector<int32_t> codes;
   for (char32_t code = 0; code < kTableSize; ++code) {
     const auto self = static_cast<int32_t>(code);
-    if (combining_class(self) != 0) roles[code] = Role::Unstable;
+    if (combining_class(self) != 0) roles[code] = NfcRole::Unstable;
     codes.clear();
     append_decomposed(code, codes);
     if (codes.size() == 1 && codes[0] == self) continue;
     const std::vector<int32_t> parts = codes;
     compose(codes);
     if (codes.size() != 1 || codes[0] != self) {
-      roles[code] = Role::Unstable;
+      roles[code] = NfcRole::Unstable;
     } else {
-      for (size_t i = 1; i < parts.size(); ++i) roles[parts[i]] = Role::Unstable;
+      for (size_t i = 1; i < parts.size(); ++i) roles[parts[i]] = NfcRole::Unstable;
     }
   }
-  for (const auto& [first, last] : kAfterUnicode9) std::fill(&roles[first], &roles[last + 1], Role::Inert);
+  for (const auto& [first, last] : kAfterUnicode9) std::fill(&roles[first], &roles[last + 1], NfcRole::Inert);
   return roles;
 }
 
-Role role_of(char32_t code) {
-  if (code < kFirstUnstable) return Role::Stable;
-  static const std::vector<Role> roles = tabulate_roles();
-  return code < kTableSize ? roles[code] : Role::Inert;
+NfcRole role_of(char32_t code) {
+  if (code < kFirstUnstable) return NfcRole::Stable;
+  static const std::vector<NfcRole> roles = tabulate_roles();
+  return code < kTableSize ? roles[code] : NfcRole::Inert;
 }
 
 }  // namespace
 
-bool is_nfc_stable(char32_t code) { return role_of(code) != Role::Unstable; }
+bool is_nfc_stable(char32_t code) { return role_of(code) != NfcRole::Unstable; }
 
 std::string_view NfcNormalizer::normalize(std::string_view text) {
   result_.clear();
   size_t copied = 0;
   for (size_t at = 0; at < text.size();) {
     Character next = first_character({text.data() + at, text.size() - at});
-    if (next.code < kFirstUnstable || role_of(next.code) != Role::Unstable) {
+    if (next.code < kFirstUnstable || role_of(next.code) != NfcRole::Unstable) {
       at += next.size;
       continue;
     }
@@ -98,14 +98,14 @@ std::string_view NfcNormalizer::normalize(std::string_view text) {
     codes_.clear();
     size_t begin = at;
     if (at > 0) {
-      if (const Character base = last_character(text.substr(0, at)); role_of(base.code) == Role::Stable) {
+      if (const Character base = last_character(text.substr(0, at)); role_of(base.code) == NfcRole::Stable) {
         append_decomposed(base.code, codes_);
         begin -= base.size;
       }
     }
     for (; at < text.size(); at += next.size) {
       next = first_character(text.substr(at));
-      if (role_of(next.code) != Role::Unstable) break;
+      if (role_of(next.code) != NfcRole::Unstable) break;
       append_decomposed(next.code, codes_);
     }
     order_marks(codes_);

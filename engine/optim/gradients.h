@@ -46,7 +46,7 @@ class Gradients {
   };
 
   Extent shard_of(const Use& use, int replica) const {
-    return use.held->bucket.shard(replica, plan_.replicas);
+    return use.held->bucket.shard({replica, plan_.replicas});
   }
   Use& use_of(const Weights::Held& held, int layer);
   void start_exchange(Use& use, int64_t round);

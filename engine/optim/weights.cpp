@@ -34,7 +34,7 @@ Weights::Weights(std::span<const LayerSpec> specs, const Plan& plan, const Grid&
 
     Held& held = held_.emplace_back(Held{.bucket = std::move(whole), .stages = std::move(stages)});
     const Bucket& bucket = held.bucket;
-    held.owned = sharded_ ? bucket.shard(grid.replica(), plan.replicas) : Extent{0, bucket.size()};
+    held.owned = sharded_ ? bucket.shard({grid.replica(), plan.replicas}) : Extent{0, bucket.size()};
     held.values = at::empty({bucket.size()}, compute_dtype(precision));
     held.master = precision == Precision::Fp32
                       ? slice(held.values, held.owned)
@@ -122,13 +122,13 @@ std::vector<std::vector<double>> Weights::sums_of_squares(const Tensors& owned,
 std::unique_ptr<Transfer> gather_shards(const Grid& grid, const std::string& what, const Bucket& bucket,
                                         const at::Tensor& whole) {
   const int replicas = grid.replicas.size();
-  const at::Tensor own = slice(whole, bucket.shard(grid.replica(), replicas));
+  const at::Tensor own = slice(whole, bucket.shard({grid.replica(), replicas)});
   std::vector<Message> sends;
   std::vector<Message> receives;
   for (int peer = 0; peer < replicas; ++peer) {
     if (peer == grid.replica()) continue;
     sends.push_back({peer, own});
-    receives.push_back({peer, slice(whole, bucket.shard(peer, replicas))});
+    receives.push_back({peer, slice(whole, bucket.shard({peer, replicas}))});
   }
   return grid.to_replicas->start(fmt::format("the {} of {}", what, bucket.name), std::move(sends),
                                  std::move(receives));

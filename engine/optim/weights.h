@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "engine/comm/grid.h"
-#include "engine/optim/bucket.h"
+#include "engine/plan/bucket.h"
 #include "engine/plan/plan.h"
 #include "layers/layer.h"
 

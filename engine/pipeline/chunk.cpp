@@ -13,7 +13,7 @@ Chunk::Chunk(int index, std::span<const LayerSpec> specs, const Plan& plan, cons
       segments_(plan.segments[index]),
       before_layer_(std::move(before_layer)) {
   for (int i = range_.begin; i < range_.end; ++i)
-    layers_.push_back(specs[i].build(weights.parameters_of(i, specs[i])));
+    layers_.push_back(specs[i].build(weights.parameters_of(i, specs[i]), {}));
 }
 
 at::Tensor Chunk::run_forward(LayerRange layers, int slot, at::Tensor x, const MicroBatch& batch, bool save) {
@@ -21,7 +21,7 @@ at::Tensor Chunk::run_forward(LayerRange layers, int slot, at::Tensor x, const M
     before_layer_(specs_[i], "forward", slot);
     Layer::Forward result = layer(i).forward(x, batch);
     if (save) stash(slot, i) = std::move(result.saved);
-    x = std::move(result.output);
+    x = result.output.tensor();
   }
   return x;
 }
@@ -56,7 +56,7 @@ Layer::Backward Chunk::backward(const Task& task, at::Tensor gradient, const Mic
       before_layer_(specs_[i], "backward", slot);
       if (by_input) {
         Layer::Backward result = layer(i).backward_input(gradient, take(slot, i), batch);
-        gradient = std::move(result.input_gradient);
+        gradient = result.input_gradient.tensor();
         stash(slot, i) = std::move(result.pending);
         if (result.loss.defined()) loss = std::move(result.loss);
       }

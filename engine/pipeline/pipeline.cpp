@@ -64,7 +64,7 @@ Tensors Pipeline::run(const Program& program, const Slots& slots, Mode mode) {
     } else if (kind == Instruction::Kind::Send) {
       send(task, peer);
     } else if (kind == Instruction::Kind::Receive) {
-      receive(task, peer, batch->inputs);
+      receive(task, peer, batch->inputs.tensor());
     } else if (at::Tensor result = compute(task, *batch, mode); result.defined()) {
       results[task.micro_batch] = std::move(result);
     }
@@ -78,7 +78,7 @@ at::Tensor Pipeline::compute(const Task& task, const MicroBatch& batch, Mode mod
   Chunk& chunk = chunks_.at(task.chunk);
   const int slot = task.micro_batch;
   if (task.pass == Pass::Forward) {
-    at::Tensor x = task.chunk == 0 ? batch.inputs : collect(task);
+    at::Tensor x = task.chunk == 0 ? batch.inputs.tensor() : collect(task);
     x = mode.decode_states != nullptr ? chunk.decode(std::move(x), *mode.decode_states)
                                       : chunk.forward(slot, std::move(x), batch);
     if (task.chunk == last_chunk()) return x;
@@ -88,8 +88,8 @@ at::Tensor Pipeline::compute(const Task& task, const MicroBatch& batch, Mode mod
   const bool has_input = gives_input_gradient(task.pass) && task.chunk != last_chunk();
   Layer::Backward result =
       chunk.backward(task, has_input ? collect(task) : at::Tensor(), batch, *mode.gradients);
-  if (result.input_gradient.defined()) {
-    parcels_[address_of({Pass::Backward, task.chunk - 1, slot})].tensor = std::move(result.input_gradient);
+  if (result.input_gradient.tensor().defined()) {
+    parcels_[address_of({Pass::Backward, task.chunk - 1, slot})].tensor = result.input_gradient.tensor();
   }
   return result.loss;
 }

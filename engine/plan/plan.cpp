@@ -122,10 +122,14 @@ Plan outline_plan(const Config& config, int64_t ranks) {
   Plan plan;
   plan.stages = static_cast<int>(config.pipeline.stages);
   plan.replicas = static_cast<int>(replicas);
+  plan.tensor_size = static_cast<int>(config.tensor_parallel_size);
+  plan.expert_size = static_cast<int>(config.expert_parallel_size);
   plan.rounds = Rounds(config.batch.micro_batches(), config.batch.gradient_groups, replicas);
   plan.recompute = config.recompute.mode;
   plan.shards_optimizer = config.zero_stage >= 1 && replicas > 1;
   plan.shards_gradients = config.zero_stage >= 2 && replicas > 1 && plan.rounds.one_micro_batch_per_group();
+  plan.shards_weights = config.zero_stage >= 3 && replicas > 1;
+  plan.offloads_optimizer = config.offload_optimizer && config.device != DeviceChoice::Cpu;
   const int64_t interval = config.checkpoint.interval;
   plan.snapshots_state =
       config.checkpoint.async && interval > 0 && (interval < config.train_steps || config.train_epochs > 0);

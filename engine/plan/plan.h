@@ -47,11 +47,19 @@ struct RankMemory {
   int64_t peak() const { return weights + gradients + optimizer + activations + buffers; }
 };
 
+// Where a rank stands in the layout.
+struct Position {
+  int replica = 0;
+  int stage = 0;
+  int tensor = 0;
+};
+
 // Everything about a run's layout, decided before anything is built, and the same on every rank.
-// World rank = replica x stages + stage, so that a pipeline's ranks are neighbours.
 struct Plan {
   int stages = 1;
   int replicas = 1;
+  int tensor_size = 1;     // Ranks that divide each layer among them.
+  int expert_size = 1;     // Consecutive replicas that divide the experts among them.
   int64_t parameters = 0;  // A shared weight counts once.
   Rounds rounds;
 
@@ -62,13 +70,23 @@ struct Plan {
   std::vector<std::vector<Segment>> segments;  // By chunk.
   Recompute recompute = Recompute::Never;
 
-  bool shards_optimizer = false;  // ZeRO 1 or 2, on more than one replica.
-  bool shards_gradients = false;  // ZeRO 2, on more than one replica, with one micro-batch to a group.
-  bool snapshots_state =
-      false;  // Background saves will happen, so each rank keeps room for a copy of its share.
+  bool shards_optimizer = false;    // ZeRO 1 and up, on more than one replica.
+  bool shards_gradients = false;    // ZeRO 2 and up, likewise, with one micro-batch to a group.
+  bool shards_weights = false;      // ZeRO 3, on more than one replica.
+  bool offloads_optimizer = false;  // Its state and the master weights are in the host's memory.
+  bool snapshots_state = false;     // Background saves will happen, so each rank keeps room for a copy.
 
   double bubble_fraction = 0;      // Idle time over step time with free transfers, averaged over the stages.
   std::vector<RankMemory> memory;  // By stage.
+
+  // The ranks that talk most are neighbours, and so share a node: first a layer's, then a pipeline's.
+  Position position_of(int rank) const {
+    return {rank / tensor_size / stages, rank / tensor_size % stages, rank % tensor_size};
+  }
+  int rank_at(const Position& at) const { return (at.replica * stages + at.stage) * tensor_size + at.tensor; }
+  Seat seat_at(const Position& at) const {
+    return {{at.tensor, tensor_size}, {at.replica % expert_size, expert_size}};
+  }
 
   bool recomputes(int slot) const {
     return recompute == Recompute::Always ||

@@ -67,7 +67,7 @@ void StateWriter::add_tensors(File& file, const Weights::Held& held, const std::
     file.tensors.push_back({prefix + parameter.name, parameter.shape});
 
   for (int owner = 0; owner < replicas_.size(); ++owner) {
-    const Extent shard = bucket.shard(owner, replicas_.size());
+    const Extent shard = bucket.shard({owner, replicas_.size()});
     for (const Bucket::Piece& part : bucket.pieces(shard)) {
       for (int64_t done = 0; done < part.size; done += kPieceElements) {
         Piece piece{owner, std::min(kPieceElements, part.size - done)};

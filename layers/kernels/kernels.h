@@ -26,7 +26,8 @@ struct AttentionOptions {
   at::Tensor document_starts;
   int64_t sparse_block = 0;
   int64_t sparse_global = 0;
-  Dropout dropout;  // On the probabilities; the element of head h is (h x S + i) x S + j.
+  Dropout dropout;  // On the probabilities; the element of head h is ((first_head + h) x S + i) x S + j.
+  int64_t first_head = 0;  // Where these heads start among those of all tensor ranks.
 };
 
 // One update, in order: g = clamp(gradient x gradient_scale, +-clip_value) + l2 x w; the moments;
@@ -113,8 +114,9 @@ class Kernels {
 
   struct HeadGradients {
     double loss_weight = 1;
-    at::Tensor dw;  // Added to, like `dbias`. Undefined asks for the loss alone.
+    at::Tensor dw;  // Added to where defined, like `dbias`.
     at::Tensor dbias;
+    bool wanted = dw.defined();  // If not, the loss comes alone.
   };
   struct HeadResult {
     at::Tensor loss;  // An fp64 scalar: the sum over the rows whose target is not negative.

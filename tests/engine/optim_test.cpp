@@ -1,9 +1,9 @@
 #include <cmath>
 #include <numbers>
 
-#include "engine/optim/bucket.h"
 #include "engine/optim/learning_rate.h"
 #include "engine/optim/loss_scale.h"
+#include "engine/plan/bucket.h"
 #include "tests/support/support.h"
 
 namespace baton {
@@ -112,7 +112,7 @@ TEST(Buckets, ShardsCoverEverythingEvenlyAndSplitNoBlock) {
   for (int replicas = 1; replicas <= 40; ++replicas) {
     int64_t covered = 0;
     for (int replica = 0; replica < replicas; ++replica) {
-      const Extent shard = bucket.shard(replica, replicas);
+      const Extent shard = bucket.shard({replica, replicas});
       EXPECT_EQ(shard.begin, covered);
       EXPECT_LE(shard.size(), bucket.size() / replicas + kNormBlock + 1);
       for (const Bucket::Piece& piece : bucket.pieces(shard)) {

@@ -153,7 +153,7 @@ Model::Model(const Config& config, const std::shared_ptr<const Kernels>& kernels
       const Parameter made{value.to(compute_dtype(config.precision)), value.new_zeros(value.sizes())};
       own.push_back(&parameters.try_emplace(parameter.name, made).first->second);
     }
-    layers.push_back(spec.build(own));
+    layers.push_back(spec.build(own, {}));
   }
 }
 
@@ -174,15 +174,16 @@ Trace Model::train(const MicroBatch& batch) const {
   std::vector<Tensors> kept;
   for (const auto& layer : layers) {
     auto [output, saved] = layer->forward(kept.empty() ? batch.inputs : trace.outputs.back(), batch);
-    if (output.defined()) trace.outputs.push_back(output);
+    if (!output.tensors.empty()) trace.outputs.push_back(output.tensor());
     kept.push_back(std::move(saved));
   }
 
   Tensor gradient;
   for (size_t i = layers.size(); i-- > 0;) {
-    auto [input_gradient, pending, loss] = layers[i]->backward_input(gradient, std::move(kept[i]), batch);
+    auto [input_gradient, pending, loss, statistics] =
+        layers[i]->backward_input(gradient, std::move(kept[i]), batch);
     kept[i] = std::move(pending);
-    gradient = input_gradient;
+    gradient = input_gradient.tensor();
     if (gradient.defined()) trace.output_gradients.insert(trace.output_gradients.begin(), gradient);
     if (loss.defined()) trace.loss = loss;
   }
@@ -197,7 +198,7 @@ Tensors Model::evaluate(MicroBatch batch) const {
   for (const auto& layer : layers) {
     auto [output, saved] = layer->forward(outputs.empty() ? batch.inputs : outputs.back(), batch);
     EXPECT_TRUE(saved.empty());
-    outputs.push_back(output);
+    outputs.push_back(output.tensor());
   }
   return outputs;
 }

@@ -106,15 +106,15 @@ void expect_memory_as_specified(const Layer& layer, const LayerSpec& spec, const
   EXPECT_LE(meter.peak() - margin(meter.peak()), meter.live() + memory.forward_scratch);
 
   // The gradient's copy takes the place of the output, as it does in a pipeline.
-  output.reset();
+  output = {};
   Tensor dy = output_gradient.defined() ? output_gradient.clone() : Tensor();
   auto backward = layer.backward_input(dy, std::move(saved), batch);
   dy.reset();
 
   // A pending input counts, and its size is that of its gradient, which does not.
   int64_t pending = meter.live() - (backward.loss.defined() ? backward.loss.nbytes() : 0);
-  if (backward.input_gradient.defined() && input.use_count() == users)
-    pending -= backward.input_gradient.nbytes();
+  if (backward.input_gradient.tensor().defined() && input.use_count() == users)
+    pending -= backward.input_gradient.tensor().nbytes();
   EXPECT_EQ(pending, memory.pending);
   layer.backward_weight(std::move(backward.pending), batch);
 
@@ -136,7 +136,8 @@ TEST_F(TensorPool, AgreesWithEachLayersSpec) {
         const Model model(config, kernels);
         const Tensors outputs = model.evaluate(batch);
         for (size_t i = 0; i < model.layers.size(); ++i) {
-          expect_memory_as_specified(*model.layers[i], model.specs[i], i == 0 ? batch.inputs : outputs[i - 1],
+          expect_memory_as_specified(*model.layers[i], model.specs[i],
+                                     i == 0 ? batch.inputs.tensor() : outputs[i - 1],
                                      i + 1 < outputs.size() ? outputs[i] : Tensor(), batch);
         }
       }

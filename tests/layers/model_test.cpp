@@ -83,7 +83,7 @@ TEST_P(Gpt, DecodesTheLogitsOfTheWholeText) {
     std::vector<DecodeState> states(model.layers.size());
     int64_t position = 0;
     for (const int64_t count : {3, 1, 1, 2, 1, 69, 1, 4, 1}) {
-      Tensor x = text.inputs.narrow(1, position, count);
+      Tensor x = text.inputs.tensor().narrow(1, position, count);
       for (size_t i = 0; i < states.size(); ++i) {
         states[i].position = position;
         x = model.layers[i]->decode(x, states[i]);
@@ -116,7 +116,7 @@ TEST_P(Gpt, LeavesWeightGradientsToTheWeightPass) {
 }
 
 TEST_P(Gpt, GivesZeroWhenNoTargetCounts) {
-  batch_.targets.fill_(-1);
+  batch_.targets.tensor().fill_(-1);
   const Trace trace = Model(config_, kernels_).train(batch_);
   EXPECT_EQ(trace.loss.item<double>(), 0);
   for (const auto& [name, gradient] : trace.gradients) EXPECT_FALSE(gradient.any().item<bool>()) << name;
@@ -128,12 +128,12 @@ TEST_P(Gpt, KeepsPackedDocumentsApart) {
   const auto second_document = [&] { return model.train(batch_).outputs.back().slice(1, kSecond); };
   const auto feels_an_edit = [&] {
     const Tensor before = second_document();
-    batch_.inputs.slice(1, 0, kSecond).add_(1).remainder_(config_.model.vocab_size);
+    batch_.inputs.tensor().slice(1, 0, kSecond).add_(1).remainder_(config_.model.vocab_size);
     return !second_document().equal(before);
   };
   batch_.document_starts.reset();
   EXPECT_TRUE(feels_an_edit());
-  batch_.document_starts = batch_.inputs.new_zeros(batch_.inputs.sizes(), at::kInt);
+  batch_.document_starts = batch_.inputs.tensor().new_zeros(batch_.inputs.tensor().sizes(), at::kInt);
   batch_.document_starts.slice(1, kSecond).fill_(kSecond);
   EXPECT_FALSE(feels_an_edit());
 }

@@ -24,7 +24,7 @@ using std::numbers::pi;
 class Textbook {
  public:
   Textbook(const Config& config, const NamedTensors& weights, const MicroBatch& batch)
-      : m_(config.model), rng_(config.seed), batch_(batch), length_(batch.inputs.size(1)) {
+      : m_(config.model), rng_(config.seed), batch_(batch), length_(batch.inputs.tensor().size(1)) {
     for (const auto& [name, value] : weights) weights_[name] = value.to(at::kDouble).requires_grad_();
   }
 
@@ -47,7 +47,7 @@ class Textbook {
     const Tensor last = m_.final_norm ? norm(outputs.back(), "head") : outputs.back();
     Tensor logits = linear(last, m_.tie_embeddings ? "embedding.tokens" : "head.output", false);
     if (m_.head_bias) logits = logits + weights_.at("head.output.bias");
-    const Tensor loss = at::cross_entropy_loss(logits.flatten(0, 1), batch_.targets.flatten(), {},
+    const Tensor loss = at::cross_entropy_loss(logits.flatten(0, 1), batch_.targets.tensor().flatten(), {},
                                                at::Reduction::Sum, /*ignore_index=*/-1);
     for (const Tensor& output : outputs) output.retain_grad();
     (loss * batch_.loss_weight).backward();
@@ -85,7 +85,7 @@ class Textbook {
   Tensor embedding() const {
     const int64_t hidden = m_.hidden_size;
     Tensor x = weights_.at("embedding.tokens.weight")
-                   .index_select(0, batch_.inputs.flatten())
+                   .index_select(0, batch_.inputs.tensor().flatten())
                    .view({-1, length_, hidden});
     if (m_.scale_embeddings) x = x * std::sqrt(static_cast<double>(hidden));
     if (m_.positions == Positions::Learned)

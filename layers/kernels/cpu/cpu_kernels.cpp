@@ -71,6 +71,7 @@ cpu::Attention attention_of(const Tensor& qkv, const Kernels::Attended& attended
           .sparse_block = options.sparse_block,
           .sparse_global = options.sparse_global,
           .dropout = options.dropout,
+          .first_head = options.first_head,
           .qkv = array(qkv, rows * shape.qkv_width()),
           .output = array(attended.output, rows * shape.heads * shape.head_dim),
           .logsumexp = pointer<float>(attended.logsumexp, rows * shape.heads)};
@@ -227,7 +228,7 @@ class CpuKernels final : public Kernels {
     const int64_t rows = rows_of(x), vocabulary = w.size(0), hidden = w.size(1);
     const Tensor indices = as_indices(targets);
     const int64_t* tokens = tokens_of(indices, rows, std::numeric_limits<int64_t>::min(), vocabulary);
-    HeadResult result{at::empty({}, at::kDouble), gradients.dw.defined() ? empty_as(x) : Tensor()};
+    HeadResult result{at::empty({}, at::kDouble), gradients.wanted ? empty_as(x) : Tensor()};
     const Tensor scratch = empty_fp32(routines_.head_loss_scratch(rows, hidden, vocabulary));
     *result.loss.data_ptr<double>() =
         routines_.head_loss({rows, hidden, vocabulary, array(x, rows * hidden), array(w),

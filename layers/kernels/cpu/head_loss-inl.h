@@ -198,10 +198,12 @@ class HeadChunk {
       store(splat(t.values[i] * scales[row] - h_.loss_weight), dlogits.first, i, i + 1);
       if (h_.dbias) h_.dbias[targets_[row]] -= h_.loss_weight;
     }
-    const Matrix dw = matrix_of(h_.dw + t.first * h_.hidden, h_.hidden);
-    multiply_here({t.tokens, h_.hidden, rows_, dlogits, x_, dw, {}, true},
-                  region_of(t.w, t.tokens, std::min(h_.hidden, kSlabColumns)),
-                  h_.scratch + layout_.packed_rows);
+    if (h_.dw) {
+      const Matrix dw = matrix_of(h_.dw + t.first * h_.hidden, h_.hidden);
+      multiply_here({t.tokens, h_.hidden, rows_, dlogits, x_, dw, {}, true},
+                    region_of(t.w, t.tokens, std::min(h_.hidden, kSlabColumns)),
+                    h_.scratch + layout_.packed_rows);
+    }
     const Tile next = tile_at(std::min(tile + layout_.groups, layout_.tiles - 1));
     multiply_here(
         {rows_, h_.hidden, t.tokens, dlogits.transposed(), t.w, matrix_of(dx, h_.hidden), {}, accumulate},

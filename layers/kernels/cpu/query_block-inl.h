@@ -149,7 +149,7 @@ class QueryBlock {
     HWY_ALIGN float buffer[kKeys + kDropoutSlack];
     const int64_t length = a_.shape.length;
     for (int64_t lane = run.lane; lane < lanes(); ++lane) {
-      const int64_t element = (head_ * length + first_ + lane) * length + run.first;
+      const int64_t element = ((a_.first_head + head_) * length + first_ + lane) * length + run.first;
       std::copy_n(dropout_factors(a_.dropout, sample_, element, run.count, buffer), run.count,
                   by_query + lane * kKeys);
     }

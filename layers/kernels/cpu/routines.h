@@ -58,6 +58,7 @@ struct Attention {
   int64_t sparse_block = 0;
   int64_t sparse_global = 0;
   Dropout dropout;
+  int64_t first_head = 0;
   Array qkv, output;
   float* logsumexp = nullptr;
   Array doutput, dqkv;

@@ -66,7 +66,7 @@ class QueryBlock {
     if (!options_.dropout.active()) return;
     for (int64_t row = 0; row < x.size(0); ++row) {
       for (int64_t head = 0; head < x.size(1); ++head) {
-        const int64_t first = (head * length + begin_) * length;
+        const int64_t first = ((options_.first_head + head) * length + begin_) * length;
         const Tensor mask = dropped(options_.dropout, row, first, (end_ - begin_) * length, x.device());
         x[row][head].masked_fill_(mask.view({-1, length}).slice(1, 0, end_), 0);
       }

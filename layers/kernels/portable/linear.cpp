@@ -29,8 +29,10 @@ Tensor affine(const Tensor& x, const Tensor& w, const Tensor& bias) {
 }
 
 void add_affine_gradients(const Tensor& dy, const Tensor& x, const Tensor& dw, const Tensor& dbias) {
-  const Tensor sum = operand(dw).addmm_(dy.t(), x);
-  if (!sum.is_same(dw)) dw.copy_(sum);
+  if (dw.defined()) {
+    const Tensor sum = operand(dw).addmm_(dy.t(), x);
+    if (!sum.is_same(dw)) dw.copy_(sum);
+  }
   if (dbias.defined()) dbias.add_(dy.sum(0));
 }
 
@@ -74,7 +76,7 @@ void Kernels::embedding_backward(const Tensor& dy, const Tensor& ids, const Tens
 Kernels::HeadResult Kernels::head_loss(const Tensor& x, const Tensor& w, const Tensor& bias,
                                        const Tensor& targets, const HeadGradients& gradients) const {
   HeadResult result{.loss = x.new_zeros({}, at::kDouble)};
-  if (gradients.dw.defined()) result.dx = x.new_empty(x.sizes());
+  if (gradients.wanted) result.dx = x.new_empty(x.sizes());
   const Tensor w32 = operand(w);
 
   const auto tile = [&](const Tensor& x_tile, const Tensor& target_tile, const Tensor& dx_tile) {

@@ -1,19 +1,29 @@
-#include "engine/optim/bucket.h"
+#include "engine/plan/bucket.h"
 
 #include <algorithm>
 #include <map>
 
 namespace baton {
+namespace {
 
-Extent Bucket::shard(int replica, int replicas) const {
-  const auto cut = [&](int index) {
-    if (index == replicas) return size();
-    const int64_t ideal = size() * index / replicas;
+std::string kind_suffix(const LayerSpec& layer, const ParameterSpec& parameter) {
+  const std::string holders = parameter.per_expert ? ".experts" : "";
+  if (parameter.role == Role::Buffer) return holders + ".buffers";
+  return parameter.role == Role::Frozen && !layer.frozen ? holders + ".frozen" : holders;
+}
+
+}  // namespace
+
+Extent Bucket::shard(Share replica) const {
+  const auto cut = [&](int index) -> int64_t {
+    if (index == 0) return 0;
+    if (index == replica.count || role() == Role::Buffer || size() == 0) return size();
+    const int64_t ideal = size() * index / replica.count;
     const auto next = std::ranges::upper_bound(offsets, ideal);
     const int64_t start = *(next - 1);
     return std::min(*next, start + (ideal - start + kNormBlock / 2) / kNormBlock * kNormBlock);
   };
-  return {cut(replica), cut(replica + 1)};
+  return {cut(replica.index), cut(replica.index + 1)};
 }
 
 std::vector<Bucket::Piece> Bucket::pieces(Extent extent) const {
@@ -27,7 +37,7 @@ std::vector<Bucket::Piece> Bucket::pieces(Extent extent) const {
   return result;
 }
 
-std::vector<Bucket> make_buckets(std::span<const LayerSpec> specs) {
+std::vector<Bucket> make_buckets(std::span<const LayerSpec> specs, const Seat& seat) {
   std::map<std::string, std::vector<int>> users;
   for (int layer = 0; layer < std::ssize(specs); ++layer) {
     for (const ParameterSpec& parameter : specs[layer].parameters) users[parameter.name].push_back(layer);
@@ -36,26 +46,25 @@ std::vector<Bucket> make_buckets(std::span<const LayerSpec> specs) {
   std::vector<Bucket> buckets;
   int counted = 0;
   const auto add = [&](const std::string& name, const std::vector<ParameterSpec>& parameters) {
-    if (parameters.empty()) return;
     Bucket& bucket = buckets.emplace_back(Bucket{.name = name,
                                                  .layers = users[parameters[0].name],
                                                  .parameters = parameters,
                                                  .first_parameter = counted});
     for (const ParameterSpec& parameter : parameters)
-      bucket.offsets.push_back(bucket.size() + parameter.elements());
+      bucket.offsets.push_back(bucket.size() + bucket.portions.emplace_back(parameter, seat).elements());
     counted += static_cast<int>(parameters.size());
   };
   for (int layer = 0; layer < std::ssize(specs); ++layer) {
-    std::vector<ParameterSpec> own;
+    std::map<std::string, std::vector<ParameterSpec>> own;  // By kind.
     for (const ParameterSpec& parameter : specs[layer].parameters) {
       const std::vector<int>& layers = users[parameter.name];
       if (layers.size() == 1) {
-        own.push_back(parameter);
+        own[kind_suffix(specs[layer], parameter)].push_back(parameter);
       } else if (layers.front() == layer) {
         add(parameter.name, {parameter});
       }
     }
-    add(specs[layer].name, own);
+    for (const auto& [suffix, parameters] : own) add(specs[layer].name + suffix, parameters);
   }
   return buckets;
 }
