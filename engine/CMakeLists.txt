@@ -12,11 +12,12 @@ baton_library(baton_engine_core
   PUBLIC baton_configs baton_checkpointing MPI::MPI_CXX Threads::Threads
   PRIVATE PkgConfig::utf8proc)
 
+add_subdirectory(device)
+
 baton_library(baton_engine TORCH
   SOURCES
-    comm/mpi_transport.cpp
     optim/gradients.cpp optim/optimizer.cpp optim/update_rules.cpp optim/weights.cpp
     pipeline/chunk.cpp pipeline/pipeline.cpp
     run/resume_guard.cpp run/saver.cpp run/state_writer.cpp run/trainer.cpp
     engine.cpp inference.cpp loader.cpp model.cpp profile.cpp
-  PUBLIC baton_engine_core baton_plan baton_layers baton_data)
+  PUBLIC baton_engine_core baton_device baton_plan baton_layers baton_data)

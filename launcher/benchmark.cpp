@@ -36,7 +36,7 @@ double matmul_gflops(const Communicator& world, const Kernels& kernels, Precisio
 void time_steps(Job& job, const Config& config, const Placement& placement, const Device& device,
                 const Corpus& corpus, int64_t steps, BenchmarkResult& result) {
   Model model(config, placement.specs, placement.plan, job.world());
-  Engine engine(config, model, device.kernels, std::max(config.train_steps, steps + 1));
+  Engine engine(config, model, device.hardware.kernels, std::max(config.train_steps, steps + 1));
   model.initialize(config.seed);
   Loader loader(corpus.train, config, placement.plan.rounds, model.grid().replica(), 0);
 
@@ -93,7 +93,7 @@ BenchmarkResult run_benchmark(Job& job, const Settings& settings, int64_t steps)
         {resident[rank], tensors[rank], placement.plan.memory[rank % placement.plan.stages].peak()});
   }
   tensor_pool::trim();
-  result.matmul_gflops = matmul_gflops(world, *device.kernels, config.precision);
+  result.matmul_gflops = matmul_gflops(world, *device.hardware.kernels, config.precision);
   return result;
 }
 

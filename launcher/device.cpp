@@ -32,13 +32,13 @@ int64_t default_threads(Job& job) {
 }  // namespace
 
 std::string Device::describe() const {
-  return fmt::format("CPU, {} a rank, {} kernels", plural(threads, "thread"), kernels->name());
+  return fmt::format("CPU, {} a rank, {} kernels", plural(threads, "thread"), hardware.kernels->name());
 }
 
 std::map<std::string, std::string> Device::environment(const Config& config) const {
   std::map<std::string, std::string> facts{{"the build", std::string(build_name())},
                                            {"the instruction set", at::get_cpu_capability()},
-                                           {"kernels", kernels->name()}};
+                                           {"kernels", hardware.kernels->name()}};
   if (config.kernels == KernelChoice::Portable) facts["threads"] = std::to_string(threads);
   return facts;
 }
@@ -68,12 +68,17 @@ Device open_device(Job& job, Config& config) {
     job.console().notice(
         "deterministic: false has no effect on the CPU, whose kernels always give the same bits");
   tensor_pool::install();
-  Device device{choose_kernels(config), config.threads > 0 ? config.threads : default_threads(job)};
+  const auto kernels = choose_kernels(config);
+  const auto connect = [strict = config.transport == TransportChoice::MpiStrict](const Communicator& ranks) {
+    return mpi_transport(ranks, strict);
+  };
+  Device device{{at::kCPU, kernels, kernels, connect},
+                config.threads > 0 ? config.threads : default_threads(job)};
   at::set_num_threads(static_cast<int>(device.threads));
 
   settle_precision(config);
   job.world().broadcast(bytes_of(config.precision), 0);
-  const bool differs = job.world().broadcast(device.kernels->name(), 0) != device.kernels->name();
+  const bool differs = job.world().broadcast(kernels->name(), 0) != kernels->name();
   if (job.world().max(differs ? 1 : 0) == 1)
     job.console().notice("the nodes have different instruction sets, so the bits depend on the layout");
   return device;

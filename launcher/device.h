@@ -5,15 +5,14 @@
 #include <string>
 
 #include "configs/config.h"
+#include "engine/device/hardware.h"
 #include "launcher/job.h"
 
 namespace baton {
 
-class Kernels;
-
 // What a rank computes on.
 struct Device {
-  std::shared_ptr<const Kernels> kernels;
+  Hardware hardware;
   int64_t threads = 1;
 
   std::string describe() const;  // "CPU, 2 threads a rank, tuned AVX2 kernels"

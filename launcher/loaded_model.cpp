@@ -19,7 +19,7 @@ std::unique_ptr<Model> load_for_inference(Job& job, ModelForInference& opened, i
   const int64_t ranks = job.world().size();
   config.batch = {.global = rows * ranks, .micro = rows, .accumulation = 1, .gradient_groups = ranks};
   const Device device = open_device(job, config);
-  const std::vector<LayerSpec> specs = gpt_specs(config, device.kernels);
+  const std::vector<LayerSpec> specs = gpt_specs(config, device.hardware.kernels);
   auto model =
       std::make_unique<Model>(config, specs, make_plan(config, specs, ranks, job.notifier()), job.world());
   verify_weights(opened.stored, job.world());

@@ -12,7 +12,7 @@ Placement place_model(Job& job, const Config& config, const Device& device) {
   const Communicator node = world.split_by_node();
   job.activity().begin("planning the layout");
   Placement placement;
-  together(world, [&] { placement.specs = gpt_specs(config, device.kernels); });
+  together(world, [&] { placement.specs = gpt_specs(config, device.hardware.kernels); });
   // The first rank's estimates stand for all, so that all make the same plan.
   for (LayerSpec& spec : placement.specs) world.broadcast(bytes_of(spec.memory), 0);
   if (config.pipeline.partition.method == PartitionMethod::Profile)

@@ -1,10 +1,9 @@
 #include "engine/comm/communicator.h"
 
 #include <algorithm>
-#include <chrono>
-#include <thread>
 
 #include "configs/error.h"
+#include "engine/comm/polling.h"
 
 namespace baton {
 namespace {
@@ -39,19 +38,9 @@ bool Requests::done() {
 }
 
 void Requests::wait(Activity& activity) {
-  using namespace std::chrono_literals;
   if (done()) return;
   const Activity::Waiting waiting(activity);
-  const auto start = std::chrono::steady_clock::now();
-  while (!done()) {
-    // MPI_Wait would spin, and take the core from a rank or a writer that has work to do.
-    const auto waited = std::chrono::steady_clock::now() - start;
-    if (waited < 500us) {
-      std::this_thread::yield();
-    } else {
-      std::this_thread::sleep_for(waited < 5s ? 50us : 1000us);
-    }
-  }
+  poll_until([this] { return done(); });
 }
 
 Communicator::Communicator(MPI_Comm handle, Activity& activity) : activity_(&activity), handle_(handle) {

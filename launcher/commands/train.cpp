@@ -145,7 +145,7 @@ class Training {
     job_.console().write(
         start_summary(config_, placement, device_, corpus_, *tokenizer_, run_length_, describe_start()));
     Model model(config_, placement.specs, placement.plan, world_);
-    Engine engine(config_, model, device_.kernels, run_length_);
+    Engine engine(config_, model, device_.hardware.kernels, run_length_);
     set_state(engine);
 
     std::optional<StateWriter> idle_writer;  // So that a dry run holds the memory of a real one.

@@ -1,0 +1,106 @@
+#include "engine/device/copies.h"
+
+#include <ATen/Context.h>
+#include <ATen/EmptyTensor.h>
+#include <ATen/ops/empty.h>
+#include <c10/core/DeviceGuard.h>
+#include <c10/core/StreamGuard.h>
+
+#include "engine/comm/polling.h"
+
+namespace baton {
+namespace {
+
+const c10::impl::DeviceGuardImplInterface& driver_of(at::Device device) {
+  return *c10::impl::getDeviceGuardImpl(device.type());
+}
+
+c10::Stream compute_stream(at::Device device) { return driver_of(device).getDefaultStream(device); }
+
+}  // namespace
+
+at::Tensor host_buffer(at::IntArrayRef shape, at::ScalarType dtype, at::Device partner) {
+  return staging_buffer(shape, dtype, partner);
+}
+
+at::Tensor staging_buffer(at::IntArrayRef shape, at::ScalarType dtype, at::Device partner) {
+  if (partner.is_cpu()) return at::empty(shape, dtype);
+  const c10::DeviceGuard guard(partner);  // Or a new thread would open the first device as well.
+  return at::detail::empty_generic(shape, at::globalContext().getPinnedMemoryAllocator(partner.type()),
+                                   c10::DispatchKeySet(c10::DispatchKey::CPU), dtype, std::nullopt);
+}
+
+// The allocator hands a released tensor's memory straight to later work on the compute stream, so that has to
+// wait first. `recordStream` would do too, but keeps the memory for as long as the host is ahead of the
+// device, which no plan could predict.
+void Copy::Pending::precede_compute() {
+  if (tensors.empty() || !finished.was_marked_for_recording()) return;
+  finished.block(compute_stream(finished.device()));
+  tensors.clear();
+}
+
+Copy::Pending::~Pending() {
+  try {
+    precede_compute();
+  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the device's next use reports it.
+  }
+}
+
+bool Copy::done() {
+  if (pending_ && pending_->finished.query()) {
+    pending_->tensors.clear();
+    pending_.reset();
+  }
+  return !pending_;
+}
+
+// Not marked as a wait for other ranks. If it is one, the transport that is held up says so.
+void Copy::wait(Activity& activity) {
+  if (done()) return;
+  poll_until([this] { return done(); });
+  activity.beat();
+}
+
+void Copy::precede_compute() {
+  if (pending_) pending_->precede_compute();
+}
+
+CopyStream::CopyStream(at::Device device, bool urgent) {
+  if (!device.is_cpu()) stream_ = driver_of(device).getStreamFromGlobalPool(device, urgent);
+}
+
+Copy CopyStream::copy(const at::Tensor& to, const at::Tensor& from) const {
+  return copy({std::pair(to, from)});
+}
+
+Copy CopyStream::copy(const std::vector<std::pair<at::Tensor, at::Tensor>>& to_and_from) const {
+  std::vector<at::Tensor> tensors;
+  for (const auto& [to, from] : to_and_from) tensors.insert(tensors.end(), {to, from});
+  return start(std::move(tensors), [&] {
+    for (const auto& [to, from] : to_and_from) to.copy_(from, /*non_blocking=*/true);
+  });
+}
+
+Copy CopyStream::start(std::vector<at::Tensor> tensors, const std::function<void()>& queue) const {
+  Copy copy;
+  if (!stream_ || tensors.empty()) {
+    queue();
+    return copy;
+  }
+  const c10::StreamGuard guard(*stream_);
+  c10::Event computed(stream_->device_type());
+  computed.record(compute_stream(stream_->device()));
+  computed.block(*stream_);
+  queue();
+  copy.pending_ = std::make_unique<Copy::Pending>(stream_->device(), std::move(tensors));
+  copy.pending_->finished.record(*stream_);
+  return copy;
+}
+
+void synchronize(at::Device device) {
+  if (device.is_cpu()) return;
+  const c10::DeviceGuard guard(device);
+  driver_of(device).synchronizeDevice(guard.current_device().index());
+}
+
+}  // namespace baton
