@@ -1,4 +1,16 @@
+if(NOT DEFINED TORCH_CUDA_ARCH_LIST AND NOT DEFINED ENV{TORCH_CUDA_ARCH_LIST})
+  set(TORCH_CUDA_ARCH_LIST "8.0;9.0+PTX") # A100 and H100; the driver compiles the PTX for later cards.
+endif()
+set(CMAKE_CUDA_STANDARD 20)
 find_package(Torch 2.10 REQUIRED)
+if(TARGET torch_cuda)
+  set(torch_has_cuda ON)
+endif()
+option(BATON_CUDA "Run on NVIDIA GPUs too (the default with a CUDA build of LibTorch)" ${torch_has_cuda})
+if(BATON_CUDA)
+  include(${CMAKE_CURRENT_LIST_DIR}/cuda.cmake)
+endif()
+
 set(MPI_CXX_SKIP_MPICXX ON)
 find_package(MPI REQUIRED COMPONENTS CXX)
 # Its only compile option is -pthread, which changes nothing but would void the precompiled header.

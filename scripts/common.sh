@@ -5,6 +5,7 @@
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 cache=${BATON_CACHE_DIR:-${XDG_CACHE_HOME:-$HOME/.cache}/baton}
 build=${BATON_BUILD_DIR:-$root/build}
+variant_options=()
 
 say() { printf '%s\n' "$*" >&2; }
 die() {
@@ -34,39 +35,75 @@ fetch_micromamba() {
   mv "$file.part" "$file"
 }
 
-# create_environment FILE PREFIX
-create_environment() {
-  local tool
-  [[ -e $2/.complete ]] && return
-  tool=$(type -P micromamba || type -P mamba || type -P conda || echo "$cache/bin/micromamba")
-  [[ -x $tool ]] || fetch_micromamba
-  say "Setting up ${1#"$root"/} in $2 (once)"
-  rm -rf "$2" # What an interrupted attempt left.
-  local packages
-  mapfile -t packages < <(sed -n '/^dependencies:/,$ s/^  - //p' "$1")
-  MAMBA_ROOT_PREFIX=${MAMBA_ROOT_PREFIX:-$cache/mamba} "$tool" create --yes --prefix "$2" \
-    --override-channels --channel conda-forge "${packages[@]}" >"$2.log" 2>&1 || {
-    tail -n 30 "$2.log" >&2
-    die "could not make the environment; the whole log is $2.log."
-  }
-  touch "$2/.complete"
+# packages_of FILE...: the packages that the files list. Of two with one name, the later.
+packages_of() {
+  sed -sn '/^dependencies:/,$ s/^  - //p' "$@" | tac | awk -F= '!seen[$1]++'
 }
 
-# environment NAME FILE: prints the folder of the environment that FILE describes, making it if needed.
+# create_environment PREFIX FILE...
+create_environment() {
+  local prefix=$1 tool packages
+  shift
+  [[ -e $prefix/.complete ]] && return
+  tool=$(type -P micromamba || type -P mamba || type -P conda || echo "$cache/bin/micromamba")
+  [[ -x $tool ]] || fetch_micromamba
+  say "Setting up ${*#"$root"/} in $prefix (once)"
+  rm -rf "$prefix" # What an interrupted attempt left.
+  mapfile -t packages < <(packages_of "$@")
+  MAMBA_ROOT_PREFIX=${MAMBA_ROOT_PREFIX:-$cache/mamba} "$tool" create --yes --prefix "$prefix" \
+    --override-channels --channel conda-forge "${packages[@]}" >"$prefix.log" 2>&1 || {
+    tail -n 30 "$prefix.log" >&2
+    die "could not make the environment; the whole log is $prefix.log."
+  }
+  touch "$prefix/.complete"
+}
+
+# environment NAME FILE...: prints the folder of the environment that the files describe, making it if needed.
 environment() {
   local prefix
-  prefix=$cache/envs/$1-$(sha256sum <"$2" | cut -c1-12)
+  prefix=$cache/envs/$1-$(cat "${@:2}" | sha256sum | cut -c1-12)
   if [[ ! -e $prefix/.complete ]]; then
-    locked "$prefix.lock" create_environment "$2" "$prefix" || exit 1
+    locked "$prefix.lock" create_environment "$prefix" "${@:2}" || exit 1
   fi
   echo "$prefix"
+}
+
+# The major version of the NVIDIA driver, if there is one with a GPU.
+gpu_driver() {
+  local version
+  version=$(nvidia-smi --query-gpu=driver_version --format=csv,noheader 2>/dev/null) || return 0
+  [[ $version =~ ^[0-9]+ ]] && echo "${BASH_REMATCH[0]}"
+  return 0
+}
+
+# takes_variant [ARGUMENT]: whether ARGUMENT is --cuda or --cpu, which then holds for any script started later too.
+takes_variant() {
+  [[ ${1:-} == --cuda || ${1:-} == --cpu ]] && export BATON_VARIANT=${1#--}
+}
+
+use_cuda_toolchain() {
+  local driver files=("$root/environment.yml" "$root/environment-cuda.yml") release=13.0
+  driver=$(gpu_driver)
+  if ((${driver:-580} < 580)); then
+    files+=("$root/environment-cuda12.yml") release=12.9
+  fi
+  # The solver would otherwise want a driver, which neither a login node nor CI has.
+  toolchain=$(CONDA_OVERRIDE_CUDA=$release environment cuda "${files[@]}") || exit 1
+  build=$build/cuda
+  variant_options=(-DBATON_CUDA=ON -DCUDAToolkit_ROOT="$toolchain/targets/x86_64-linux"
+    -DCMAKE_CUDA_COMPILER="$toolchain/bin/nvcc" -DCMAKE_CUDA_COMPILER_LAUNCHER=ccache
+    -DCMAKE_CUDA_HOST_COMPILER="$toolchain/bin/x86_64-conda-linux-gnu-g++")
 }
 
 # Makes the build environment and puts its tools, and the baton that is built with them, on PATH.
 use_toolchain() {
   [[ $(uname -sm) == "Linux x86_64" ]] ||
     die "the scripts set up Linux on x86-64 only. Elsewhere, use CMake with your own LibTorch and MPI (docs/building.md)."
-  toolchain=$(environment build "$root/environment.yml") || exit 1
+  case ${BATON_VARIANT:-$([[ -n $(gpu_driver) ]] && echo cuda || echo cpu)} in
+    cuda) use_cuda_toolchain ;;
+    cpu) toolchain=$(environment build "$root/environment.yml") || exit 1 ;;
+    *) die "BATON_VARIANT is \"$BATON_VARIANT\", but must be cpu or cuda." ;;
+  esac
   export PATH=$build/bin:$toolchain/bin:$PATH
   export CCACHE_DIR=${CCACHE_DIR:-$cache/ccache} CCACHE_BASEDIR=$root CCACHE_NOHASHDIR=1
   export CCACHE_SLOPPINESS=pch_defines,time_macros,include_file_mtime,include_file_ctime
@@ -108,7 +145,7 @@ configure() {
     -DCMAKE_PREFIX_PATH="$toolchain" -DCMAKE_CXX_COMPILER="$toolchain/bin/x86_64-conda-linux-gnu-g++" \
     -DCMAKE_C_COMPILER="$toolchain/bin/x86_64-conda-linux-gnu-gcc" \
     -DCMAKE_CXX_COMPILER_LAUNCHER=ccache -DBATON_TESTS=ON -DCMAKE_COMPILE_WARNING_AS_ERROR=ON \
-    "$@" >"$dir/configure.log" 2>&1 || {
+    ${variant_options[@]+"${variant_options[@]}"} "$@" >"$dir/configure.log" 2>&1 || {
     tail -n 30 "$dir/configure.log" >&2
     die "CMake failed; the whole log is $dir/configure.log."
   }
