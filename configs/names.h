@@ -31,6 +31,8 @@ inline constexpr auto kPartitionNames =
     words("cost", "uniform", "parameters", "memory", "profile", "weighted", "listed");
 inline constexpr auto kPartitionWords = std::span(kPartitionNames).first<5>();  // The others need numbers.
 inline constexpr auto kRecomputeNames = words("never", "always", "except_last");
+inline constexpr auto kFreezeRuleNames = words("schedule", "gradient_norm");
+inline constexpr auto kOffloadNames = words("none", "cpu");
 inline constexpr auto kDeviceNames = words("auto", "cpu", "cuda");
 inline constexpr auto kKernelNames = words("tuned", "portable");
 inline constexpr auto kTransportNames = words("auto", "mpi", "mpi_strict", "nccl");

@@ -24,7 +24,9 @@ constexpr std::pair<std::string_view, std::string_view> kHeadings[] = {
     {"scheduler.type", "Scheduler"},
     {"fp16.enabled", "Precision"},
     {"zero_optimization.stage", "Layout"},
+    {"freeze.layers", "Freezing"},
     {"checkpoint.interval", "Checkpoints and stopping"},
+    {"tensorboard.enabled", "Monitors"},
     {"device", "Machine"},
 };
 
@@ -154,11 +156,9 @@ std::string config_schema_json() {
                                      has_default ? fmt::format(R"("default":{},)", key.json()) : "",
                                      field_schema(key.field, key.range)));
   }
-  for (const Dialect* dialect : {&reserved_dialect(), &deepspeed_dialect()}) {
-    for (const ForeignKeys& row : dialect->keys) {
-      for (const std::string_view name : split_at(row.names, ' '))
-        schema.add(name, R"("description":)" + json_string(treatment_text(row)));
-    }
+  for (const ForeignKeys& row : deepspeed_dialect().keys) {
+    for (const std::string_view name : split_at(row.names, ' '))
+      schema.add(name, R"("description":)" + json_string(treatment_text(row)));
   }
   return schema.text();
 }
@@ -177,10 +177,7 @@ std::string config_reference_markdown() {
                        key.default_text.empty() ? value_cell(key) : std::string(key.default_text),
                        meaning(key), std::string(kOnResume.at(static_cast<size_t>(key.effect)))});
   }
-  page += type_defaults() + "\n## Not in this version\n\n" + table_head({"Keys", "What happens"});
-  for (const ForeignKeys& row : reserved_dialect().keys)
-    page += table_row({names_cell(row), treatment_text(row)});
-  return page;
+  return page + type_defaults();
 }
 
 std::string foreign_keys_markdown() {

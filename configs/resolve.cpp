@@ -4,6 +4,7 @@
 
 #include "configs/keys/keys.h"
 #include "configs/keys/rules.h"
+#include "configs/reading/wording.h"
 #include "configs/units.h"
 
 namespace baton {
@@ -11,12 +12,6 @@ namespace {
 
 // A step's schedule is held in memory, an entry for each pass of each micro-batch.
 constexpr int64_t kMostMicroBatches = 1 << 20;
-
-// "24 or 32"
-std::string nearest_multiples(int64_t value, int64_t unit) {
-  const int64_t above = round_up_to(value, unit);
-  return above > unit ? fmt::format("{} or {}", above - unit, above) : fmt::to_string(above);
-}
 
 void require_multiple(int64_t global, int64_t unit, const std::string& description) {
   if (global % unit == 0) return;
@@ -85,17 +80,6 @@ int64_t fit_groups(int64_t wanted, int64_t micro_batches, int64_t replicas, cons
 
 }  // namespace
 
-int64_t replica_count(const Config& config, int64_t ranks) {
-  const int64_t stages = config.pipeline.stages;
-  if (ranks >= stages && ranks % stages == 0) return ranks / stages;
-  int64_t fewer = std::clamp<int64_t>(ranks, 1, stages);
-  while (ranks % fewer != 0) --fewer;
-  throw InputError(
-      "pipeline.stages {} does not divide the {} of this job. Use {} ranks (mpirun -np {}), or --set "
-      "pipeline.stages={}.",
-      stages, plural(ranks, "rank"), nearest_multiples(ranks, stages), round_up_to(ranks, stages), fewer);
-}
-
 BatchConfig resolve_batch(const BatchConfig& stated, int64_t replicas,
                           const std::optional<BatchConfig>& saved, const Notify& notify) {
   const Notify tell = notify ? notify : [](const std::string&) {};
@@ -125,6 +109,13 @@ BatchConfig resolve_batch(const BatchConfig& stated, int64_t replicas,
                     batch.accumulation, stated.accumulation, batch.global, plural(replicas, "replica")));
   }
   return batch;
+}
+
+void settle_batch(Config& config, int64_t ranks, const std::optional<BatchConfig>& saved,
+                  const Notify& notify) {
+  const bool has_groups = config.batch.gradient_groups > 0 || saved;
+  config.batch = resolve_batch(config.batch, replica_count(config, ranks), saved, notify);
+  if (!has_groups) config.batch.gradient_groups = most_replicas(config, ranks);
 }
 
 void assume_batch(Config& config, const Notify& notify) {

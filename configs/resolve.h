@@ -8,11 +8,9 @@
 
 #include "configs/config.h"
 #include "configs/error.h"
+#include "configs/layout.h"
 
 namespace baton {
-
-// The number of replicas that `ranks` make. Refuses a count that the stages do not divide.
-int64_t replica_count(const Config& config, int64_t ranks);
 
 // DeepSpeed's rule: global = micro x accumulation x replicas. With `gradient_groups` stated, replicas may
 // run unequal counts, so global need only be a multiple of micro. `saved` is the resolved batch of the run
@@ -20,6 +18,11 @@ int64_t replica_count(const Config& config, int64_t ranks);
 // replica count is taken, and groups rise to the replica count if they are fewer, with a notice.
 BatchConfig resolve_batch(const BatchConfig& stated, int64_t replicas,
                           const std::optional<BatchConfig>& saved, const Notify& notify);
+
+// Resolves the config's batch for a job of `ranks`. A new run's groups default to the most replicas that it
+// can reach.
+void settle_batch(Config& config, int64_t ranks, const std::optional<BatchConfig>& saved,
+                  const Notify& notify);
 
 // For planning: gives a config that states no batch size one that fills its pipeline, with a notice.
 void assume_batch(Config& config, const Notify& notify);

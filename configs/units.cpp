@@ -39,7 +39,7 @@ std::string plural(int64_t count, std::string_view noun) {
   return fmt::format("{} {}{}", format_count(count), noun, ending);
 }
 
-int64_t parse_bytes(std::string_view text, std::string_view what) {
+std::optional<int64_t> read_bytes(std::string_view text) {
   double value = 0;
   const auto [rest, error] = std::from_chars(text.data(), text.data() + text.size(), value);
   std::string unit;
@@ -52,10 +52,14 @@ int64_t parse_bytes(std::string_view text, std::string_view what) {
     value *= std::pow(binary ? 1024.0 : 1000.0, static_cast<double>(power + 1));
     unit.erase(0, binary ? 2 : 1);
   }
-  if (error != std::errc() || !unit.empty() || !(value >= 1 && value < 9e18)) {
-    throw InputError("{}: \"{}\" is not a size. Write it like 80GB or 512MiB.", what, text);
-  }
+  if (error != std::errc() || !unit.empty() || !(value >= 0 && value < 9e18)) return std::nullopt;
   return static_cast<int64_t>(value);
+}
+
+int64_t parse_bytes(std::string_view text, std::string_view what) {
+  const int64_t bytes = read_bytes(text).value_or(0);
+  if (bytes == 0) throw InputError("{}: \"{}\" is not a size. Write it like 80GB or 512MiB.", what, text);
+  return bytes;
 }
 
 }  // namespace baton

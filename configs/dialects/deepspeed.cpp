@@ -12,6 +12,9 @@ namespace {
 
 using enum Treatment;
 
+constexpr std::string_view kOffloadKey = "zero_optimization.offload_optimizer.device";
+constexpr std::string_view kNoNvme = "Baton offloads to host memory, and not to NVMe";
+
 constexpr ForeignKeys kKeys[] = {
     {Renamed, "bfloat16.enabled", "bf16.enabled"},
     {Renamed, "optimizer.params.max_grad_norm", "gradient_clipping"},
@@ -25,6 +28,8 @@ constexpr ForeignKeys kKeys[] = {
     {Translated, "scheduler.type", "As it is. LRRangeTest is refused."},
     {Translated, "optimizer.params.torch_adam", "Makes decoupled weight decay default to PyTorch's 0.01."},
     {Translated, "zero_optimization", "true is stage 1."},
+    {Translated, "zero_optimization.cpu_offload", "zero_optimization.offload_optimizer.device cpu."},
+    {Translated, kOffloadKey, "nvme is cpu, with a notice."},
     {Translated, "torch_autocast.enabled torch_autocast.dtype", "Enables bf16 or fp16."},
     {Translated, "pipeline.activation_checkpoint_interval",
      "Above 0: activation_checkpointing.mode always, with this interval."},
@@ -51,11 +56,24 @@ constexpr ForeignKeys kKeys[] = {
      "zero_optimization.memory_efficient_linear zero_optimization.zero_hpz_partition_size "
      "zero_optimization.mics_shard_size "
      "zero_optimization.mics_hierarchical_params_gather",
-     "this version does not shard weights"},
+     "stage 3 shards every weight over all replicas, and gathers it one layer ahead of use"},
     {Hint,
-     "zero_optimization.cpu_offload zero_optimization.cpu_offload_param zero_optimization.cpu_offload_params "
-     "zero_optimization.cpu_offload_use_pin_memory aio.*",
-     "this version does not offload", "false"},
+     "zero_optimization.offload_optimizer.pin_memory zero_optimization.offload_optimizer.buffer_count "
+     "zero_optimization.offload_optimizer.fast_init zero_optimization.offload_optimizer.ratio "
+     "zero_optimization.cpu_offload_use_pin_memory",
+     "offload moves all of the optimizer's state, through Baton's own buffers", "false"},
+    {Hint,
+     "zero_optimization.offload_optimizer.nvme_path zero_optimization.offload_optimizer.pipeline_read "
+     "zero_optimization.offload_optimizer.pipeline_write aio.*",
+     kNoNvme, "false"},
+    {Hint,
+     "zero_optimization.offload_param.device zero_optimization.offload_param.pin_memory "
+     "zero_optimization.offload_param.nvme_path zero_optimization.offload_param.buffer_count "
+     "zero_optimization.offload_param.buffer_size zero_optimization.offload_param.max_in_cpu "
+     "zero_optimization.cpu_offload_param zero_optimization.cpu_offload_params",
+     "weights are not offloaded, but stay on the device", "\"none\" false"},
+    {Hint, "tensor_parallel.tp_overlap_comm tensor_parallel.tp_grain_size tensor_parallel.tp.tp_grain_size",
+     "tensor_parallel.size alone decides how layers are divided", "false"},
     {Hint,
      "zero_optimization.gather_16bit_weights_on_model_save "
      "zero_optimization.stage3_gather_16bit_weights_on_model_save "
@@ -85,7 +103,7 @@ constexpr ForeignKeys kKeys[] = {
      "only 1-bit optimizers use this"},
     {Hint, "dump_state memory_breakdown flops_profiler.* comms_logger.* timers.* autotuning.*", kOwnProfiling,
      "false"},
-    {Hint, "comet.*", kNoMonitors},
+    {Hint, "comet.*", kOwnMonitors},
     {Hint, "hybrid_engine.*", "Baton has no separate inference engine"},
 
     {Missing, "sparse_attention.*", "DeepSpeed's sparse attention patterns"},
@@ -154,10 +172,48 @@ void translate_autocast(SettingTree& tree) {
   tree.set(*enabled, bf16 ? "bf16.enabled" : "fp16.enabled", "true");
 }
 
+void translate_offload(SettingTree& tree) {
+  if (const auto on = tree.take("zero_optimization.cpu_offload")) {
+    // The old switch, left off, does not contradict the newer key beside it.
+    const Setting* device = tree.find(kOffloadKey);
+    if (on->json != "false" || (device != nullptr && device->layer < on->layer))
+      tree.set(*on, kOffloadKey, on->json == "true" ? R"("cpu")" : on->json);
+  }
+  if (const auto off = tree.take_value(kOffloadKey, "false")) tree.set(*off, kOffloadKey, R"("none")");
+  if (const auto nvme = tree.take_value(kOffloadKey, R"("nvme")")) {
+    tree.notices.add(fmt::format("{} is taken as cpu: {}.", nvme->where(), kNoNvme));
+    tree.set(*nvme, kOffloadKey, R"("cpu")");
+  }
+}
+
+// These keys change no weight, so a bad value in one is not worth a failed job.
+void forgive_bad_values(SettingTree& tree) {
+  Config unused;
+  for (const Key& key : Keys(unused)) {
+    const std::string_view top = key.name.substr(0, key.name.find('.'));
+    const bool optional = key.name == kOffloadKey || top == "tensorboard" || top == "csv_monitor" ||
+                          top == "wandb" || top == "wall_clock_breakdown";
+    const Setting* setting = optional ? tree.find(key.name) : nullptr;
+    try {
+      if (setting != nullptr) read_field(*setting, key.field, key.range);
+    } catch (const InputError& error) {
+      tree.notices.add(fmt::format("{} As written, it has no effect.", error.what()));
+      tree.take(key.name);
+    }
+  }
+}
+
 void translate(SettingTree& tree, const DialectFiles&) {
   refuse_missing_types(tree);
   settle_automatic(tree);
   translate_autocast(tree);
+  translate_offload(tree);
+  forgive_bad_values(tree);
+  // To DeepSpeed, 0 is no tensor parallelism.
+  if (const auto off = tree.take_value("tensor_parallel.size", "0")) {
+    if (off->spelling == off->key) throw off->must_be("at least 1");
+    tree.set(*off, off->key, "1");
+  }
 
   for (const char* value : {"true", "false"}) {
     const auto zero = tree.take_value("zero_optimization", value);

@@ -53,9 +53,8 @@ struct Dialect {
   void apply(SettingTree& tree, const DialectFiles& files) const;
 };
 
-// These two are part of every config: the native dialect extends DeepSpeed's.
+// This is part of every config: the native dialect extends DeepSpeed's.
 const Dialect& deepspeed_dialect();
-const Dialect& reserved_dialect();  // Native keys of features that this version lacks.
 
 const Dialect& neox_dialect();
 const Dialect& early_neox_dialect();
@@ -64,7 +63,8 @@ inline constexpr std::string_view kGpt2Tokenizer = R"("openai-community/gpt2")";
 inline constexpr std::string_view kGpt2Vocabulary = "50257";
 
 // Reasons that several dialects give.
-inline constexpr std::string_view kNoMonitors = "this version writes metrics to metrics.jsonl only";
+inline constexpr std::string_view kOwnMonitors =
+    "Baton logs its own metrics, to metrics.jsonl, tensorboard, csv_monitor and wandb";
 inline constexpr std::string_view kOwnKernels = "Baton has its own optimizers and kernels";
 inline constexpr std::string_view kOwnExchange =
     "Baton sums gradients in fp32, in a fixed order and with its own buffers";

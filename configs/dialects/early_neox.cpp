@@ -42,7 +42,7 @@ constexpr ForeignKeys kKeys[] = {
     {Hint, "dataset.mode dataset.train dataset.tokenizer pin_memory", kOwnLoader},
     {Hint, "eval_batch_size", "validation uses the training batch size"},
     {Hint, "save_rng load_rng", "random numbers follow from the seed and the step", "true"},
-    {Hint, "wandb.watch_model", kNoMonitors},
+    {Hint, "wandb.watch_model", kOwnMonitors},
 
     {Missing, "tokenizer.from_pretrained", "an untrained GPT-2 tokenizer", "true"},
     {Missing, "dataset.pretokenized", "TFRecords of text", "true"},

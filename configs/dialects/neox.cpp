@@ -86,6 +86,19 @@ void translate_checkpoints(SettingTree& tree) {
   }
 }
 
+void translate_monitors(SettingTree& tree) {
+  if (const auto folder = tree.take("tensorboard_dir")) {
+    const bool on = folder->json != R"("")";
+    const Setting* enabled = tree.find("tensorboard.enabled");
+    if (enabled != nullptr && enabled->layer == folder->layer) {
+      tree.notices.no_effect(*folder, "because a tensorboard section is given");
+    } else {
+      tree.set(*folder, "tensorboard.enabled", on ? "true" : "false");
+      if (on) tree.set(*folder, "tensorboard.output_path", folder->json);
+    }
+  }
+}
+
 // Defaults are implied only for the part of a run that the files define: local_setup.yml alone implies none.
 void imply_defaults(SettingTree& tree, const DialectFiles& files) {
   const auto imply = [&](std::string_view key, std::string_view json) {
@@ -126,10 +139,12 @@ std::string neox_word(const Setting& setting, std::string_view words) {
 void translate_neox(SettingTree& tree, const DialectFiles& files) {
   imply_defaults(tree, files);
   translate_neox_model(tree, files);
+  translate_neox_experts(tree, files);
   translate_neox_data(tree, files);
   translate_precision(tree);
   translate_training(tree);
   translate_checkpoints(tree);
+  translate_monitors(tree);
 }
 
 }  // namespace baton

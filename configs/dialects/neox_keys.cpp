@@ -43,6 +43,10 @@ constexpr ForeignKeys kKeys[] = {
     {Renamed, "checkpoint_num_layers", "activation_checkpointing.interval"},
     {Renamed, "save_interval", "checkpoint.interval"},
     {Renamed, "keep_last_n_checkpoints", "checkpoint.keep"},
+    {Renamed, "use_wandb", "wandb.enabled"},
+    {Renamed, "wandb_project", "wandb.project"},
+    {Renamed, "wandb_group", "wandb.group"},
+    {Renamed, "wandb_team", "wandb.team"},
 
     {Translated, "pos_emb", "model.positions (learned). alibi and rpe are refused."},
     {Translated, "norm layernorm_epsilon rms_norm_epsilon",
@@ -58,6 +62,10 @@ constexpr ForeignKeys kKeys[] = {
      "The model's init methods (normal; scaled_normal). The orthogonal and Xavier ones are refused."},
     {Translated, "make_vocab_size_divisible_by model_parallel_size",
      "Their product is model.vocab_multiple (128). The second is also tensor_parallel.size."},
+    {Translated, kNeoxExpertKeys,
+     "model.moe: top_k (1, weights not normalised), interval, aux_loss_weight and, with token dropping, "
+     "capacity_factor. The auxiliary loss replaces Sinkhorn's routing, with a notice. The last three are "
+     "refused if they are on."},
     {Translated, "tokenizer_type vocab_file merge_file",
      "data.tokenizer: an HFTokenizer's file; openai-community/gpt2 for GPT-2's vocabulary and merges; bytes "
      "for "
@@ -68,6 +76,7 @@ constexpr ForeignKeys kKeys[] = {
      "Blends in data.train and data.validation (equal weights)."},
     {Translated, "eval_iters", "eval_steps (100). 0 turns validation off."},
     {Translated, "log_interval", "steps_per_print, unless that is given."},
+    {Translated, "tensorboard_dir", "Enables tensorboard, with this output_path."},
     {Translated, "lr_decay_fraction",
      "That share of the steps is scheduler.params.total_num_steps, unless lr_decay_iters is given."},
     {Translated, "precision fp16.type", "Enables fp16 or bf16."},
@@ -94,7 +103,8 @@ constexpr ForeignKeys kKeys[] = {
      "partition_activations synchronize_each_layer contiguous_checkpointing checkpoint_in_cpu "
      "deepspeed_activation_checkpointing",
      kOwnRecomputation, "false"},
-    {Hint, "output_layer_parallelism sequence_parallel", "this version has no tensor parallelism", "false"},
+    {Hint, "output_layer_parallelism sequence_parallel",
+     "tensor_parallel.size alone decides how layers are divided", "false \"column\""},
     {Hint, "data_impl num_workers mmap_warmup use_shared_fs", kOwnLoader},
     {Hint, "test_data_paths test_data_weights", "score a test set with `baton eval`"},
     {Hint,
@@ -114,14 +124,13 @@ constexpr ForeignKeys kKeys[] = {
      "adlr_autoresume adlr_autoresume_interval",
      "mpirun or srun starts the ranks"},
     {Hint,
-     "log_dir tensorboard_dir use_wandb wandb_group wandb_run_name wandb_team wandb_project wandb_host "
-     "wandb_init_all_ranks "
+     "log_dir wandb_run_name wandb_host wandb_init_all_ranks "
      "use_comet comet_workspace comet_project comet_experiment_name comet_tags comet_others.* git_hash "
      "log_grad_pct_zeros "
      "log_param_norm log_grad_norm log_optimizer_states log_gradient_noise_scale "
      "gradient_noise_scale_n_batches "
      "gradient_noise_scale_cpu_offload char_level_ppl",
-     kNoMonitors, "false"},
+     kOwnMonitors, "false"},
     {Hint,
      "profile profile_backward profile_step_start profile_step_stop memory_profiling memory_profiling_path "
      "peak_theoretical_tflops",
@@ -154,11 +163,11 @@ constexpr ForeignKeys kKeys[] = {
     {Missing, "curriculum_seqlen", "curriculum learning", "0"},
 
     {Hint,
-     "moe_top_k moe_type moe_glu moe_router_type moe_expert_interval expert_interval moe_loss_coeff "
-     "moe_aux_loss_coeff "
-     "moe_train_capacity_factor moe_eval_capacity_factor moe_min_capacity moe_token_dropping "
-     "moe_use_residual moe_lbl_in_fp32 "
-     "moe_jitter_eps create_moe_param_group enable_expert_tensor_parallelism use_tutel scalenorm_epsilon "
+     "moe_type moe_eval_capacity_factor moe_min_capacity moe_lbl_in_fp32 create_moe_param_group "
+     "enable_expert_tensor_parallelism use_tutel",
+     "model.moe and the two parallel sizes alone decide how experts run"},
+    {Hint,
+     "scalenorm_epsilon "
      "rpe_num_buckets "
      "rpe_max_distance sparsity_config.* gmlp_attn_dim mamba_selective_scan_fusion mamba_causal_conv_fusion "
      "mamba_inner_func_fusion mamba_selective_fp32_params mamba_use_bias_in_conv mamba_use_bias_in_linears "

@@ -68,8 +68,13 @@ struct PrecisionSwitch {
   Precision when_on;
 };
 
+// A number of bytes, or a size such as "4GB". The field's 0 means unset, so a stated 0 is kept as 1.
+struct ByteLimit {
+  int64_t* bytes;
+};
+
 using Field =
-    std::variant<bool*, int64_t*, uint64_t*, double*, std::string*, Choice, Betas, PrecisionSwitch,
+    std::variant<bool*, int64_t*, uint64_t*, double*, std::string*, Choice, Betas, PrecisionSwitch, ByteLimit,
                  std::vector<int64_t>*, std::vector<double>*, std::vector<DataSource>*, PartitionConfig*>;
 
 // Stores the value of `setting` in `field`, or throws an InputError that says what was expected.

@@ -3,6 +3,7 @@
 #include "configs/keys/field.h"
 #include "configs/names.h"
 #include "configs/reading/wording.h"
+#include "configs/units.h"
 
 namespace baton {
 namespace {
@@ -58,6 +59,14 @@ bool read(const Json& value, const Range&, const PrecisionSwitch& field) {
   }
   if (value == true) *field.precision = field.when_on;
   return value.is_boolean();
+}
+
+bool read(const Json& value, const Range&, const ByteLimit& field) {
+  std::optional<int64_t> bytes;
+  if (value.is_string()) bytes = read_bytes(value.get<std::string>());
+  if (value.is_number()) bytes = read_bytes(value.dump());
+  *field.bytes = bytes ? std::max<int64_t>(*bytes, 1) : 0;
+  return bytes || value.is_null();
 }
 
 template <typename T>

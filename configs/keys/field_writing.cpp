@@ -95,6 +95,7 @@ std::string field_json(const Field& field) {
         const bool automatic = *on.precision == Precision::Auto && on.when_on == Precision::Bf16;
         return automatic ? json_string("auto") : fmt::to_string(*on.precision == on.when_on);
       },
+      [](const ByteLimit& limit) { return *limit.bytes == 0 ? "null" : fmt::to_string(*limit.bytes); },
       []<typename T>(std::vector<T>* list) { return fmt::format("[{}]", fmt::join(*list, ",")); },
       [](std::vector<DataSource>* sources) { return sources_json(*sources); },
       [](PartitionConfig* partition) { return partition_json(*partition); },
@@ -114,6 +115,7 @@ std::string describe_field(const Field& field, const Range& range) {
       [&](const PrecisionSwitch&) -> std::string {
         return has_auto_value(field) ? "true, false or \"auto\"" : "true or false";
       },
+      [](const ByteLimit&) -> std::string { return "a number of bytes, or a size such as \"4GB\""; },
       [&](std::vector<int64_t>*) { return bounded("a list of integers", range); },
       [&](std::vector<double>*) { return bounded("a list of numbers", range); },
       [](std::vector<DataSource>*) -> std::string {
@@ -139,6 +141,7 @@ std::string field_schema(const Field& field, const Range& range) {
         return or_auto(list_schema(number_schema("number", range)) + R"(,"minItems":2,"maxItems":2)");
       },
       [](const PrecisionSwitch&) { return or_auto(R"("type":"boolean")"); },
+      [](const ByteLimit&) -> std::string { return R"("type":["number","string"],"minimum":0)"; },
       [&](std::vector<int64_t>*) { return list_schema(number_schema("integer", range)); },
       [&](std::vector<double>*) { return list_schema(number_schema("number", range)); },
       [](std::vector<DataSource>*) { return sources_schema(); },

@@ -34,6 +34,7 @@ Keys::Keys(Config& config) {
   add_run_keys(config, *this);
   add_optimizer_keys(config, *this);
   add_layout_keys(config, *this);
+  add_job_keys(config, *this);
 }
 
 Key& Keys::add(std::string_view name, Field field, Change::Effect effect, std::string_view help) {

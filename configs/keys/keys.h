@@ -61,6 +61,7 @@ void add_model_keys(ModelConfig& model, Keys& keys);
 void add_run_keys(Config& config, Keys& keys);
 void add_optimizer_keys(Config& config, Keys& keys);
 void add_layout_keys(Config& config, Keys& keys);
+void add_job_keys(Config& config, Keys& keys);
 
 // The defaults that `model.type` and `optimizer.type` stand for.
 ModelConfig model_defaults(std::string_view type);

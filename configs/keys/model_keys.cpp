@@ -129,6 +129,33 @@ void add_block_keys(ModelConfig& m, Keys& keys) {
       .by_default("hidden_dropout");
 }
 
+void add_expert_keys(MoeConfig& moe, Keys& keys) {
+  const Condition experts{moe.num_experts > 1, "the model has experts"};
+  keys.add("model.moe.num_experts", &moe.num_experts, Shape,
+           "Above 1, a block's MLP is a mixture of this many experts, each of intermediate_size.")
+      .within(kCount);
+  keys.add("model.moe.top_k", &moe.top_k, Numerics, "Experts that each token is sent to.")
+      .within(kCount)
+      .only_if(experts);
+  keys.add("model.moe.capacity_factor", &moe.capacity_factor, Numerics,
+           "An expert takes at most this many times its even share of a micro-batch's tokens.")
+      .within({.low = 0, .high = kCount.high, .above_low = true})
+      .by_default("none: no token is dropped")
+      .only_if(experts);
+  keys.add("model.moe.aux_loss_weight", &moe.aux_loss_weight, Numerics,
+           "The weight of the loss that evens out the experts' load.")
+      .within(kNonNegative)
+      .only_if(experts);
+  keys.add("model.moe.interval", &moe.interval, Shape,
+           "One block in this many has experts: the last of them.")
+      .within(kCount)
+      .only_if(experts);
+  keys.add("model.moe.normalize_weights", &moe.normalize_weights, Shape,
+           "Scale the weights of a token's experts to add up to 1, as Mixtral does.")
+      .by_default("true if top_k is above 1")
+      .only_if(experts);
+}
+
 void add_initialisation_keys(ModelConfig& m, Keys& keys) {
   const auto used = [&](InitMethod method) {
     return m.init_method == method || m.output_init_method == method || m.embedding_init_method == method ||
@@ -169,6 +196,7 @@ void add_model_keys(ModelConfig& model, Keys& keys) {
   add_size_keys(model, keys);
   add_position_keys(model, keys);
   add_block_keys(model, keys);
+  add_expert_keys(model.moe, keys);
   add_initialisation_keys(model, keys);
 }
 

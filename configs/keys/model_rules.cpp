@@ -96,11 +96,27 @@ void check_attention(const ModelConfig& m, const SettingTree& tree) {
   }
 }
 
+void settle_experts(ModelConfig& m, const SettingTree& tree, bool has_base) {
+  MoeConfig& moe = m.moe;
+  if (moe.num_experts == 1) return;
+  if (moe.top_k > moe.num_experts) {
+    throw InputError("{} is {}, but the model has only {} experts. Lower it.", tree.where("model.moe.top_k"),
+                     moe.top_k, moe.num_experts);
+  }
+  if (moe.interval > m.num_layers) {
+    throw InputError("{} is {}, so none of the model's blocks would have experts. Use at most {}.",
+                     tree.where("model.moe.interval"), moe.interval, m.num_layers);
+  }
+  // A lone weight scaled to 1 would pass the router no gradient from the loss.
+  if (!has_base && tree.find("model.moe.normalize_weights") == nullptr) moe.normalize_weights = moe.top_k > 1;
+}
+
 void check_size(const ModelConfig& m, const SettingTree& tree) {
   const auto real = [](int64_t value) { return static_cast<double>(value); };
   const double widest =
       real(std::max({m.intermediate_size, m.num_attention_heads * m.head_dim, m.hidden_size}));
-  const double parameters = real(m.hidden_size) * (7 * widest * real(m.num_layers) + 2 * real(m.vocab_size));
+  const double block = 7 * widest + 3 * real(m.intermediate_size) * real(m.moe.num_experts - 1);
+  const double parameters = real(m.hidden_size) * (block * real(m.num_layers) + 2 * real(m.vocab_size));
   if (widest > kSize.high || m.head_dim > (1 << 16) || parameters > 1e14) {
     throw InputError(
         "{} is {}, which with the other sizes is past Baton's limits: 1e14 parameters, layers {} wide and "
@@ -121,6 +137,7 @@ void apply_model_rules(ModelConfig& m, const SettingTree& tree, const std::optio
 
   check_size(m, tree);
   check_attention(m, tree);
+  settle_experts(m, tree, base.has_value());
   if (m.seq_length > m.max_positions) {
     throw InputError("{} is {}, but the model has only {} positions. Lower it{}.",
                      tree.where("model.seq_length"), m.seq_length, m.max_positions,

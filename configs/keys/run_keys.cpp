@@ -53,7 +53,37 @@ void add_batch_keys(BatchConfig& batch, Keys& keys) {
            "A step's micro-batches are summed in this many fixed groups. Any replica count up to it gives "
            "the same bits.")
       .within(kSize)
-      .by_default("the replica count at the run's first start");
+      .by_default("the replica count at the run's first start, or the most that freezing can reach");
+}
+
+void add_monitor_keys(MonitorConfig& monitors, Keys& keys) {
+  const auto add_text = [&](std::string_view name, std::string& text, const Condition& enabled,
+                            std::string_view help) -> Key& {
+    return keys.add(name, &text, Neutral, help).only_if(enabled);
+  };
+  const Condition board{monitors.tensorboard.enabled, "tensorboard.enabled is true"};
+  keys.add("tensorboard.enabled", &monitors.tensorboard.enabled, Neutral, "Write TensorBoard event files.");
+  add_text("tensorboard.output_path", monitors.tensorboard.output_path, board, "The folder that holds them.")
+      .by_default("tensorboard in output_dir");
+  add_text("tensorboard.job_name", monitors.tensorboard.job_name, board, "A folder for this run inside it.")
+      .by_default("DeepSpeedJobName");
+
+  const Condition csv{monitors.csv.enabled, "csv_monitor.enabled is true"};
+  keys.add("csv_monitor.enabled", &monitors.csv.enabled, Neutral, "Write a CSV file for each metric.");
+  add_text("csv_monitor.output_path", monitors.csv.output_path, csv, "The folder that holds them.")
+      .by_default("csv_monitor in output_dir");
+  add_text("csv_monitor.job_name", monitors.csv.job_name, csv, "A folder for this run inside it.")
+      .by_default("DeepSpeedJobName");
+
+  const Condition wandb{monitors.wandb.enabled, "wandb.enabled is true"};
+  keys.add("wandb.enabled", &monitors.wandb.enabled, Neutral,
+           "Log to Weights & Biases, through its Python client.");
+  add_text("wandb.project", monitors.wandb.project, wandb, "The project of the run.");
+  add_text("wandb.group", monitors.wandb.group, wandb, "Its group.");
+  add_text("wandb.team", monitors.wandb.team, wandb, "Its team.");
+
+  keys.add("wall_clock_breakdown", &monitors.wall_clock_breakdown, Neutral,
+           "Print what each stage spends a step on, and write a trace of all ranks.");
 }
 
 }  // namespace
@@ -97,31 +127,7 @@ void add_run_keys(Config& c, Keys& keys) {
   add_batch_keys(c.batch, keys);
 }
 
-void add_layout_keys(Config& c, Keys& keys) {
-  PipelineConfig& pipeline = c.pipeline;
-  keys.add("zero_optimization.stage", &c.zero_stage, Neutral,
-           "1 shards optimizer state over the replicas, and 2 gradients as well. 3 runs as 2.")
-      .within({0, 3});
-  keys.add("pipeline.stages", &pipeline.stages, Neutral,
-           "Ranks in one pipeline. The remaining factor of the rank count is replicas.")
-      .within({1, 1 << 16});
-  keys.add("pipeline.schedule", choice(pipeline.schedule, kScheduleNames), Neutral,
-           "The order of forward and backward passes; auto is the fastest that fits.");
-  keys.add("pipeline.chunks", &pipeline.chunks, Neutral, "Model chunks on each rank.")
-      .within({1, 1 << 10})
-      .only_if({pipeline.schedule == ScheduleKind::Interleaved || pipeline.schedule == ScheduleKind::Auto,
-                "pipeline.schedule is interleaved or auto"});
-  keys.add("pipeline.partition", &pipeline.partition, Neutral,
-           "What the cut into stages balances. A weight is the last stage's share, relative to an even one.")
-      .within({0, kSize.high});
-  keys.add("activation_checkpointing.mode", choice(c.recompute.mode, kRecomputeNames), Neutral,
-           "Which micro-batches recompute their activations in the backward pass.");
-  keys.add("activation_checkpointing.interval", &c.recompute.interval, Neutral,
-           "Blocks in a recomputed segment.")
-      .within(kSize)
-      .only_if(
-          {c.recompute.mode != Recompute::Never, "activation_checkpointing.mode is always or except_last"});
-
+void add_job_keys(Config& c, Keys& keys) {
   keys.add("checkpoint.interval", &c.checkpoint.interval, Neutral,
            "Steps between checkpoints. The last step is always saved; 0 saves only that.")
       .within(kSteps);
@@ -142,6 +148,8 @@ void add_layout_keys(Config& c, Keys& keys) {
   keys.add("stop.after_skipped_steps", &c.stop.after_skipped_steps, Neutral,
            "Non-finite steps in a row that end the job as failed; 0 is never.")
       .within(kSteps);
+
+  add_monitor_keys(c.monitors, keys);
 
   keys.add("device", choice(c.device, kDeviceNames), Numerics, "Where the model runs.");
   keys.add("threads", &c.threads, Neutral, "Threads of each rank; 0 is the node's cores over its ranks.")

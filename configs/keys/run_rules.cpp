@@ -1,7 +1,10 @@
 #include <algorithm>
 
 #include "configs/keys/rules.h"
+#include "configs/layout.h"
 #include "configs/names.h"
+#include "configs/reading/wording.h"
+#include "configs/units.h"
 
 namespace baton {
 namespace {
@@ -23,6 +26,16 @@ void settle_rivals(Config& c, const SettingTree& tree, Notices& notices) {
     } else {
       c.train_epochs = 0;
     }
+  }
+  if (c.freeze.layers > 0 && c.freeze.alpha > 0) {
+    const Setting& loser = overruled(tree, "freeze.layers", "freeze.alpha");
+    if (loser.key == "freeze.layers") {
+      c.freeze.layers = 0;
+    } else {
+      c.freeze.alpha = 0;
+    }
+    notices.no_effect(loser, c.freeze.alpha > 0 ? "because a later setting gives freeze.alpha"
+                                                : "because a later setting gives freeze.layers");
   }
   const auto is_on = [&](std::string_view key) {
     return tree.find(key) != nullptr && tree.find(key)->json == "true";
@@ -108,6 +121,20 @@ void check_amounts(const Config& c, const SettingTree& tree) {
   }
 }
 
+void check_layout(const Config& c, const SettingTree& tree) {
+  require_tensor_size(c, tree.where("tensor_parallel.size"));
+  const int64_t experts = c.model.moe.num_experts;
+  if (experts > 1 && experts % c.expert_parallel_size != 0) {
+    throw InputError("{} is {}, which does not divide the {} experts. Use {}.",
+                     tree.where("expert_parallel.size"), c.expert_parallel_size, experts,
+                     listed(divisors(experts), "or"));
+  }
+  if (c.model.num_layers > 0 && c.freeze.layers > c.model.num_layers) {
+    throw InputError("{} is {}, but the model has only {}. Use at most {}.", tree.where("freeze.layers"),
+                     c.freeze.layers, plural(c.model.num_layers, "layer"), c.model.num_layers);
+  }
+}
+
 }  // namespace
 
 void apply_run_rules(Config& config, const SettingTree& tree, Notices& notices) {
@@ -115,12 +142,7 @@ void apply_run_rules(Config& config, const SettingTree& tree, Notices& notices) 
   apply_scheduler_rules(config, tree, notices);
   check_optimizer(config.optimizer, tree);
   check_amounts(config, tree);
-  if (config.zero_stage == 3) {
-    config.zero_stage = 2;
-    notices.add(fmt::format(
-        "{} 3 runs as stage 2: this version keeps whole weights on each replica. The results are the same.",
-        tree.where("zero_optimization.stage")));
-  }
+  check_layout(config, tree);
 }
 
 }  // namespace baton

@@ -98,7 +98,6 @@ SettingTree merge_layers(const std::vector<ConfigText>& files, const std::vector
     dialects.insert(dialects.begin(), &dialect);  // Each one's keys may translate into those added before it.
     std::ranges::copy(dialect.key_names(), std::back_inserter(names));
   };
-  add_dialect(reserved_dialect());
   add_dialect(deepspeed_dialect());
   DialectFiles foreign_files;
   const Dialect* foreign = find_foreign(layers, names, foreign_files);

@@ -32,6 +32,12 @@ constexpr std::pair<std::string_view, std::string_view> kSynonyms[] = {
     {"max_position_embeddings", "model.max_positions"},
     {"tie_word_embeddings", "model.tie_embeddings"},
     {"rope_theta", "model.rotary_base"},
+    {"num_local_experts", "model.moe.num_experts"},
+    {"num_experts_per_tok", "model.moe.top_k"},
+    {"router_aux_loss_coef", "model.moe.aux_loss_weight"},
+    {"model_parallel_size", "tensor_parallel.size"},
+    {"tensor_parallel_size", "tensor_parallel.size"},
+    {"ep_size", "expert_parallel.size"},
 };
 
 std::string_view leaf_of(std::string_view key) { return key.substr(key.rfind('.') + 1); }

@@ -36,6 +36,18 @@ std::string listed(std::span<const std::string_view> items, std::string_view con
   return listed(std::vector<std::string>(items.begin(), items.end()), conjunction);
 }
 
+std::string listed(const std::vector<int64_t>& numbers, std::string_view conjunction) {
+  std::vector<std::string> items;
+  items.reserve(numbers.size());
+  for (const int64_t number : numbers) items.push_back(std::to_string(number));
+  return listed(items, conjunction);
+}
+
+std::string nearest_multiples(int64_t value, int64_t unit) {
+  const int64_t above = (value + unit - 1) / unit * unit;
+  return listed(above > unit ? std::vector{above - unit, above} : std::vector{above}, "or");
+}
+
 std::string excerpt(std::string_view text) {
   constexpr size_t kLongest = 100;
   size_t end = std::min(text.size(), kLongest);

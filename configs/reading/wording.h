@@ -2,6 +2,7 @@
 
 // Small pieces of the messages about a config.
 
+#include <cstdint>
 #include <optional>
 #include <span>
 #include <string>
@@ -18,6 +19,10 @@ std::vector<std::string_view> split_at(std::string_view text, char separator);
 // "a", "a or b", "a, b or c"
 std::string listed(const std::vector<std::string>& items, std::string_view conjunction);
 std::string listed(std::span<const std::string_view> items, std::string_view conjunction);
+std::string listed(const std::vector<int64_t>& numbers, std::string_view conjunction);
+
+// The multiples of `unit` on either side of `value`: "24 or 32".
+std::string nearest_multiples(int64_t value, int64_t unit);
 
 // A user's text made fit for a one-line message: cut if it is long, with control characters replaced.
 std::string excerpt(std::string_view text);

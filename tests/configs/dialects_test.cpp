@@ -22,6 +22,14 @@ using Cases = std::vector<std::pair<Strings, std::string>>;
 TEST(DeepSpeed, KeysTakeTheirMeaning) {
   const Cases cases{
       {{"zero_optimization=true"}, "zero_optimization.stage=1"},
+      {{"zero_optimization.cpu_offload=true"}, "zero_optimization.offload_optimizer.device=cpu"},
+      {{"zero_optimization.offload_optimizer.device=nvme"}, "zero_optimization.offload_optimizer.device=cpu"},
+      {{R"(zero_optimization={"cpu_offload": false, "offload_optimizer": {"device": "cpu"}})"},
+       "zero_optimization.offload_optimizer.device=cpu"},
+      {{"zero_optimization.offload_optimizer.device=cpu", "zero_optimization.cpu_offload=false"},
+       "zero_optimization.offload_optimizer.device=none"},
+      {{"tensor_parallel.autotp_size=4"}, "tensor_parallel.size=4"},
+      {{"tensor_parallel.size=4", "tensor_parallel.autotp_size=0"}, "tensor_parallel.size=1"},
       {{"bfloat16.enabled=true"}, "bf16.enabled=true"},
       {{R"(torch_autocast={"enabled": true, "dtype": "torch.bfloat16"})"}, "bf16.enabled=true"},
       {{"optimizer.params.max_grad_norm=2"}, "gradient_clipping=2"},
@@ -91,6 +99,17 @@ TEST(Neox, KeysAndDefaultsTakeTheirMeaning) {
       {{"save=a", "load=a", "output_dir=b", "iteration=5"},
        "output_dir=b init_from=null checkpoint.resume_from=global_step5"},
       {{"save=a", "load=b", "finetune=true"}, "output_dir=a init_from=b"},
+      {{"model_parallel_size=2"}, "tensor_parallel.size=2"},
+      {{"moe_num_experts=4", "moe_expert_parallel_size=2", "moe_train_capacity_factor=2"},
+       "model.moe.top_k=1 model.moe.normalize_weights=false model.moe.capacity_factor=null "
+       "expert_parallel.size=2"},
+      {{"moe_num_experts=4", "moe_top_k=3", "expert_interval=2", "moe_loss_coeff=0.5",
+        "moe_token_dropping=true"},
+       "model.moe.top_k=3 model.moe.interval=2 model.moe.aux_loss_weight=0.5 model.moe.capacity_factor=1"},
+      {{"moe_top_k=3", "moe_use_residual=true"}, "model.moe.num_experts=1"},
+      {{"tensorboard-dir=a", "use_wandb=true", "wandb_team=b"},
+       "tensorboard.enabled=true tensorboard.output_path=a wandb.enabled=true wandb.team=b"},
+      {{"tensorboard_dir=a", "tensorboard.enabled=false"}, "tensorboard.enabled=false"},
       {{"deepspeed_extra_args.bf16.enabled=true"}, "bf16.enabled=true"},
   };
   for (const auto& [overrides, values] : cases) {
@@ -108,7 +127,9 @@ TEST(Neox, WhatChangesTheMathsAndIsMissingIsRefused) {
       {{"tokenizer_type=SPMTokenizer"}, "does not have SPMTokenizer"},
       {{"vocab_file=my-vocab.json"}, "data.tokenizer"},
       {{"save=a", "load=b"}, "finetune"},
-      {{"model-parallel-size=2"}, "\"model-parallel-size\" is 2"},
+      {{"model-parallel-size=3"}, "\"model-parallel-size\" is 3"},
+      {{"moe_num_experts=4", "moe_glu=true"}, "does not have experts gated"},
+      {{"moe_num_experts=4", "moe_jitter_eps=0.1"}, "does not have noise"},
       {{"hidden-size=wide"}, "\"hidden-size\" must be"},
       {{"data_path=a", "split=most"}, "\"split\" must be"},
       {{R"(train_data_paths=["a","b"])", "train_data_weights=[1]"}, "2 weights"},
@@ -149,10 +170,8 @@ TEST(EarlyNeox, ThePairReadsInEitherOrder) {
 
 // The manual's table is made from these rows, so this checks each line of it.
 TEST(Dialects, EveryRowDoesWhatItSays) {
-  for (const auto& [dialect, file] : {std::pair(&reserved_dialect(), kTiny),
-                                      {&deepspeed_dialect(), kTiny},
-                                      {&neox_dialect(), kNeox},
-                                      {&early_neox_dialect(), kEarly}}) {
+  for (const auto& [dialect, file] :
+       {std::pair(&deepspeed_dialect(), kTiny), {&neox_dialect(), kNeox}, {&early_neox_dialect(), kEarly}}) {
     for (const ForeignKeys& row : dialect->keys) {
       for (const std::string_view pattern : split_at(row.names, ' ')) {
         const std::string name(pattern);  // "a.*" is itself a key below "a".
@@ -195,11 +214,8 @@ TEST(Samples, EachReadsOrNamesAMissingFeature) {
   if (!folder) GTEST_SKIP() << kNoSamples;
   const std::map<std::string, std::string> refused{{"examples-bert-lamb.json", "sparse attention"},
                                                    {"examples-bf16-full.json", "16-bit master weights"},
-                                                   {"examples-tensor-parallel.json", "tensor parallelism"},
                                                    {"checkpoints_config.json", "OneBitAdam"},
-                                                   {"deepspeed_zero2.json", "OneBitAdam"},
-                                                   {"125M-dmoe.yml", "mixture-of-experts"},
-                                                   {"20B.yml", "tensor parallelism"}};
+                                                   {"deepspeed_zero2.json", "OneBitAdam"}};
   for (const auto& entry : std::filesystem::recursive_directory_iterator(*folder)) {
     const std::filesystem::path name = entry.path().lexically_relative(*folder);
     if (name.extension() != ".json" && name.extension() != ".yml") continue;
@@ -222,6 +238,7 @@ TEST(Samples, GiveThePublishedModels) {
       {{"neox/pythia-14m.yml"}, 14'067'712},
       {{"neox/pythia-70m.yml"}, 70'426'624},
       {{"neox/pythia-160m.yml"}, 162'322'944},
+      {{"neox/20B.yml"}, 20'554'567'680},
       {{"neox/125M.yml", "neox/local_setup.yml"}, 162'322'944},
       {{"neox/llama-7B.yml", "neox/llama-train_config.yml"},
        6'738'415'616 + int64_t{2} * 4096 * (50257 - 32000)},

@@ -101,13 +101,43 @@ TEST(Resolve, RanksVocabularyAndLength) {
   EXPECT_TRUE(refuses([&] { require_trainable(config); }, {"train_steps"}));
 }
 
+TEST(Resolve, TensorAndExpertRanksComeOutOfTheReplicas) {
+  const Config config = read({kTiny}, {"pipeline.stages=2", "tensor_parallel.size=2",
+                                       "model.moe.num_experts=6", "expert_parallel.size=2"})
+                            .config;
+  EXPECT_EQ(replica_count(config, 16), 4);
+  EXPECT_TRUE(refuses([&] { replica_count(config, 10); }, {"8 or 16 ranks", "--set pipeline.stages=1."}));
+  EXPECT_TRUE(refuses([&] { replica_count(config, 1); }, {"stages=1 --set tensor_parallel.size=1."}));
+  EXPECT_TRUE(refuses([&] { replica_count(config, 12); }, {"the 3 replicas", "a size of 1 or 3."}));
+}
+
+TEST(Batch, GroupsDefaultToTheReplicasThatFreezingCanReach) {
+  const auto groups = [](Strings overrides, const std::optional<BatchConfig>& saved = {}) {
+    overrides.insert(overrides.begin(), {"pipeline.stages=4", "train_batch_size=16",
+                                         "train_micro_batch_size_per_gpu=1", "freeze.alpha=0.5"});
+    Config config = read({kTiny}, overrides).config;
+    settle_batch(config, 8, saved, {});
+    return config.batch.gradient_groups;
+  };
+  EXPECT_EQ(groups({}), 8);
+  EXPECT_EQ(groups({"tensor_parallel.size=2"}), 4);
+  EXPECT_EQ(groups({"freeze.min_stages=2"}), 4);
+  EXPECT_EQ(groups({"freeze.min_stages=9"}), 2);
+  EXPECT_EQ(groups({"train_batch_size=6"}), 4);
+  EXPECT_EQ(groups({"freeze.elastic=false"}), 2);
+  EXPECT_EQ(groups({"freeze=null"}), 2);
+  EXPECT_EQ(groups({"gradient_groups=3"}), 3);
+  EXPECT_EQ(groups({}, BatchConfig{16, 1, 8, 2}), 2);
+}
+
 TEST(Changes, SayHowMuchEachMatters) {
   using enum Change::Effect;
   const std::vector<std::tuple<std::string, std::string, Change::Effect>> cases{
-      {"gpt2", "model.num_layers=3", Shape},        {"gpt2", "model.max_positions=32", Shape},
-      {"llama", "model.max_positions=32", Neutral}, {"llama", "model.seq_length=8", Numerics},
-      {"llama", "model.init_std=0.5", Neutral},     {"llama", "model.attention_dropout=0.5", Numerics},
-      {"llama", "pipeline.stages=2", Neutral},      {"llama", "seed=1", Numerics}};
+      {"gpt2", "model.num_layers=3", Shape},         {"gpt2", "model.max_positions=32", Shape},
+      {"llama", "model.max_positions=32", Neutral},  {"llama", "model.seq_length=8", Numerics},
+      {"llama", "model.init_std=0.5", Neutral},      {"llama", "model.attention_dropout=0.5", Numerics},
+      {"llama", "pipeline.stages=2", Neutral},       {"llama", "seed=1", Numerics},
+      {"llama", "tensor_parallel.size=2", Numerics}, {"llama", "freeze.layers=1", Numerics}};
   for (const auto& [type, setting, effect] : cases) {
     const Config before = read({kTiny}, {"model.type=" + type, "model.max_positions=16"}).config;
     const std::vector<Change> found =

@@ -175,8 +175,20 @@ TEST(Settings, RefusalsSayWhereAndWhatToDo) {
       {R"({"optimizer": {"type": "SGD", "params": {"nesterov": true}}})", {"nesterov", "momentum"}},
       {R"({"scheduler": {"params": {"warmup_num_steps": 9}}})", {"warmup_num_steps", "Constant"}},
       {R"({"scheduler": {"type": "OneCycle"}})", {"cycle_max_lr"}},
-      {R"({"tensor_parallel": {"size": 2}})", {"tensor_parallel.size", "this version"}},
-      {R"({"model": {"moe": {"num_experts": 8}}})", {"model.moe", "this version"}},
+      {R"({"tensor_parallel": {"size": 3}})", {"tensor_parallel.size", "4 attention heads. Use 1, 2 or 4."}},
+      {R"({"tensor_parallel": {"size": 0}})", {"tensor_parallel.size", "at least 1"}},
+      {R"({"tensor_parallel": {"size": 4}, "model": {"num_kv_heads": 2}})", {"2 KV heads. Use 1 or 2."}},
+      {R"({"tensor_parallel": {"size": 4}, "model": {"vocab_size": 3}})", {"vocabulary", "Use 1 or 2."}},
+      {R"({"expert_parallel": {"size": 4}, "model": {"moe": {"num_experts": 6}}})",
+       {"6 experts. Use 1, 2, 3 or 6."}},
+      {R"({"model": {"moe": {"num_experts": 2, "top_k": 3}}})", {"model.moe.top_k", "only 2 experts"}},
+      {R"({"model": {"moe": {"num_experts": 2, "interval": 3}}})", {"model.moe.interval", "at most 2"}},
+      {R"({"freeze": {"alpha": 0}})", {"freeze.alpha", "above 0 and below 1"}},
+      {R"({"freeze": {"alpha": 1}})", {"freeze.alpha", "above 0 and below 1"}},
+      {R"({"freeze": {"layers": 3}})", {"freeze.layers", "only 2 layers"}},
+      {R"({"freeze": {"layers": 1, "alpha": 0.5}})", {"exclude each other"}},
+      {R"({"freeze": {"layers": 1, "cache_limit": "4 gallons"}})", {"freeze.cache_limit", "4GB"}},
+      {R"({"freeze": {"layers": 1, "cache_limit": -1}})", {"freeze.cache_limit", "4GB"}},
   };
   for (const auto& [json, parts] : cases) EXPECT_TRUE(holds(read({kTiny, {"b.json", json}}).error, parts));
   EXPECT_TRUE(holds(read({kTiny}, {"seed"}).error, {"KEY=VALUE"}));
@@ -187,16 +199,48 @@ TEST(Settings, RefusalsSayWhereAndWhatToDo) {
 }
 
 TEST(Settings, KeysWithoutEffectShareANoticeAndAreDropped) {
-  const Outcome outcome = read({kTiny}, {"model.type=gpt2", "model.rotary_pct=0.5", "model.rotary_base=5",
-                                         "pipeline.chunks=4", "zero_optimization.stage=3"});
+  const Outcome outcome =
+      read({kTiny}, {"model.type=gpt2", "model.rotary_pct=0.5", "model.rotary_base=5", "pipeline.chunks=4"});
   EXPECT_TRUE(holds(outcome.notices, {"--set: \"model.rotary_pct\" and \"model.rotary_base\" have no effect "
                                       "unless model.positions is rotary.\n",
-                                      "\"pipeline.chunks\" has no effect", "3 runs as stage 2"}));
-  EXPECT_EQ(outcome.config.zero_stage, 2);
+                                      "\"pipeline.chunks\" has no effect"}));
   EXPECT_EQ(to_json(outcome.config).find("rotary"), std::string::npos);
   EXPECT_TRUE(round_trips(outcome.config));
   EXPECT_TRUE(holds(read({kTiny}, {"optimizer.params.lr=0.5", "scheduler.type=WarmupDecayLR"}).notices,
                     {"optimizer.params.lr", "0.001"}));
+}
+
+TEST(Settings, FeaturesSayWhenTheyAreOff) {
+  const std::vector<std::tuple<Strings, std::string, std::string>> cases{
+      {{"freeze.layers=1", "freeze.interval=5"}, "freeze.interval=null", "unless freeze.alpha is given"},
+      {{"freeze.cache_limit=1GB"}, "freeze.cache_limit=null", "unless freeze.layers or freeze.alpha"},
+      {{"freeze.layers=1", "freeze.alpha=0.5"}, "freeze.layers=0 freeze.alpha=0.5", "a later setting"},
+      {{"expert_parallel.size=2"}, "expert_parallel.size=1", "unless the model has experts"},
+      {{"device=cpu", "zero_optimization.cpu_offload=true"},
+       "zero_optimization.offload_optimizer.device=none",
+       "unless the model runs on a GPU"},
+      {{"wandb.team=a"}, "wandb.team=null", "unless wandb.enabled is true"},
+      {{"wandb.enabled=yes"}, "wandb.enabled=false", "As written, it has no effect"}};
+  for (const auto& [overrides, values, notice] : cases) {
+    const Outcome outcome = read({kTiny}, overrides);
+    EXPECT_TRUE(gives(outcome, values));
+    EXPECT_TRUE(holds(outcome.notices, {notice}));
+    EXPECT_TRUE(round_trips(outcome.config));
+  }
+}
+
+TEST(Settings, SizesAndRoutingTakeTheirUsualMeaning) {
+  for (const auto& [text, bytes] : {std::pair("4GB", int64_t{4'000'000'000}),
+                                    {"1.5 KiB", 1536},
+                                    {"1e9", 1'000'000'000},
+                                    {"\"77\"", 77},
+                                    {"0", 1}}) {
+    const Outcome outcome = read({kTiny}, {"freeze.layers=1", fmt::format("freeze.cache_limit={}", text)});
+    EXPECT_EQ(outcome.config.freeze.cache_limit, bytes) << outcome.error;
+  }
+  EXPECT_TRUE(gives(read({kTiny}, {"model.moe.num_experts=4"}), "model.moe.normalize_weights=true"));
+  EXPECT_TRUE(gives(read({kTiny}, {"model.moe.num_experts=4", "model.moe.top_k=1"}),
+                    "model.moe.normalize_weights=false"));
 }
 
 TEST(Settings, ABaseModelGivesTheShape) {
