@@ -19,17 +19,6 @@ constexpr size_t kRanked = 10;
 
 void ignore(const std::string&) {}
 
-std::vector<int64_t> divisors(int64_t number) {
-  std::vector<int64_t> found;
-  for (int64_t i = 1; i <= number / i; ++i) {
-    if (number % i != 0) continue;
-    found.push_back(i);
-    if (i != number / i) found.push_back(number / i);
-  }
-  std::ranges::sort(found);
-  return found;
-}
-
 // The batch of the user's own layout, or as much as is stated if that layout does not suit the ranks.
 BatchConfig own_batch(const Config& config, int64_t ranks) {
   try {

@@ -22,7 +22,7 @@ void search(Job& job, const Arguments& arguments, const Config& config, int64_t 
 }
 
 void show(Job& job, const Arguments& arguments, Config config, int64_t ranks, int64_t memory) {
-  config.batch = resolve_batch(config.batch, replica_count(config, ranks), std::nullopt, job.notifier());
+  settle_batch(config, ranks, std::nullopt, job.notifier());
   if (config.pipeline.partition.method == PartitionMethod::Profile) {
     job.console().notice(
         "the profile partition times the layers when training starts; this plan counts their operations");
@@ -46,7 +46,7 @@ ExitStatus plan(Job& job, const Arguments& arguments) {
     settle_precision(config);
     assume_batch(config, job.notifier());
     const int64_t ranks = arguments.integer(
-        "ranks", job.world().size() > 1 ? job.world().size() : config.pipeline.stages, 1, kMostRanks);
+        "ranks", job.world().size() > 1 ? job.world().size() : fewest_ranks(config), 1, kMostRanks);
     const int64_t memory = arguments.has("device-memory")
                                ? parse_bytes(arguments.string("device-memory"), "--device-memory")
                                : 0;
@@ -62,7 +62,7 @@ Command plan_command() {
   return {"plan",
           "Check a config and show its partition, schedule and memory, with no data or weights",
           Command::Operands::Configs,
-          {{"ranks", "N", "The job's ranks (default: one pipeline's)"},
+          {{"ranks", "N", "The job's ranks (default: the fewest that the config runs on)"},
            {"search", "", "Rank the layouts that fit, and print the flags of the best"},
            {"device-memory", "SIZE", "What one rank may use, such as 80GB (default: no limit)"},
            {"json", "", "Print JSON"}},

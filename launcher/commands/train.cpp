@@ -63,7 +63,7 @@ class Training {
     origin_ = std::move(configured.origin);
     together(world_, [&] {
       require_trainable(config_);
-      replicas_ = replica_count(config_, world_.size());
+      replica_count(config_, world_.size());  // To refuse a wrong rank count before anything slow.
     });
     device_ = open_device(job_, config_);
   }
@@ -86,7 +86,7 @@ class Training {
         if (folder_->has_steps()) require_same_model(*earlier, config_);
         if (is_same_model(*earlier, config_)) saved = earlier->batch;
       }
-      config_.batch = resolve_batch(config_.batch, replicas_, saved, job_.notifier());
+      settle_batch(config_, world_.size(), saved, job_.notifier());
     });
   }
 
@@ -173,7 +173,6 @@ class Training {
   const Arguments& arguments_;
   Config config_;
   std::optional<StoredModel> origin_;
-  int64_t replicas_ = 1;
   Device device_;
   std::optional<RunFolder> folder_;  // None in a dry run.
   std::shared_ptr<const Tokenizer> tokenizer_;
