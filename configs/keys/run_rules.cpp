@@ -27,16 +27,6 @@ void settle_rivals(Config& c, const SettingTree& tree, Notices& notices) {
       c.train_epochs = 0;
     }
   }
-  if (c.freeze.layers > 0 && c.freeze.alpha > 0) {
-    const Setting& loser = overruled(tree, "freeze.layers", "freeze.alpha");
-    if (loser.key == "freeze.layers") {
-      c.freeze.layers = 0;
-    } else {
-      c.freeze.alpha = 0;
-    }
-    notices.no_effect(loser, c.freeze.alpha > 0 ? "because a later setting gives freeze.alpha"
-                                                : "because a later setting gives freeze.layers");
-  }
   const auto is_on = [&](std::string_view key) {
     return tree.find(key) != nullptr && tree.find(key)->json == "true";
   };

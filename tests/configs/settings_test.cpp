@@ -186,7 +186,6 @@ TEST(Settings, RefusalsSayWhereAndWhatToDo) {
       {R"({"freeze": {"alpha": 0}})", {"freeze.alpha", "above 0 and below 1"}},
       {R"({"freeze": {"alpha": 1}})", {"freeze.alpha", "above 0 and below 1"}},
       {R"({"freeze": {"layers": 3}})", {"freeze.layers", "only 2 layers"}},
-      {R"({"freeze": {"layers": 1, "alpha": 0.5}})", {"exclude each other"}},
       {R"({"freeze": {"layers": 1, "cache_limit": "4 gallons"}})", {"freeze.cache_limit", "4GB"}},
       {R"({"freeze": {"layers": 1, "cache_limit": -1}})", {"freeze.cache_limit", "4GB"}},
   };
@@ -214,7 +213,6 @@ TEST(Settings, FeaturesSayWhenTheyAreOff) {
   const std::vector<std::tuple<Strings, std::string, std::string>> cases{
       {{"freeze.layers=1", "freeze.interval=5"}, "freeze.interval=null", "unless freeze.alpha is given"},
       {{"freeze.cache_limit=1GB"}, "freeze.cache_limit=null", "unless freeze.layers or freeze.alpha"},
-      {{"freeze.layers=1", "freeze.alpha=0.5"}, "freeze.layers=0 freeze.alpha=0.5", "a later setting"},
       {{"expert_parallel.size=2"}, "expert_parallel.size=1", "unless the model has experts"},
       {{"device=cpu", "zero_optimization.cpu_offload=true"},
        "zero_optimization.offload_optimizer.device=none",
