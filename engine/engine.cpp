@@ -2,20 +2,23 @@
 
 #include <algorithm>
 #include <cmath>
-#include <numeric>
 
 #include "engine/comm/failure.h"
+#include "engine/measure.h"
+#include "engine/optim/handover.h"
 #include "engine/optim/loss_scale.h"
+#include "engine/optim/optimizer.h"
+#include "layers/kernels/tensor_pool.h"
 
 namespace baton {
 
-Engine::Engine(const Config& config, Model& model, std::shared_ptr<const Kernels> kernels, int64_t run_length)
+Engine::Engine(const Config& config, Hardware hardware, Placement placement, const Communicator& world,
+               int64_t run_length)
     : config_(config),
-      model_(model),
-      kernels_(std::move(kernels)),
       run_length_(run_length),
-      gradients_(model.weights(), model.plan(), model.grid()),
-      optimizer_(config.optimizer, model.weights(), *kernels_, model.grid().activity()) {
+      slots_(state_slots(config.optimizer)),
+      model_(
+          std::make_unique<Model>(config, std::move(hardware), std::move(placement), world, slots_.size())) {
   adopt({});
 }
 
@@ -29,80 +32,98 @@ void Engine::adopt(const RunState& state) {
 }
 
 void Engine::resume(const TensorSource& source, const RunState& state) {
-  model_.load(source);
-  model_.grid().activity().begin("loading the optimizer's state");
-  together(model_.grid().world, [&] {
-    const Weights& weights = model_.weights();
-    for (size_t slot = 0; slot < optimizer_.slots().size(); ++slot) {
-      const ValueSource stored = read_from(source, slot_prefix(optimizer_.slots()[slot]));
-      for (size_t b = 0; b < weights.held().size(); ++b)
-        weights.fill(weights.held()[b], optimizer_.state(b, slot), stored);
+  model_->load(source);
+  model_->grid().activity().begin("loading the optimizer's state");
+  together(model_->grid().world, [&] {
+    const Weights& weights = model_->weights();
+    for (const Weights::Held& held : weights.held()) {
+      for (size_t slot = 0; slot < held.slots.size(); ++slot)
+        weights.fill(held, held.slots[slot], read_from(source, slot_prefix(slots_[slot])));
     }
   });
   adopt(state);
 }
 
+void Engine::rearrange(Placement placement) {
+  const Communicator world = model_->grid().world;
+  world.activity().begin("moving the model to its new layout");
+  gradients_.reset();
+  auto next =
+      std::make_unique<Model>(config_, model_->hardware(), std::move(placement), world, slots_.size());
+  hand_over(model_->placement(), model_->weights(), next->placement(), next->weights(), world);
+  model_ = std::move(next);
+  tensor_pool::trim();  // Of sizes that this rank may never need again.
+  adopt(state_);
+}
+
+void Engine::set_freezing(int64_t frozen_blocks, std::vector<double> block_gradient_norms) {
+  state_.frozen_blocks = frozen_blocks;
+  state_.block_gradient_norms = std::move(block_gradient_norms);
+}
+
 StepResult Engine::train_batch(Batch batch, const std::function<void()>& before_update) {
-  Activity& activity = model_.grid().activity();
+  const Grid& grid = model_->grid();
+  Activity& activity = grid.activity();
   activity.set_step(state_.step + 1);
   activity.begin("counting the batch's tokens");
-  const int64_t counted = model_.grid().replicas.sum(batch.counted_tokens);
+  const int64_t counted = grid.replicas.sum(batch.counted_tokens);
   const int64_t tokens = std::max<int64_t>(1, counted);
-  for (std::optional<MicroBatch>& micro : batch.slots) {
-    if (micro) micro->loss_weight = loss_scale() / static_cast<double>(tokens);
+  weigh(batch.slots, tokens);
+
+  if (!gradients_) gradients_.emplace(model_->weights(), model_->plan(), grid, model_->hardware().device);
+  const auto readings = model_->pipeline().train(std::move(batch.slots), *gradients_, batch.shortcut);
+  Tensors gradients;
+  StepResult result;
+  {
+    const auto span = activity.trace().span(Phase::Gradients);
+    gradients = gradients_->finish();
+    result = measure_step(*model_, readings, gradients, tokens, loss_scale());
   }
 
-  const std::vector<double> losses = model_.pipeline().train(batch.slots, gradients_);
-  const Tensors gradients = gradients_.finish();
-
   const Rates rates = rates_at(config_.scheduler, config_.optimizer, state_.updates + 1, run_length_);
-  StepResult result{.counted_tokens = counted, .lr = rates.lr, .loss_scale = state_.loss_scale};
-  measure(losses, gradients, tokens, result);
-  ++state_.step;
-  state_.samples_consumed += config_.batch.global;
-
+  result.counted_tokens = counted;
+  result.lr = rates.lr;
+  result.loss_scale = state_.loss_scale;
   result.skipped = !std::isfinite(result.loss) || !std::isfinite(result.grad_norm);
+  ++state_.step;
+  state_.samples_consumed += batch.samples > 0 ? batch.samples : config_.batch.global;
   if (result.skipped) {
+    model_->weights().restore_buffers();
     const bool explained = state_.loss_scale > 0 && count_overflow(config_.loss_scale, state_);
     if (!explained) ++state_.skipped_in_a_row;
     return result;
   }
 
-  if (before_update) before_update();
-  activity.begin("updating the weights");
-  const double limit = config_.gradient_clipping;
-  const double clip = limit > 0 ? std::min(1.0, limit / (result.grad_norm + 1e-6)) : 1;
-  optimizer_.step({++state_.updates, rates, clip / loss_scale(), config_.gradient_clipping_value}, gradients);
-  state_.skipped_in_a_row = 0;
-  if (state_.loss_scale > 0) count_clean_step(config_.loss_scale, state_);
+  if (before_update) {
+    const auto span = activity.trace().span(Phase::Checkpoint);
+    before_update();
+  }
+  update(gradients, result.grad_norm, rates);
   return result;
 }
 
-// Every micro-batch's loss and every parameter's sum of squares is put in one table by the one rank that
-// answers for it. Then each rank adds them up in the table's order, which no layout changes.
-void Engine::measure(const std::vector<double>& losses, const Tensors& gradients, int64_t tokens,
-                     StepResult& result) const {
-  const Grid& grid = model_.grid();
-  const Weights& weights = model_.weights();
-  grid.activity().begin("agreeing on the loss and the gradient norm");
-
-  std::vector<double> table(config_.batch.micro_batches() + weights.parameter_count());
-  const auto squares = table.begin() + config_.batch.micro_batches();
-  for (int64_t slot = 0; slot < std::ssize(losses); ++slot) {
-    if (const auto index = model_.plan().rounds.micro_batch(slot, grid.replica()))
-      table[*index] = losses[slot];
+// A slot outside the step's micro-batches holds a filler, which only serves its expert peers.
+void Engine::weigh(Slots& slots, int64_t tokens) const {
+  const Rounds& rounds = model_->plan().rounds;
+  for (int64_t slot = 0; slot < std::ssize(slots); ++slot) {
+    std::optional<MicroBatch>& micro = slots[slot];
+    if (!micro) continue;
+    const double scale = rounds.micro_batch(slot, model_->grid().replica()) ? loss_scale() : 0;
+    micro->loss_weight = scale / static_cast<double>(tokens);
+    micro->auxiliary_weight = scale / static_cast<double>(rounds.micro_batches());
   }
-  const auto sums = weights.sums_of_squares(gradients, *kernels_);
-  for (size_t b = 0; b < sums.size(); ++b) {
-    const Weights::Held& held = weights.held()[b];
-    if (grid.replica() == 0 && grid.stage() == held.stages.front()) {
-      std::ranges::copy(sums[b], squares + held.bucket.first_parameter);
-    }
-  }
-  grid.world.merge(table);
+}
 
-  result.loss = std::accumulate(table.begin(), squares, 0.0) / static_cast<double>(tokens);
-  result.grad_norm = std::sqrt(std::accumulate(squares, table.end(), 0.0)) / loss_scale();
+void Engine::update(const Tensors& gradients, double norm, const Rates& rates) {
+  Activity& activity = model_->grid().activity();
+  activity.begin("updating the weights");
+  const auto span = activity.trace().span(Phase::Optimizer);
+  const double limit = config_.gradient_clipping;
+  const double clip = limit > 0 ? std::min(1.0, limit / (norm + 1e-6)) : 1;
+  Optimizer(config_.optimizer, model_->weights(), model_->grid(), model_->hardware())
+      .step({++state_.updates, rates, clip / loss_scale(), config_.gradient_clipping_value}, gradients);
+  state_.skipped_in_a_row = 0;
+  if (state_.loss_scale > 0) count_clean_step(config_.loss_scale, state_);
 }
 
 }  // namespace baton

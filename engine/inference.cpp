@@ -35,16 +35,20 @@ Evaluation evaluate(Model& model, const Config& config, const Dataset& dataset, 
     Batch batch;
     grid.activity().begin("reading the validation data");
     together(grid.world, [&] {
-      for (int64_t i = grid.replica(); i < std::ssize(losses); i += replicas) {
-        const int64_t first = (start + i) * micro;
-        add_micro_batch(batch, dataset, config, first, std::min(micro, samples - first));
-        batch.slots.back()->training = false;
+      for (int64_t row = 0; row < std::ssize(losses); row += replicas) {
+        const int64_t i = row + grid.replica();
+        if (i < std::ssize(losses)) {
+          const int64_t first = (start + i) * micro;
+          add_micro_batch(batch, dataset, config, first, std::min(micro, samples - first));
+        } else if (i - grid.seat.experts.index < std::ssize(losses)) {
+          add_micro_batch(batch, dataset, config, 0, 0);
+        } else {
+          batch.slots.emplace_back();
+        }
       }
     });
-    if (!batch.slots.empty()) {
-      const std::vector<double> own = model.pipeline().evaluate(batch.slots);
-      for (size_t slot = 0; slot < own.size(); ++slot) losses[slot * replicas + grid.replica()] = own[slot];
-    }
+    const std::vector<double> own = model.evaluate(std::move(batch.slots));
+    for (size_t i = grid.replica(); i < losses.size(); i += replicas) losses[i] = own[i / replicas];
     grid.activity().begin("agreeing on the validation loss");
     grid.world.merge(losses);
     sum = std::accumulate(losses.begin(), losses.end(), sum);
@@ -75,7 +79,7 @@ std::vector<Token> encode_prompt(const std::string& prompt, const Tokenizer& tok
 
 std::vector<float> next_token_logits(Model& model, const std::vector<Token>& text) {
   std::vector<DecodeState> states;
-  return model.pipeline().decode(as_row(text), states);
+  return model.decode(as_row(text), states);
 }
 
 void generate(Model& model, const ModelConfig& config, const Tokenizer& tokenizer, std::vector<Token> text,
@@ -90,7 +94,7 @@ void generate(Model& model, const ModelConfig& config, const Tokenizer& tokenize
       states.clear();
       cached = 0;
     }
-    std::vector<float> logits = model.pipeline().decode(as_row(std::span(text).subspan(cached)), states);
+    std::vector<float> logits = model.decode(as_row(std::span(text).subspan(cached)), states);
     cached = text.size();
     logits.resize(std::min(std::ssize(logits), tokenizer.vocab_size()));  // Padding rows stand for no text.
 

@@ -3,6 +3,7 @@
 #include <ATen/ops/empty.h>
 
 #include <algorithm>
+#include <ranges>
 #include <utility>
 
 namespace baton {
@@ -26,8 +27,9 @@ void add_micro_batch(Batch& batch, const Dataset& dataset, const Config& config,
 
   for (int64_t row = 0; row < config.batch.micro; ++row) {
     const std::span targets = row_of<int64_t>(micro.targets.tensor(), row);
-    dataset.read(first + std::min(row, count - 1), {row_of<int64_t>(micro.inputs.tensor(), row), targets,
-                                                    row_of<int32_t>(micro.document_starts, row)});
+    dataset.read(
+        first + std::max<int64_t>(0, std::min(row, count - 1)),
+        {row_of<int64_t>(micro.inputs.tensor(), row), targets, row_of<int32_t>(micro.document_starts, row)});
     if (row >= count) std::ranges::fill(targets, kIgnoredTarget);
     batch.counted_tokens += std::ssize(targets) - std::ranges::count(targets, kIgnoredTarget);
   }
@@ -55,12 +57,20 @@ void Loader::read_ahead() {
   position_ += config_.batch.global;
 }
 
+bool Loader::peers_have_work(int64_t slot) const {
+  const int64_t first = replica_ - replica_ % config_.expert_parallel_size;
+  return std::ranges::any_of(std::views::iota(first, first + config_.expert_parallel_size),
+                             [&](int64_t peer) { return rounds_.micro_batch(slot, peer).has_value(); });
+}
+
 Batch Loader::read(int64_t first_sample) const {
   Batch batch;
   for (int64_t slot = 0; slot < rounds_.slots(); ++slot) {
     if (const auto index = rounds_.micro_batch(slot, replica_)) {
       add_micro_batch(batch, *dataset_, config_, first_sample + *index * config_.batch.micro,
                       config_.batch.micro);
+    } else if (peers_have_work(slot)) {
+      add_micro_batch(batch, *dataset_, config_, first_sample, 0);
     } else {
       batch.slots.emplace_back();
     }

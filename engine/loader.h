@@ -13,10 +13,13 @@ namespace baton {
 struct Batch {
   Slots slots;
   int64_t counted_tokens = 0;
+  int64_t samples = 0;  // Of all replicas together; 0 is the config's global batch.
+  Shortcut* shortcut = nullptr;
 };
 
 // Appends a slot with the `count` samples from `first`. Rows past those, up to a whole micro-batch, count for
-// nothing: a micro-batch of one size gives a sample the same bits on every layout.
+// nothing: a micro-batch of one size gives a sample the same bits on every layout. A `count` of 0
+// makes a filler, for a replica whose expert peers need it to run.
 void add_micro_batch(Batch& batch, const Dataset& dataset, const Config& config, int64_t first,
                      int64_t count);
 
@@ -32,6 +35,7 @@ class Loader {
 
  private:
   Batch read(int64_t first_sample) const;
+  bool peers_have_work(int64_t slot) const;
   void read_ahead();
 
   std::shared_ptr<const Dataset> dataset_;

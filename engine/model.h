@@ -9,26 +9,39 @@
 namespace baton {
 
 // This rank's part of a model that is laid out over the job: enough to evaluate and to generate. All ranks
-// construct it and call its members together. Its weights are undefined until `initialize` or `load`.
+// construct it and call its members together. It has no weights until it is given some.
 class Model {
  public:
-  Model(const Config& config, std::vector<LayerSpec> specs, Plan plan, const Communicator& world);
+  // The weights get room for `optimizer_slots` tensors of state.
+  Model(const Config& config, Hardware hardware, Placement placement, const Communicator& world,
+        size_t optimizer_slots = 0);
 
   void initialize(uint64_t seed);
   void load(const TensorSource& source);
+  void assign(const ValueSource& source);
 
-  const std::vector<LayerSpec>& specs() const { return specs_; }
-  const Plan& plan() const { return plan_; }
+  // Each slot's loss, summed over its counted tokens, on the ranks that speak for their replica, and zeros on
+  // the others. All replicas give as many slots, and expert peers fill the same ones.
+  std::vector<double> evaluate(Slots slots, Shortcut* shortcut = nullptr);
+
+  // Continues a text by `tokens`, [1, T], and gives the next token's logits. `states` starts empty.
+  std::vector<float> decode(const at::Tensor& tokens, std::vector<DecodeState>& states);
+
+  // Of the ranks that work on one layer of one micro-batch, one adds its results to the job's tables.
+  bool speaks_for_replica() const { return grid_.position.tensor == 0; }
+
+  const Hardware& hardware() const { return hardware_; }
+  const Placement& placement() const { return placement_; }
+  const std::vector<LayerSpec>& specs() const { return placement_.specs; }
+  const Plan& plan() const { return placement_.plan; }
   const Grid& grid() const { return grid_; }
   Weights& weights() { return weights_; }
   const Weights& weights() const { return weights_; }
   Pipeline& pipeline() { return pipeline_; }
 
  private:
-  void assign(const ValueSource& source);
-
-  std::vector<LayerSpec> specs_;
-  Plan plan_;
+  Hardware hardware_;
+  Placement placement_;
   Grid grid_;
   Weights weights_;
   Pipeline pipeline_;

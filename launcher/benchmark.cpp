@@ -10,6 +10,7 @@
 #include "launcher/sources.h"
 #include "launcher/summary.h"
 #include "layers/gpt.h"
+#include "layers/kernels/kernels.h"
 #include "layers/kernels/tensor_pool.h"
 
 namespace baton {
@@ -35,8 +36,8 @@ double matmul_gflops(const Communicator& world, const Kernels& kernels, Precisio
 
 void time_steps(Job& job, const Config& config, const Placement& placement, const Device& device,
                 const Corpus& corpus, int64_t steps, BenchmarkResult& result) {
-  Model model(config, placement.specs, placement.plan, job.world());
-  Engine engine(config, model, device.hardware.kernels, std::max(config.train_steps, steps + 1));
+  Engine engine(config, device.hardware, placement, job.world(), std::max(config.train_steps, steps + 1));
+  Model& model = engine.model();
   model.initialize(config.seed);
   Loader loader(corpus.train, config, placement.plan.rounds, model.grid().replica(), 0);
 

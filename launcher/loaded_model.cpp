@@ -21,7 +21,8 @@ std::unique_ptr<Model> load_for_inference(Job& job, ModelForInference& opened, i
   const Device device = open_device(job, config);
   const std::vector<LayerSpec> specs = gpt_specs(config, device.hardware.kernels);
   auto model =
-      std::make_unique<Model>(config, specs, make_plan(config, specs, ranks, job.notifier()), job.world());
+      std::make_unique<Model>(config, device.hardware,
+                              Placement{specs, make_plan(config, specs, ranks, job.notifier())}, job.world());
   verify_weights(opened.stored, job.world());
   model->load(*fetch_tensors(job, opened.stored));
   return model;

@@ -2,32 +2,36 @@
 
 #include <memory>
 
-#include "configs/config.h"
 #include "engine/comm/communicator.h"
 #include "engine/comm/transport.h"
+#include "engine/device/hardware.h"
+#include "engine/plan/plan.h"
+#include "layers/peers.h"
 
 namespace baton {
 
-// A job's ranks as stages x replicas, seen from one of them. All ranks construct it together.
+// A job's ranks as replicas x stages x tensor ranks, seen from one of them. All ranks construct it together.
 struct Grid {
-  Grid(const Communicator& all, int stages, TransportChoice transport)
-      : world(all),
-        pipeline(all.split(all.rank() / stages)),
-        replicas(all.split(all.rank() % stages)),
-        to_stages(mpi_transport(pipeline, transport == TransportChoice::MpiStrict)),
-        to_replicas(mpi_transport(replicas, transport == TransportChoice::MpiStrict)) {
-    activity().set_stage(stage());
-  }
+  Grid(const Communicator& all, const Plan& plan, const Hardware& hardware);
 
-  int stage() const { return pipeline.rank(); }
-  int replica() const { return replicas.rank(); }
+  int stage() const { return position.stage; }
+  int replica() const { return position.replica; }
   Activity& activity() const { return world.activity(); }
+  PeerGroups peers() const { return {tensor_peers.get(), expert_peers.get()}; }
 
+  Position position;
+  Seat seat;
+
+  // In each of the three, the ranks differ from this one in one coordinate only.
   Communicator world;
-  Communicator pipeline;  // The stages of this replica.
-  Communicator replicas;  // This stage of every replica.
+  Communicator pipeline;
+  Communicator replicas;
+  Communicator tensor;
+
   std::unique_ptr<Transport> to_stages;
   std::unique_ptr<Transport> to_replicas;
+  std::unique_ptr<Peers> tensor_peers;  // Null in a group of one, like the next.
+  std::unique_ptr<Peers> expert_peers;
 };
 
 }  // namespace baton

@@ -1,44 +1,54 @@
 #include "engine/optim/gradients.h"
 
+#include <ATen/ops/empty.h>
+
 #include <algorithm>
 
 namespace baton {
 namespace {
 
-at::Tensor new_buffer(const Weights::Held& held, int64_t size) { return held.master.new_empty({size}); }
-
 // Adds `parts` from left to right, spoiling the first, and leaves the sum in `total`, which may be one of
 // them.
 void add_in_order(const Tensors& parts, const at::Tensor& total) {
   for (size_t i = 1; i < parts.size(); ++i) parts[0].add_(parts[i]);
-  if (parts[0].data_ptr() != total.data_ptr()) total.copy_(parts[0]);
+  if (!parts[0].is_alias_of(total)) total.copy_(parts[0]);
 }
 
 }  // namespace
 
-Gradients::Gradients(Weights& weights, const Plan& plan, const Grid& grid)
-    : weights_(weights), plan_(plan), grid_(grid), uses_(plan.chunks.back().end) {
+Gradients::Gradients(Weights& weights, const Plan& plan, const Grid& grid, at::Device device)
+    : weights_(weights), plan_(plan), grid_(grid), device_(device), uses_(plan.chunks.back().end) {
   for (const Weights::Held& held : weights.held()) {
     for (size_t i = 0; i < held.stages.size(); ++i) {
-      if (held.stages[i] != grid.stage()) continue;
+      if (!held.trains() || held.stages[i] != grid.stage()) continue;
       const int layer = held.bucket.layers[i];
       Use& use = uses_[layer].emplace_back(Use{.held = &held, .layer = layer});
-      const Extent shard = shard_of(use, grid.replica());
-      if (!plan.shards_gradients) use.accumulator = new_buffer(held, held.bucket.size());
+      if (!plan.shards_gradients) use.accumulator = new_buffer(held.bucket.size());
       const bool in_place = !plan.shards_gradients && plan.rounds.count() == 1;
-      use.total = in_place ? slice(use.accumulator, shard) : new_buffer(held, shard.size());
+      use.total = in_place ? slice(use.accumulator, held.shard) : new_buffer(held.shard.size());
     }
   }
 }
 
+at::Tensor Gradients::new_buffer(int64_t size) const {
+  return at::empty({size}, at::TensorOptions(device_).dtype(at::kFloat));
+}
+
+// Groups are dealt in order, so expert peers have one if the first of them has.
+bool Gradients::has_group(const Use& use, int64_t round, int copy) const {
+  return plan_.rounds.group_size(round, int64_t{copy} * use.held->copies.stride) > 0;
+}
+
 void Gradients::open(int layer) {
-  for (Use& use : uses_[layer]) {
-    if (use.filling) continue;
-    while (std::ranges::count(exchanges_, &use, &Exchange::use) > 0) finish_oldest_exchange();
-    if (!use.accumulator.defined()) use.accumulator = new_buffer(*use.held, use.held->bucket.size());
-    weights_.attach_gradients(layer, use.held->bucket, use.accumulator.zero_());
-    use.filling = true;
-  }
+  for (Use& use : uses_[layer]) start_filling(use);
+}
+
+void Gradients::start_filling(Use& use) {
+  if (use.filling) return;
+  while (std::ranges::count(exchanges_, &use, &Exchange::use) > 0) finish_oldest_exchange();
+  if (!use.accumulator.defined()) use.accumulator = new_buffer(use.held->bucket.size());
+  weights_.attach(use.layer, use.held->bucket, &Parameter::gradient, use.accumulator.zero_());
+  use.filling = true;
 }
 
 void Gradients::close(int layer, int slot) {
@@ -54,19 +64,24 @@ void Gradients::poll() {
 }
 
 void Gradients::start_exchange(Use& use, int64_t round) {
-  const Extent own = shard_of(use, grid_.replica());
+  const Weights::Held& held = *use.held;
+  const Copies& copies = held.copies;
+  const bool contributes = has_group(use, round, copies.own.index);
+  if (contributes) start_filling(use);  // A small batch may have left the whole group empty.
+
   Exchange exchange{.use = &use, .round = round};
   std::vector<Message> sends;
   std::vector<Message> receives;
-  for (int peer = 0; peer < plan_.replicas; ++peer) {
-    if (peer == grid_.replica()) {
-      if (use.filling) exchange.parts.push_back(slice(use.accumulator, own));
+  for (int copy = 0; copy < copies.count(); ++copy) {
+    const at::Tensor part =
+        contributes ? slice(use.accumulator, held.bucket.shard(copies.share(copy))) : at::Tensor();
+    if (copy == copies.own.index) {
+      if (contributes) exchange.parts.push_back(part);
       continue;
     }
-    if (use.filling) sends.push_back({peer, slice(use.accumulator, shard_of(use, peer))});
-    if (plan_.rounds.group_size(round, peer) > 0) {
-      receives.push_back({peer, exchange.parts.emplace_back(new_buffer(*use.held, own.size()))});
-    }
+    if (contributes) sends.push_back({copies.replica(copy), part});
+    if (has_group(use, round, copy))
+      receives.push_back({copies.replica(copy), exchange.parts.emplace_back(new_buffer(held.shard.size()))});
   }
   exchange.transfer = grid_.to_replicas->start(
       fmt::format("round {} of the gradients of {}", round + 1, use.held->bucket.name), std::move(sends),
@@ -74,7 +89,7 @@ void Gradients::start_exchange(Use& use, int64_t round) {
   exchanges_.push_back(std::move(exchange));
 
   use.filling = false;
-  weights_.attach_gradients(use.layer, use.held->bucket, {});
+  weights_.attach(use.layer, held.bucket, &Parameter::gradient, {});
   if (plan_.shards_gradients) use.accumulator.reset();  // The exchange holds it for as long as it is needed.
 }
 
@@ -102,7 +117,7 @@ Gradients::Use& Gradients::add_uses(const Weights::Held& held) {
   std::vector<Message> receives;
   for (int i = 0; i < std::ssize(stages); ++i) {
     if (stages[i] != grid_.stage()) {
-      receives.push_back({stages[i], parts.emplace_back(new_buffer(held, result.total.numel()))});
+      receives.push_back({stages[i], parts.emplace_back(new_buffer(result.total.numel()))});
       continue;
     }
     parts.push_back(use_of(held, held.bucket.layers[i]).total);
@@ -124,15 +139,18 @@ Tensors Gradients::finish() {
   Tensors owned;
   std::vector<std::unique_ptr<Transfer>> gathers;
   for (const Weights::Held& held : weights_.held()) {
+    if (!held.trains()) {
+      owned.emplace_back();
+      continue;
+    }
     const Use& use = add_uses(held);
-    if (weights_.sharded() || plan_.replicas == 1) {
+    if (held.sharded || held.copies.count() == 1) {
       owned.push_back(use.total);
       continue;
     }
     // Without ZeRO every replica makes the whole update, so it needs the whole gradient.
-    if (!use.total.is_alias_of(use.accumulator))
-      slice(use.accumulator, shard_of(use, grid_.replica())).copy_(use.total);
-    gathers.push_back(gather_shards(grid_, "summed gradients", held.bucket, use.accumulator));
+    if (!use.total.is_alias_of(use.accumulator)) slice(use.accumulator, held.shard).copy_(use.total);
+    gathers.push_back(gather_shards(grid_, "summed gradients", held, use.accumulator));
     owned.push_back(use.accumulator);
   }
   for (const auto& gather : gathers) gather->wait();

@@ -11,9 +11,10 @@ namespace baton {
 // Sums a step's gradients in an order that no layout changes. Each use of a bucket has its own accumulator,
 // which a gradient group fills from zero, micro-batch by micro-batch. After each round the replicas swap
 // shards, and a shard's owner adds the groups in ascending order. Last, a shared weight's uses are added.
+// For experts, the groups that expert peers run side by side count as one, and only their copies swap.
 class Gradients {
  public:
-  Gradients(Weights& weights, const Plan& plan, const Grid& grid);
+  Gradients(Weights& weights, const Plan& plan, const Grid& grid, at::Device device);
 
   // Before a layer adds a micro-batch's gradients.
   void open(int layer);
@@ -25,16 +26,16 @@ class Gradients {
   // Moves the exchanges along without blocking.
   void poll();
 
-  // Ends the step. Gives the gradient of the owned extent of each held bucket, to use and to overwrite.
+  // Ends the step. Gives the gradient of the owned extent of each held bucket, to use and to overwrite, or an
+  // undefined tensor for one that does not train.
   Tensors finish();
 
  private:
   struct Use {
     const Weights::Held* held = nullptr;
     int layer = 0;
-    at::Tensor
-        accumulator;   // The whole bucket. Under ZeRO 2 it exists only from `open` to its exchange's end.
-    at::Tensor total;  // This replica's shard, over the groups so far. May be a view of `accumulator`.
+    at::Tensor accumulator;  // The whole bucket. Under ZeRO 2, only from `open` to its exchange's end.
+    at::Tensor total;        // This replica's shard, over the groups so far. May be a view of `accumulator`.
     bool filling = false;
   };
 
@@ -45,9 +46,9 @@ class Gradients {
     std::unique_ptr<Transfer> transfer;
   };
 
-  Extent shard_of(const Use& use, int replica) const {
-    return use.held->bucket.shard({replica, plan_.replicas});
-  }
+  at::Tensor new_buffer(int64_t size) const;
+  bool has_group(const Use& use, int64_t round, int copy) const;
+  void start_filling(Use& use);
   Use& use_of(const Weights::Held& held, int layer);
   void start_exchange(Use& use, int64_t round);
   void finish_oldest_exchange();
@@ -56,6 +57,7 @@ class Gradients {
   Weights& weights_;
   const Plan& plan_;
   const Grid& grid_;
+  at::Device device_;
   std::vector<std::vector<Use>> uses_;  // By layer.
   std::deque<Exchange> exchanges_;
 };

@@ -1,53 +1,91 @@
 #include "engine/optim/optimizer.h"
 
+#include <algorithm>
 #include <cmath>
 
-namespace baton {
+#include "engine/optim/square_sums.h"
 
-Optimizer::Optimizer(const OptimizerConfig& config, const Weights& weights, const Kernels& kernels,
-                     Activity& activity)
-    : config_(config),
-      weights_(weights),
-      kernels_(kernels),
-      activity_(activity),
-      slots_(state_slots(config)) {
-  for (const Weights::Held& held : weights.held()) {
-    Tensors& state = state_.emplace_back(slots_.size());
-    for (at::Tensor& slot : state) slot = held.master.new_zeros(held.master.sizes());
-    activity_.beat();
-  }
-}
+namespace baton {
+namespace {
+
+bool is_offloaded(const Weights::Held& held) { return held.master.device() != held.values.device(); }
+
+}  // namespace
 
 template <typename Visit>
-void Optimizer::for_each_piece(const Tensors& gradients, const Visit& visit) const {
-  for (size_t b = 0; b < gradients.size(); ++b) {
-    const Weights::Held& held = weights_.held()[b];
-    for (const Bucket::Piece& piece : held.bucket.pieces(held.owned)) {
-      const auto part = [&](const at::Tensor& owned) { return owned.narrow(0, piece.at, piece.size); };
-      Elements elements{.weight = part(held.master), .gradient = part(gradients[b])};
-      for (const at::Tensor& slot : state_[b]) elements.state.push_back(part(slot));
-      if (!held.master.is_alias_of(held.values)) elements.rounded = part(slice(held.values, held.owned));
-      if (held.bucket.parameters[piece.parameter].decays) elements.weight_decay = config_.weight_decay;
-      visit(b, piece.parameter, elements);
-      activity_.beat();
-    }
+void Optimizer::for_each_piece(const Work& work, const Visit& visit) const {
+  const Weights::Held& held = *work.held;
+  for (const Bucket::Piece& piece : held.bucket.pieces(held.owned)) {
+    const auto part = [&](const at::Tensor& owned) { return owned.narrow(0, piece.at, piece.size); };
+    Elements elements{.weight = part(held.master), .gradient = part(work.gradient)};
+    for (const at::Tensor& slot : held.slots) elements.state.push_back(part(slot));
+    if (work.rounded.defined()) elements.rounded = part(work.rounded);
+    if (held.bucket.parameters[piece.parameter].decays) elements.weight_decay = config_.weight_decay;
+    visit(piece.parameter, elements);
+    grid_.activity().beat();
   }
 }
 
-void Optimizer::step(const Update& update, const Tensors& gradients) {
-  for_each_piece(gradients,
-                 [&](size_t, int, const Elements& e) { apply_rule(config_, update, e, kernels_); });
-
-  if (config_.type == OptimizerType::Lamb) {
-    Tensors masters;
-    for (const Weights::Held& held : weights_.held()) masters.push_back(held.master);
-    const auto weight_sums = weights_.sums_of_squares(masters, kernels_);
-    const auto direction_sums = weights_.sums_of_squares(gradients, kernels_);
-    for_each_piece(gradients, [&](size_t b, int p, const Elements& e) {
-      finish_lamb(config_, update, e, std::sqrt(weight_sums[b][p]), std::sqrt(direction_sums[b][p]));
-    });
+void Optimizer::step(const Update& update, const Tensors& gradients) const {
+  std::vector<Work> buckets;
+  for (size_t b = 0; b < gradients.size(); ++b) {
+    if (gradients[b].defined()) buckets.push_back(begin(b, gradients[b]));
   }
+
+  const bool lamb = config_.type == OptimizerType::Lamb;
+  const Kernels& chosen = kernels();
+  for (Work& work : buckets) {
+    work.copy.wait(grid_.activity());
+    for_each_piece(work,
+                   [&](int, const Elements& elements) { apply_rule(config_, update, elements, chosen); });
+    if (!lamb) end(work);
+  }
+  if (lamb) finish_lamb(update, buckets);
+
+  for (Work& work : buckets) work.copy.precede_compute();
   weights_.share();
+}
+
+const Kernels& Optimizer::kernels() const {
+  return std::ranges::any_of(weights_.held(), is_offloaded) ? *hardware_.host_kernels : *hardware_.kernels;
+}
+
+Optimizer::Work Optimizer::begin(size_t index, const at::Tensor& gradient) const {
+  const Weights::Held& held = weights_.held()[index];
+  if (!is_offloaded(held))
+    return {index, &held, gradient, held.has_separate_master() ? held.owned_values() : at::Tensor()};
+
+  const at::Tensor host = staging_buffer(gradient.sizes(), at::kFloat, hardware_.device);
+  return {index, &held, host, staging_buffer(gradient.sizes(), held.values.scalar_type(), hardware_.device),
+          copies_.copy(host, gradient)};
+}
+
+void Optimizer::end(Work& work) const {
+  if (is_offloaded(*work.held)) work.copy = copies_.copy(work.held->owned_values(), work.rounded);
+}
+
+// Each gradient has become a direction, whose length depends on the norms of its whole parameter.
+void Optimizer::finish_lamb(const Update& update, std::vector<Work>& buckets) const {
+  Tensors masters(weights_.held().size());
+  Tensors directions(masters.size());
+  for (const Work& work : buckets) {
+    masters[work.index] = work.held->master;
+    directions[work.index] = work.gradient;
+  }
+  Readback readback;
+  SquareSums of_weights(weights_, grid_, masters, kernels(), readback);
+  SquareSums of_directions(weights_, grid_, directions, kernels(), readback);
+  readback.complete(grid_.activity());
+  const auto weight_sums = of_weights.totals();
+  const auto direction_sums = of_directions.totals();
+
+  for (Work& work : buckets) {
+    for_each_piece(work, [&](int parameter, const Elements& elements) {
+      baton::finish_lamb(config_, update, elements, std::sqrt(weight_sums[work.index][parameter]),
+                         std::sqrt(direction_sums[work.index][parameter]));
+    });
+    end(work);
+  }
 }
 
 }  // namespace baton

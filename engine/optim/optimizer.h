@@ -1,37 +1,45 @@
 #pragma once
 
-#include <string>
 #include <vector>
 
+#include "engine/device/copies.h"
 #include "engine/optim/update_rules.h"
 #include "engine/optim/weights.h"
 
 namespace baton {
 
-// The optimizer's state for the extents that this rank owns, and the update of them.
+// Updates the extents that this rank owns, wherever their state lies. Where that is the host and the weights
+// are on a device, one bucket is updated while later gradients come down and earlier weights go up.
 class Optimizer {
  public:
-  Optimizer(const OptimizerConfig& config, const Weights& weights, const Kernels& kernels,
-            Activity& activity);
+  Optimizer(const OptimizerConfig& config, const Weights& weights, const Grid& grid, const Hardware& hardware)
+      : config_(config), weights_(weights), grid_(grid), hardware_(hardware), copies_(hardware.device) {}
 
-  const std::vector<std::string>& slots() const { return slots_; }
-
-  // The owned extent of one slot of the `bucket`th held bucket.
-  const at::Tensor& state(size_t bucket, size_t slot) const { return state_[bucket][slot]; }
-
-  // Takes what `Gradients::finish` gave. All replicas call it together.
-  void step(const Update& update, const Tensors& gradients);
+  // Takes what `Gradients::finish` gave. All ranks of a stage call it together.
+  void step(const Update& update, const Tensors& gradients) const;
 
  private:
-  template <typename Visit>
-  void for_each_piece(const Tensors& gradients, const Visit& visit) const;
+  // The owned extent of one trained bucket, during a step.
+  struct Work {
+    size_t index = 0;
+    const Weights::Held* held = nullptr;
+    at::Tensor gradient;  // Beside the state, like `rounded`.
+    at::Tensor rounded;   // Receives the new weights, unless they are the masters themselves.
+    Copy copy;            // Of the gradient, and later of the weights, where the state is offloaded.
+  };
 
-  OptimizerConfig config_;
+  Work begin(size_t index, const at::Tensor& gradient) const;
+  void end(Work& work) const;
+  void finish_lamb(const Update& update, std::vector<Work>& buckets) const;
+  const Kernels& kernels() const;
+  template <typename Visit>
+  void for_each_piece(const Work& work, const Visit& visit) const;
+
+  const OptimizerConfig& config_;
   const Weights& weights_;
-  const Kernels& kernels_;
-  Activity& activity_;
-  std::vector<std::string> slots_;
-  std::vector<Tensors> state_;
+  const Grid& grid_;
+  const Hardware& hardware_;
+  CopyStream copies_;
 };
 
 }  // namespace baton

@@ -1,87 +1,160 @@
 #include "engine/pipeline/chunk.h"
 
+#include <fmt/ranges.h>
+
+#include <algorithm>
 #include <ranges>
 #include <utility>
 
 namespace baton {
+namespace {
 
-Chunk::Chunk(int index, std::span<const LayerSpec> specs, const Plan& plan, const Weights& weights,
-             Observer before_layer)
-    : specs_(specs),
-      plan_(plan),
-      range_(plan.chunks[index]),
-      segments_(plan.segments[index]),
+template <typename Map>
+auto take_from(Map& map, const typename Map::key_type& key) {
+  return std::move(map.extract(key).mapped());
+}
+
+}  // namespace
+
+Chunk::Chunk(int index, const Placement& placement, const Weights& weights, const PeerGroups& peers,
+             at::TensorOptions compute, Observer before_layer)
+    : specs_(placement.specs),
+      plan_(placement.plan),
+      range_(plan_.chunks[index]),
+      segments_(plan_.segments[index]),
+      first_live_(placement.first_live_layer()),
+      compute_(compute),
       before_layer_(std::move(before_layer)) {
   for (int i = range_.begin; i < range_.end; ++i)
-    layers_.push_back(specs[i].build(weights.parameters_of(i, specs[i]), {}));
+    layers_.push_back(specs_[i].build(weights.parameters_of(i, specs_[i]), peers));
 }
 
-at::Tensor Chunk::run_forward(LayerRange layers, int slot, at::Tensor x, const MicroBatch& batch, bool save) {
-  for (int i = layers.begin; i < layers.end; ++i) {
-    before_layer_(specs_[i], "forward", slot);
-    Layer::Forward result = layer(i).forward(x, batch);
-    if (save) stash(slot, i) = std::move(result.saved);
-    x = result.output.tensor();
-  }
-  return x;
-}
+std::vector<Chunk::Visit> Chunk::visits(const Task& task, const Purpose& purpose) const {
+  using enum Visit::Kind;
+  const auto recomputes = [&](const Segment& segment) {
+    return segment.recomputable && plan_.recomputes(task.micro_batch);
+  };
+  const auto first_live = [&](const Segment& segment) { return std::max(segment.layers.begin, first_live_); };
 
-at::Tensor Chunk::forward(int slot, at::Tensor input, const MicroBatch& batch) {
-  for (const Segment& segment : segments_) {
-    const bool later = batch.training && recomputes(segment, slot);
-    if (later) stash(slot, segment.layers.begin) = {input};
-    input = run_forward(segment.layers, slot, std::move(input), batch, batch.training && !later);
-  }
-  return input;
-}
-
-bool Chunk::adds_gradients(Pass pass, int layer) const {
-  return specs_[layer].fused_backward ? gives_input_gradient(pass) : gives_weight_gradient(pass);
-}
-
-Layer::Backward Chunk::backward(const Task& task, at::Tensor gradient, const MicroBatch& batch,
-                                Gradients& gradients) {
-  const int slot = task.micro_batch;
-  const bool by_input = gives_input_gradient(task.pass);
-  const bool by_weight = gives_weight_gradient(task.pass);
-  at::Tensor loss;
-  for (const Segment& segment : segments_ | std::views::reverse) {
-    if (by_input && recomputes(segment, slot)) {
-      at::Tensor input = std::move(take(slot, segment.layers.begin)[0]);
-      run_forward(segment.layers, slot, std::move(input), batch, /*save=*/true);
-    }
-    for (int i = segment.layers.end - 1; i >= segment.layers.begin; --i) {
-      const bool adds = adds_gradients(task.pass, i);
-      if (adds) gradients.open(i);
-      before_layer_(specs_[i], "backward", slot);
-      if (by_input) {
-        Layer::Backward result = layer(i).backward_input(gradient, take(slot, i), batch);
-        gradient = result.input_gradient.tensor();
-        stash(slot, i) = std::move(result.pending);
-        if (result.loss.defined()) loss = std::move(result.loss);
+  std::vector<Visit> result;
+  if (task.pass == Pass::Forward) {
+    for (const Segment& segment : segments_) {
+      for (int i = segment.layers.begin; i < segment.layers.end; ++i) {
+        if (purpose.gradients == nullptr || i < first_live_) {
+          result.push_back({Skim, i});
+        } else if (recomputes(segment)) {
+          result.push_back({i == first_live(segment) ? Bookmark : Skim, i});
+        } else {
+          result.push_back({Forward, i});
+        }
       }
-      if (by_weight) layer(i).backward_weight(take(slot, i), batch);
-      if (adds) gradients.close(i, slot);
-      gradients.poll();
     }
+    return result;
   }
-  return {.input_gradient = std::move(gradient), .loss = std::move(loss)};
+  for (const Segment& segment : segments_ | std::views::reverse) {
+    if (gives_input_gradient(task.pass) && recomputes(segment)) {
+      for (int i = first_live(segment); i < segment.layers.end; ++i) result.push_back({Recompute, i});
+    }
+    for (int i = segment.layers.end - 1; i >= first_live(segment); --i) result.push_back({Backward, i});
+  }
+  return result;
 }
 
-void Chunk::pass_over(const Task& task, Gradients& gradients) const {
-  for (int i = range_.end - 1; i >= range_.begin; --i) {
-    if (adds_gradients(task.pass, i)) gradients.close(i, task.micro_batch);
-  }
-}
-
-at::Tensor Chunk::decode(at::Tensor input, std::vector<DecodeState>& states) const {
-  const int64_t length = input.size(1);
-  for (int i = range_.begin; i < range_.end; ++i) {
-    before_layer_(specs_[i], "decoding", 0);
-    input = layer(i).decode(input, states[i]);
-    states[i].position += length;
+Payload Chunk::run(const Task& task, Payload input, const MicroBatch* batch, const Purpose& purpose,
+                   Readings& readings) {
+  const int slot = task.micro_batch;
+  Payload recomputed;
+  for (const Visit& visit : visits(task, purpose)) {
+    before_layer_(task, visit);
+    const int i = visit.layer;
+    if (visit.kind == Visit::Kind::Backward) {
+      recomputed = {};
+      const bool adds =
+          specs_[i].fused_backward ? gives_input_gradient(task.pass) : gives_weight_gradient(task.pass);
+      if (adds && batch != nullptr) purpose.gradients->open(i);
+      if (batch != nullptr) input = retreat(task, i, std::move(input), *batch, readings);
+      if (adds) purpose.gradients->close(i, slot);
+    } else if (batch != nullptr && i >= purpose.first_layer(slot)) {
+      Payload& x = visit.kind == Visit::Kind::Recompute ? recomputed : input;
+      x = advance(visit, slot, std::move(x), *batch, purpose);
+    }
+    if (purpose.gradients != nullptr) purpose.gradients->poll();
   }
   return input;
+}
+
+Payload Chunk::advance(const Visit& visit, int slot, Payload x, MicroBatch batch, const Purpose& purpose) {
+  using enum Visit::Kind;
+  const auto [kind, i] = visit;
+  if (purpose.decoding != nullptr) {
+    DecodeState& state = (*purpose.decoding)[i];
+    x = layer(i).decode(x.tensor(), state);
+    state.position += batch.inputs.tensor().size(1);
+    return x;
+  }
+
+  if (kind == Recompute) {
+    if (bookmarks_.contains({slot, i})) x = take_from(bookmarks_, {slot, i});
+  } else if (purpose.shortcut != nullptr && i <= first_live_) {
+    x = purpose.shortcut->enter(slot, i, std::move(x));
+  }
+  if (kind == Bookmark) bookmarks_[{slot, i}] = x;
+
+  batch.training = batch.training && i >= first_live_;
+  batch.recomputing = kind == Recompute;
+  Layer::Forward result = layer(i).forward(x, batch);
+  require_shape(i, result.output, batch, "output");
+  if (kind == Forward || kind == Recompute) stash_[{slot, i}] = std::move(result.saved);
+  return std::move(result.output);
+}
+
+Payload Chunk::retreat(const Task& task, int index, Payload gradient, const MicroBatch& batch,
+                       Readings& readings) {
+  const Place place{task.micro_batch, index};
+  if (gives_input_gradient(task.pass)) {
+    Layer::Backward result = layer(index).backward_input(gradient, take_from(stash_, place), batch);
+    gradient = std::move(result.input_gradient);
+    if (index > first_live_) require_shape(index - 1, gradient, batch, "input's gradient");
+    stash_[place] = std::move(result.pending);
+    if (index + 1 == std::ssize(specs_)) readings.result = as_loss(result.loss);
+    if (result.statistics.defined()) readings.statistics[index] = std::move(result.statistics);
+  }
+  if (gives_weight_gradient(task.pass)) layer(index).backward_weight(take_from(stash_, place), batch);
+  return gradient;
+}
+
+// The next stage sizes its buffer from the spec, so a layer that breaks its word must not get that far.
+void Chunk::require_shape(int producer, const Payload& payload, const MicroBatch& batch,
+                          const char* what) const {
+  const std::vector<int64_t> shape = boundary_shape(specs_[producer], batch);
+  if (shape.empty() || producer + 1 == std::ssize(specs_)) return;
+  const at::Tensor tensor = payload.tensor();
+  const bool one = payload.tensors.size() == 1 && tensor.defined() && payload.metadata.empty();
+  if (one && tensor.sizes() == shape && tensor.dtype() == compute_.dtype() &&
+      tensor.device() == compute_.device())
+    return;
+  throw Error(
+      "the layer's {} is {}, but the output_shape of {} promises one {} tensor of shape {} on {}. Correct "
+      "the "
+      "layer, or leave that output_shape empty to allow any output.",
+      what,
+      one ? fmt::format("a {} tensor of shape {} on {}", c10::toString(tensor.scalar_type()),
+                        tensor.sizes().vec(), tensor.device().str())
+          : "not one tensor alone",
+      specs_[producer].name, c10::toString(compute_.dtype().toScalarType()), shape, compute_.device().str());
+}
+
+std::vector<int64_t> boundary_shape(const LayerSpec& producer, const MicroBatch& batch) {
+  std::vector<int64_t> shape = producer.output_shape;
+  if (!shape.empty()) shape.insert(shape.begin(), batch.inputs.tensor().size(0));
+  return shape;
+}
+
+at::Tensor as_loss(const at::Tensor& loss) {
+  if (!loss.defined() || loss.numel() != 1)
+    throw Error(
+        "the last layer must give the loss as a tensor of one element: the sum over its micro-batch.");
+  return loss.to(at::kDouble);
 }
 
 }  // namespace baton

@@ -5,51 +5,79 @@
 #include <vector>
 
 #include "engine/optim/gradients.h"
+#include "engine/pipeline/shortcut.h"
 
 namespace baton {
+
+// What the layers on this rank measured of one micro-batch.
+struct Readings {
+  at::Tensor result;                     // The last layer's loss, or when generating its logits.
+  std::map<int, at::Tensor> statistics;  // By layer.
+};
+
+// What the passes over a list of micro-batches work with besides them: nothing, when evaluating.
+struct Purpose {
+  Gradients* gradients = nullptr;
+  Shortcut* shortcut = nullptr;
+  std::vector<DecodeState>* decoding = nullptr;  // One entry for each layer of the model.
+
+  int first_layer(int slot) const { return shortcut != nullptr ? shortcut->first_layer(slot) : 0; }
+};
 
 // A run of consecutive layers on this rank, and what they hold for the micro-batches in flight.
 class Chunk {
  public:
-  // `before_layer` is told of each pass over a layer as it starts.
-  using Observer = std::function<void(const LayerSpec& layer, const char* pass, int slot)>;
+  // One layer's part in a task.
+  struct Visit {
+    enum class Kind : uint8_t {
+      Forward,    // Keeps what the layer saves.
+      Skim,       // Keeps nothing.
+      Bookmark,   // Keeps only the input, from which a segment is recomputed.
+      Recompute,  // From the bookmark, or from the layer before.
+      Backward,   // Either half, or both, as the task says.
+    };
+    Kind kind;
+    int layer;
+  };
 
-  Chunk(int index, std::span<const LayerSpec> specs, const Plan& plan, const Weights& weights,
-        Observer before_layer);
+  // `before_layer` is told of each visit as it starts.
+  using Observer = std::function<void(const Task& task, const Visit& visit)>;
 
-  // Keeps what the backward pass will need, if the batch is for training.
-  at::Tensor forward(int slot, at::Tensor input, const MicroBatch& batch);
+  Chunk(int index, const Placement& placement, const Weights& weights, const PeerGroups& peers,
+        at::TensorOptions compute, Observer before_layer);
 
-  // Any of the three backward passes. Gives the input's gradient and the loss, where the pass yields them.
-  Layer::Backward backward(const Task& task, at::Tensor gradient, const MicroBatch& batch,
-                           Gradients& gradients);
+  // The same on every replica, whatever it has in the task's slot.
+  std::vector<Visit> visits(const Task& task, const Purpose& purpose) const;
 
-  // In place of `backward` for a slot that is empty on this replica.
-  void pass_over(const Task& task, Gradients& gradients) const;
-
-  // `states` has one entry for each layer of the model.
-  at::Tensor decode(at::Tensor input, std::vector<DecodeState>& states) const;
+  // Takes the task's input and gives its output: activations, a gradient, or nothing. Without a batch it only
+  // takes its part in the replicas' exchanges.
+  Payload run(const Task& task, Payload input, const MicroBatch* batch, const Purpose& purpose,
+              Readings& readings);
 
  private:
+  using Place = std::pair<int, int>;  // A slot and a layer.
+
   const Layer& layer(int index) const { return *layers_[index - range_.begin]; }
-  Tensors& stash(int slot, int layer) { return stash_[{slot, layer}]; }
-  Tensors take(int slot, int layer) { return std::move(stash_.extract({slot, layer}).mapped()); }
-  bool recomputes(const Segment& segment, int slot) const {
-    return segment.recomputable && plan_.recomputes(slot);
-  }
-  bool adds_gradients(Pass pass, int layer) const;
-  at::Tensor run_forward(LayerRange layers, int slot, at::Tensor x, const MicroBatch& batch, bool save);
+  Payload advance(const Visit& visit, int slot, Payload x, MicroBatch batch, const Purpose& purpose);
+  Payload retreat(const Task& task, int index, Payload gradient, const MicroBatch& batch, Readings& readings);
+  void require_shape(int producer, const Payload& payload, const MicroBatch& batch, const char* what) const;
 
   std::span<const LayerSpec> specs_;
   const Plan& plan_;
   LayerRange range_;
   std::span<const Segment> segments_;
+  int first_live_;
+  at::TensorOptions compute_;
   Observer before_layer_;
   std::vector<std::unique_ptr<Layer>> layers_;
-
-  // By slot and layer: what the layer saved, and later what it left pending. A segment that will be
-  // recomputed has only its input here, under its first layer.
-  std::map<std::pair<int, int>, Tensors> stash_;
+  std::map<Place, Tensors> stash_;  // What a layer saved, and later what it left pending.
+  std::map<Place, Payload> bookmarks_;
 };
+
+// Of a layer's output for a micro-batch, and of that output's gradient; empty where its spec does not say.
+std::vector<int64_t> boundary_shape(const LayerSpec& producer, const MicroBatch& batch);
+
+// What the last layer gave, in fp64. Throws unless it is one number.
+at::Tensor as_loss(const at::Tensor& loss);
 
 }  // namespace baton

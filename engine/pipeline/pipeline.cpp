@@ -1,128 +1,128 @@
 #include "engine/pipeline/pipeline.h"
 
+#include "engine/device/copies.h"
+
 namespace baton {
 namespace {
 
-std::string contents_for(const Task& consumer) {
-  return fmt::format("the {} of micro-batch {} for chunk {}",
-                     consumer.pass == Pass::Forward ? "activations" : "gradient", consumer.micro_batch,
-                     consumer.chunk);
+Phase traced_phase(Pass pass) {
+  if (pass == Pass::Forward) return Phase::Forward;
+  if (pass == Pass::Backward) return Phase::Backward;
+  return pass == Pass::BackwardInput ? Phase::BackwardInput : Phase::BackwardWeight;
 }
 
-std::vector<double> to_numbers(const Tensors& losses) {
-  std::vector<double> numbers(losses.size());
-  for (size_t slot = 0; slot < losses.size(); ++slot) {
-    if (losses[slot].defined()) numbers[slot] = losses[slot].item<double>();
-  }
-  return numbers;
+bool reads_weights(const Task& task) { return task.pass != Pass::BackwardWeight; }
+
+// From pinned memory the copy is queued like a kernel, and the host goes on.
+void upload(at::Tensor& tensor, at::Device device) {
+  if (!tensor.defined() || tensor.device() == device) return;
+  if (tensor.is_cpu()) tensor = staging_buffer(tensor.sizes(), tensor.scalar_type(), device).copy_(tensor);
+  tensor = tensor.to(device, tensor.scalar_type(), /*non_blocking=*/!device.is_cpu());
+}
+
+void upload(MicroBatch& batch, at::Device device) {
+  for (at::Tensor& tensor : batch.inputs.tensors) upload(tensor, device);
+  for (at::Tensor& tensor : batch.targets.tensors) upload(tensor, device);
+  upload(batch.document_starts, device);
 }
 
 }  // namespace
 
-Pipeline::Pipeline(std::span<const LayerSpec> specs, const Plan& plan, const Grid& grid,
-                   const Weights& weights, Precision precision)
-    : specs_(specs), plan_(plan), grid_(grid), dtype_(compute_dtype(precision)) {
-  const auto before_layer = [this](const LayerSpec& layer, const char* pass, int slot) {
-    poll();
-    grid_.activity().begin(
-        fmt::format("computing the {} pass of {} for micro-batch {}", pass, layer.name, slot));
-  };
-  for (int chunk = 0; chunk <= last_chunk(); ++chunk) {
-    if (plan.schedule.rank_of_chunk[chunk] != grid.stage()) continue;
-    chunks_.try_emplace(chunk, chunk, specs, plan, weights, before_layer);
+Pipeline::Pipeline(const Placement& placement, const Grid& grid, Weights& weights, at::TensorOptions compute)
+    : specs_(placement.specs),
+      plan_(placement.plan),
+      first_live_(placement.first_live_layer()),
+      grid_(grid),
+      device_(compute.device()),
+      weights_(weights, grid),
+      courier_(grid, compute) {
+  for (const int chunk : plan_.chunks_of(grid.stage())) {
+    chunks_.try_emplace(chunk, chunk, placement, weights, grid.peers(), compute,
+                        std::bind_front(&Pipeline::before_layer, this));
   }
 }
 
-std::vector<double> Pipeline::train(const Slots& slots, Gradients& gradients) {
-  return to_numbers(run(plan_.programs[grid_.stage()], slots, {.gradients = &gradients}));
+std::vector<Readings> Pipeline::train(Slots slots, Gradients& gradients, Shortcut* shortcut) {
+  return run(plan_.programs[grid_.stage()], std::move(slots),
+             {.gradients = &gradients, .shortcut = shortcut});
 }
 
-std::vector<double> Pipeline::evaluate(const Slots& slots) { return to_numbers(run_forward_only(slots, {})); }
-
-std::vector<float> Pipeline::decode(const at::Tensor& tokens, std::vector<DecodeState>& states) {
-  states.resize(specs_.size());
-  const at::Tensor result = run_forward_only({MicroBatch{.inputs = tokens}}, {.decode_states = &states})[0];
-
-  std::vector<float> logits(grid_.pipeline.max(result.defined() ? result.numel() : 0));
-  if (result.defined()) std::copy_n(result.cpu().const_data_ptr<float>(), logits.size(), logits.begin());
-  grid_.pipeline.broadcast(std::as_writable_bytes(std::span(logits)), plan_.schedule.rank_of_chunk.back());
-  return logits;
-}
-
-Tensors Pipeline::run_forward_only(const Slots& slots, Mode mode) {
+std::vector<Readings> Pipeline::run_forward(Slots slots, const Purpose& purpose) {
   const auto programs = evaluation_programs(plan_.schedule.rank_of_chunk, static_cast<int>(slots.size()));
-  return run(programs[grid_.stage()], slots, mode);
+  return run(programs[grid_.stage()], std::move(slots), purpose);
 }
 
-Tensors Pipeline::run(const Program& program, const Slots& slots, Mode mode) {
-  Tensors results(slots.size());
+std::vector<Readings> Pipeline::run(const Program& program, Slots slots, const Purpose& purpose) {
+  for (std::optional<MicroBatch>& batch : slots) {
+    if (batch) upload(*batch, device_);
+  }
+  for (const auto& [kind, task, peer] : program) {
+    if (!plan_.shards_weights || kind != Instruction::Kind::Compute || !reads_weights(task)) continue;
+    for (const Chunk::Visit& visit : chunks_.at(task.chunk).visits(task, purpose))
+      weights_.expect(visit.layer);
+  }
+
+  std::vector<Readings> readings(slots.size());
   for (const auto& [kind, task, peer] : program) {
     const std::optional<MicroBatch>& batch = slots[task.micro_batch];
-    if (!batch) {
-      const bool backward = kind == Instruction::Kind::Compute && task.pass != Pass::Forward;
-      if (backward) chunks_.at(task.chunk).pass_over(task, *mode.gradients);
-    } else if (kind == Instruction::Kind::Send) {
-      send(task, peer);
-    } else if (kind == Instruction::Kind::Receive) {
-      receive(task, peer, batch->inputs.tensor());
-    } else if (at::Tensor result = compute(task, *batch, mode); result.defined()) {
-      results[task.micro_batch] = std::move(result);
+    if (kind == Instruction::Kind::Compute) {
+      compute(task, batch ? &*batch : nullptr, purpose, readings[task.micro_batch]);
+    } else if (batch && is_fed(task, purpose)) {
+      const auto transfer = kind == Instruction::Kind::Send ? &Courier::send : &Courier::receive;
+      (courier_.*transfer)(task, peer, shape_for(task, *batch, purpose));
     }
   }
-  for (; !sends_.empty(); sends_.pop_front()) sends_.front()->wait();
-  return results;
+  weights_.leave();
+  courier_.flush();
+  return readings;
 }
 
-// Addresses the task's output to its consumer. Returns what the last layer gives, which has none.
-at::Tensor Pipeline::compute(const Task& task, const MicroBatch& batch, Mode mode) {
-  Chunk& chunk = chunks_.at(task.chunk);
-  const int slot = task.micro_batch;
-  if (task.pass == Pass::Forward) {
-    at::Tensor x = task.chunk == 0 ? batch.inputs.tensor() : collect(task);
-    x = mode.decode_states != nullptr ? chunk.decode(std::move(x), *mode.decode_states)
-                                      : chunk.forward(slot, std::move(x), batch);
-    if (task.chunk == last_chunk()) return x;
-    parcels_[address_of({Pass::Forward, task.chunk + 1, slot})].tensor = std::move(x);
-    return {};
+void Pipeline::before_layer(const Task& task, const Chunk::Visit& visit) {
+  courier_.poll();
+  if (reads_weights(task)) weights_.enter(visit.layer);
+  weights_.poll();
+  grid_.activity().begin(fmt::format("computing the {} pass of {} for micro-batch {}",
+                                     visit.kind == Chunk::Visit::Kind::Backward ? "backward" : "forward",
+                                     specs_[visit.layer].name, task.micro_batch));
+}
+
+void Pipeline::compute(const Task& task, const MicroBatch* batch, const Purpose& purpose,
+                       Readings& readings) {
+  const bool forward = task.pass == Pass::Forward;
+  Payload payload;
+  if (batch != nullptr && is_fed(task, purpose)) {
+    payload = courier_.collect(task);
+  } else if (batch != nullptr && forward && task.chunk == 0 && purpose.first_layer(task.micro_batch) == 0) {
+    payload = batch->inputs;
   }
-  const bool has_input = gives_input_gradient(task.pass) && task.chunk != last_chunk();
-  Layer::Backward result =
-      chunk.backward(task, has_input ? collect(task) : at::Tensor(), batch, *mode.gradients);
-  if (result.input_gradient.tensor().defined()) {
-    parcels_[address_of({Pass::Backward, task.chunk - 1, slot})].tensor = result.input_gradient.tensor();
+
+  const auto span = grid_.activity().trace().span(traced_phase(task.pass), task.chunk, task.micro_batch);
+  payload = chunks_.at(task.chunk).run(task, std::move(payload), batch, purpose, readings);
+  if (batch == nullptr || task.pass == Pass::BackwardWeight) return;
+
+  const Task next{forward ? Pass::Forward : Pass::Backward, task.chunk + (forward ? 1 : -1),
+                  task.micro_batch};
+  if (next.chunk > last_chunk()) {
+    if (purpose.gradients == nullptr)
+      readings.result = purpose.decoding != nullptr ? payload.tensor() : as_loss(payload.tensor());
+  } else if (next.chunk >= 0 && is_fed(next, purpose)) {
+    courier_.deposit(next, std::move(payload));
   }
-  return result.loss;
 }
 
-void Pipeline::send(const Task& consumer, int peer) {
-  for (; sends_.size() >= kSendsInFlight; sends_.pop_front()) sends_.front()->wait();
-  sends_.push_back(grid_.to_stages->start(contents_for(consumer), {{peer, collect(consumer)}}, {}));
-}
-
-void Pipeline::receive(const Task& consumer, int peer, const at::Tensor& tokens) {
+// Whether a task takes its input from another. Activations skip what a shortcut does, and gradients stop at
+// the frozen layers.
+bool Pipeline::is_fed(const Task& consumer, const Purpose& purpose) const {
   const LayerRange& layers = plan_.chunks[consumer.chunk];
-  const int producer = (consumer.pass == Pass::Forward ? layers.begin : layers.end) - 1;
-  std::vector<int64_t> shape = specs_[producer].output_shape;
-  shape[0] = tokens.size(1);  // Generation passes fewer positions than a sample has.
-  shape.insert(shape.begin(), tokens.size(0));
-
-  Parcel& parcel = parcels_[address_of(consumer)];
-  parcel.tensor = tokens.new_empty(shape, tokens.options().dtype(dtype_));
-  parcel.arrival = grid_.to_stages->start(contents_for(consumer), {}, {{peer, parcel.tensor}});
+  if (consumer.pass == Pass::Forward) return layers.begin > purpose.first_layer(consumer.micro_batch);
+  return gives_input_gradient(consumer.pass) && consumer.chunk < last_chunk() && layers.end > first_live_;
 }
 
-at::Tensor Pipeline::collect(const Task& consumer) {
-  Parcel parcel = std::move(parcels_.extract(address_of(consumer)).mapped());
-  if (parcel.arrival) parcel.arrival->wait();
-  return std::move(parcel.tensor);
-}
-
-// MPI moves a large message only while both sides are calling it.
-void Pipeline::poll() {
-  while (!sends_.empty() && sends_.front()->done()) sends_.pop_front();
-  for (const auto& [address, parcel] : parcels_) {
-    if (parcel.arrival && !parcel.arrival->done()) break;
-  }
+Courier::Shape Pipeline::shape_for(const Task& consumer, const MicroBatch& batch,
+                                   const Purpose& purpose) const {
+  if (purpose.decoding != nullptr) return {};  // It passes fewer positions than a sample has.
+  const LayerRange& layers = plan_.chunks[consumer.chunk];
+  return boundary_shape(specs_[(consumer.pass == Pass::Forward ? layers.begin : layers.end) - 1], batch);
 }
 
 }  // namespace baton

@@ -1,69 +1,46 @@
 #pragma once
 
-#include <deque>
 #include <map>
 #include <optional>
-#include <tuple>
 #include <vector>
 
+#include "engine/optim/weight_stream.h"
 #include "engine/pipeline/chunk.h"
+#include "engine/pipeline/courier.h"
 
 namespace baton {
 
-// One replica's micro-batches, by slot. Every stage of the replica has the same ones.
+// One replica's micro-batches, by slot. Every rank of the replica has the same ones.
 using Slots = std::vector<std::optional<MicroBatch>>;
 
-// The executor: this rank's chunks, and the one loop that runs any Program over them. All the stages of a
-// replica call its members together. Where they give losses, these are each slot's sum over its counted
-// tokens on the stage with the last layer, and zeros on the others.
+// The executor: this rank's chunks, and the one loop that runs any Program over them. All ranks call its
+// members together, with as many slots, whose tensors may be on the host. It never waits for the device.
 class Pipeline {
  public:
-  Pipeline(std::span<const LayerSpec> specs, const Plan& plan, const Grid& grid, const Weights& weights,
-           Precision precision);
+  Pipeline(const Placement& placement, const Grid& grid, Weights& weights, at::TensorOptions compute);
   Pipeline(const Pipeline&) = delete;
   Pipeline& operator=(const Pipeline&) = delete;
 
-  std::vector<double> train(const Slots& slots, Gradients& gradients);
-  std::vector<double> evaluate(const Slots& slots);
-
-  // Continues a text by `tokens`, [1, T], and gives every stage the next token's logits. `states` starts
-  // empty.
-  std::vector<float> decode(const at::Tensor& tokens, std::vector<DecodeState>& states);
+  // Each gives readings by slot. A loss is the sum over the counted tokens.
+  std::vector<Readings> train(Slots slots, Gradients& gradients, Shortcut* shortcut);
+  std::vector<Readings> run_forward(Slots slots, const Purpose& purpose);
 
  private:
-  // What the passes work on besides the micro-batches: neither when evaluating.
-  struct Mode {
-    Gradients* gradients = nullptr;
-    std::vector<DecodeState>* decode_states = nullptr;
-  };
-
-  // A tensor on its way to the task that consumes it.
-  struct Parcel {
-    at::Tensor tensor;
-    std::unique_ptr<Transfer> arrival;  // Null if it was made on this rank.
-  };
-  using Address = std::tuple<bool, int, int>;  // Whether it is an activation; the consumer's chunk and slot.
-
-  static Address address_of(const Task& task) {
-    return {task.pass == Pass::Forward, task.chunk, task.micro_batch};
-  }
+  std::vector<Readings> run(const Program& program, Slots slots, const Purpose& purpose);
+  void before_layer(const Task& task, const Chunk::Visit& visit);
+  void compute(const Task& task, const MicroBatch* batch, const Purpose& purpose, Readings& readings);
+  bool is_fed(const Task& consumer, const Purpose& purpose) const;
+  Courier::Shape shape_for(const Task& consumer, const MicroBatch& batch, const Purpose& purpose) const;
   int last_chunk() const { return static_cast<int>(plan_.chunks.size()) - 1; }
-
-  Tensors run(const Program& program, const Slots& slots, Mode mode);
-  Tensors run_forward_only(const Slots& slots, Mode mode);
-  at::Tensor compute(const Task& task, const MicroBatch& batch, Mode mode);
-  void send(const Task& consumer, int peer);
-  void receive(const Task& consumer, int peer, const at::Tensor& tokens);
-  at::Tensor collect(const Task& consumer);
-  void poll();
 
   std::span<const LayerSpec> specs_;
   const Plan& plan_;
+  int first_live_;
   const Grid& grid_;
-  at::ScalarType dtype_;
+  at::Device device_;
+  WeightStream weights_;
+  Courier courier_;
   std::map<int, Chunk> chunks_;
-  std::map<Address, Parcel> parcels_;
-  std::deque<std::unique_ptr<Transfer>> sends_;
 };
 
 }  // namespace baton

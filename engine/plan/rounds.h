@@ -25,6 +25,7 @@ class Rounds {
   }
 
   int64_t count() const { return std::ssize(first_slot_) - 1; }
+  int64_t micro_batches() const { return micro_batches_; }
   int64_t slots() const { return first_slot_.back(); }
   int64_t round_of(int64_t slot) const {
     return std::ranges::upper_bound(first_slot_, slot) - first_slot_.begin() - 1;

@@ -19,10 +19,10 @@ struct Saver::Shared {
   Notify notify;
 
   // The whole life of one save's thread.
-  void run(const RunState& state, std::promise<void> read, std::promise<void> committed,
+  void run(const RunState& state, Copy download, std::promise<void> read, std::promise<void> committed,
            std::future<bool> may_prune) const {
     try {
-      save(state, std::move(read));
+      save(state, std::move(download), std::move(read));
     } catch (...) {
       return committed.set_exception(std::current_exception());
     }
@@ -31,12 +31,13 @@ struct Saver::Shared {
   }
 
   // Dropping `read`, as a failure does, also wakes its future.
-  void save(const RunState& state, std::promise<void> read) const {
+  void save(const RunState& state, Copy download, std::promise<void> read) const {
     const fs::path staging = on_first(world, [&] { return store.begin(state.step).string(); });
     try {
       std::vector<FileRecord> records;
       together(world, [&] {
-        std::vector<WrittenFile> files = writer.write(staging, [&] { read.set_value(); });
+        std::vector<WrittenFile> files =
+            writer.write(staging, std::move(download), [&] { read.set_value(); });
         if (world.is_first()) {
           for (const auto& [name, text] : contents.texts) files.push_back(write_text(staging / name, text));
           if (is_taken(log)) sync_path(log);
@@ -87,8 +88,8 @@ void Saver::start() {
   std::promise<void> committed;
   read_ = read.get_future();
   committed_ = committed.get_future();
-  thread_ = std::thread(&Shared::run, shared_, engine_.state(), std::move(read), std::move(committed),
-                        may_prune_.emplace().get_future());
+  thread_ = std::thread(&Shared::run, shared_, engine_.state(), shared_->writer.start_download(),
+                        std::move(read), std::move(committed), may_prune_.emplace().get_future());
 }
 
 void Saver::before_update() {

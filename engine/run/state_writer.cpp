@@ -1,14 +1,12 @@
 #include "engine/run/state_writer.h"
 
-#include <ATen/ops/empty.h>
-
 #include <algorithm>
 #include <deque>
 
 namespace baton {
 namespace {
 
-constexpr int64_t kPieceElements = int64_t{1} << 20;
+constexpr int64_t kBlockElements = int64_t{1} << 20;
 
 std::span<const float> values_of(const at::Tensor& tensor) {
   return {tensor.const_data_ptr<float>(), static_cast<size_t>(tensor.numel())};
@@ -20,121 +18,171 @@ template <typename Files, typename Visit>
 void StateWriter::for_each_piece(Files& files, const Visit& visit) {
   for (auto& file : files) {
     for (auto& tensor : file.tensors) {
-      for (auto& piece : tensor.pieces) visit(file, piece);
-    }
-  }
-}
-
-StateWriter::StateWriter(const Engine& engine) : replicas_(engine.model().grid().replicas.duplicate()) {
-  const Optimizer& optimizer = engine.optimizer();
-  std::vector<int64_t> load(replicas_.size());
-  const auto add_file = [&](const std::string& name, int64_t elements) -> File& {
-    const auto idlest = std::ranges::min_element(load);
-    *idlest += elements;
-    return files_.emplace_back(File{name + ".safetensors", static_cast<int>(idlest - load.begin())});
-  };
-
-  const std::vector<Weights::Held>& buckets = engine.model().weights().held();
-  for (size_t b = 0; b < buckets.size(); ++b) {
-    const Weights::Held& held = buckets[b];
-    if (held.stages.front() != engine.model().grid().stage()) continue;  // A copy of a shared weight.
-    add_tensors(add_file(held.bucket.name, held.bucket.size()), held, "", held.master);
-    if (optimizer.slots().empty()) continue;
-    File& file =
-        add_file(held.bucket.name + ".optimizer", held.bucket.size() * std::ssize(optimizer.slots()));
-    for (size_t slot = 0; slot < optimizer.slots().size(); ++slot) {
-      add_tensors(file, held, slot_prefix(optimizer.slots()[slot]), optimizer.state(b, slot));
-    }
-  }
-  for (File& file : files_) std::ranges::sort(file.tensors, {}, &StoredTensor::name);
-  if (!engine.model().plan().snapshots_state) return;
-
-  int64_t size = 0;
-  for_each_piece(files_,
-                 [&](const File&, const Piece& piece) { size += piece.live.defined() ? piece.size : 0; });
-  snapshot_ = at::empty({size}, at::kFloat);
-  for_each_piece(files_, [&](const File&, Piece& piece) {
-    if (piece.live.defined()) piece.values = snapshot_.narrow(0, size -= piece.size, piece.size).zero_();
-    replicas_.activity().beat();
-  });
-}
-
-void StateWriter::add_tensors(File& file, const Weights::Held& held, const std::string& prefix,
-                              const at::Tensor& owned) const {
-  const Bucket& bucket = held.bucket;
-  const size_t first = file.tensors.size();
-  for (const ParameterSpec& parameter : bucket.parameters)
-    file.tensors.push_back({prefix + parameter.name, parameter.shape});
-
-  for (int owner = 0; owner < replicas_.size(); ++owner) {
-    const Extent shard = bucket.shard({owner, replicas_.size()});
-    for (const Bucket::Piece& part : bucket.pieces(shard)) {
-      for (int64_t done = 0; done < part.size; done += kPieceElements) {
-        Piece piece{owner, std::min(kPieceElements, part.size - done)};
-        if (owner == replicas_.rank()) {
-          piece.values = piece.live =
-              owned.narrow(0, shard.begin - held.owned.begin + part.at + done, piece.size);
-        }
-        file.tensors[first + part.parameter].pieces.push_back(std::move(piece));
+      for (auto& block : tensor.blocks) {
+        for (auto& piece : block.pieces) visit(file, piece);
       }
     }
   }
 }
 
+StateWriter::StateWriter(const Engine& engine)
+    : plan_(engine.model().plan()),
+      device_(engine.model().hardware().device),
+      ranks_(engine.model().grid().world.split(engine.model().grid().stage())) {
+  const Model& model = engine.model();
+  for (int peer = 0; peer < plan_.expert_size; ++peer) {
+    for (int part = 0; part < plan_.tensor_size; ++part)
+      seated_.push_back(make_buckets(model.specs(), plan_.seat_at({.replica = peer, .tensor = part})));
+  }
+
+  std::vector<int64_t> load(ranks_.size());
+  const auto add_file = [&](const std::string& name, const Bucket& bucket, size_t copies) -> File& {
+    const auto idlest = std::ranges::min_element(load);
+    for (const ParameterSpec& parameter : bucket.parameters)
+      *idlest += parameter.elements() * static_cast<int64_t>(copies);
+    return files_.emplace_back(File{name + ".safetensors", static_cast<int>(idlest - load.begin())});
+  };
+  for (const Weights::Held& held : model.weights().held()) {
+    if (held.stages.front() != model.grid().stage()) continue;  // A copy of a shared weight.
+    add_tensors(add_file(held.bucket.name, held.bucket, 1), held, "", held.master);
+    if (held.slots.empty()) continue;
+    File& file = add_file(held.bucket.name + ".optimizer", held.bucket, held.slots.size());
+    for (size_t slot = 0; slot < held.slots.size(); ++slot)
+      add_tensors(file, held, slot_prefix(engine.slots()[slot]), held.slots[slot]);
+  }
+  for (File& file : files_) std::ranges::sort(file.tensors, {}, &StoredTensor::name);
+  if (plan_.snapshots_state || !(device_.is_cpu() || plan_.offloads_optimizer)) make_snapshot();
+}
+
+void StateWriter::add_tensors(File& file, const Weights::Held& held, const std::string& prefix,
+                              const at::Tensor& owned) const {
+  for (int index = 0; index < std::ssize(held.bucket.parameters); ++index) {
+    const ParameterSpec& parameter = held.bucket.parameters[index];
+    StoredTensor& tensor = file.tensors.emplace_back(StoredTensor{prefix + parameter.name, parameter.shape});
+    for (int64_t at = 0; at < parameter.elements(); at += kBlockElements) {
+      Block& block =
+          tensor.blocks.emplace_back(Block{{at, std::min(at + kBlockElements, parameter.elements())}});
+      for (int peer = 0; peer < held.copies.stride; ++peer) {
+        for (int part = 0; part < (parameter.split ? plan_.tensor_size : 1); ++part)
+          add_pieces(block, held, index, {.replica = peer, .tensor = part}, owned);
+      }
+    }
+  }
+}
+
+// Adds what each copy of the portion at `seat` answers for.
+void StateWriter::add_pieces(Block& block, const Weights::Held& held, int parameter, const Position& seat,
+                             const at::Tensor& owned) const {
+  const Bucket& bucket = *std::ranges::lower_bound(seated_[seat.replica * plan_.tensor_size + seat.tensor],
+                                                   held.bucket.first_parameter, {}, &Bucket::first_parameter);
+  const Portion& portion = bucket.portions[parameter];
+  const int64_t start = bucket.offsets[parameter];
+  const Extent wanted{portion.elements_before(block.extent.begin), portion.elements_before(block.extent.end)};
+  const Copies copies(plan_, bucket, seat.replica);
+  for (int copy = 0; copy < copies.count(); ++copy) {
+    const Extent shard = bucket.shard(copies.share(copy));
+    const Extent extent = overlap(wanted, {shard.begin - start, shard.end - start});
+    if (extent.size() <= 0) continue;
+    Piece& piece = block.pieces.emplace_back(
+        Piece{copies.replica(copy) * plan_.tensor_size + seat.tensor, &portion, extent});
+    if (piece.owner == ranks_.rank())
+      piece.values = piece.live = owned.narrow(0, start + extent.begin - held.owned.begin, extent.size());
+  }
+}
+
+void StateWriter::make_snapshot() {
+  int64_t size = 0;
+  for_each_piece(files_, [&](const File&, const Piece& piece) {
+    size += piece.live.defined() ? piece.extent.size() : 0;
+  });
+  snapshot_ = host_buffer({size}, at::kFloat, plan_.offloads_optimizer ? at::Device(at::kCPU) : device_);
+  for_each_piece(files_, [&](const File&, Piece& piece) {
+    if (!piece.live.defined()) return;
+    size -= piece.extent.size();
+    piece.values = snapshot_.narrow(0, size, piece.extent.size()).zero_();
+    ranks_.activity().beat();
+  });
+}
+
+Copy StateWriter::start_download() const {
+  std::vector<std::pair<at::Tensor, at::Tensor>> copies;
+  for_each_piece(files_, [&](const File&, const Piece& piece) {
+    if (piece.live.defined() && !piece.live.is_cpu()) copies.emplace_back(piece.values, piece.live);
+  });
+  return copies.empty() ? Copy() : CopyStream(device_).copy(copies);
+}
+
 std::span<const float> StateWriter::fetch(const Piece& piece, std::vector<float>& buffer) const {
   if (piece.values.defined()) return values_of(piece.values);
-  buffer.resize(piece.size);
+  buffer.resize(piece.extent.size());
   Requests arrival;
-  replicas_.receive(piece.owner, std::as_writable_bytes(std::span(buffer)), arrival);
-  arrival.wait(replicas_.activity());
+  ranks_.receive(piece.owner, std::as_writable_bytes(std::span(buffer)), arrival);
+  arrival.wait(ranks_.activity());
   return buffer;
 }
 
-std::vector<WrittenFile> StateWriter::write(const std::filesystem::path& folder,
+std::span<const float> StateWriter::assemble(const Block& block, Scratch& scratch) const {
+  if (block.pieces.size() == 1) return fetch(block.pieces.front(), scratch.piece);
+  scratch.block.resize(block.extent.size());
+  for (const Piece& piece : block.pieces) {
+    const std::span<const float> values = fetch(piece, scratch.piece);
+    piece.portion->for_each_run(piece.extent, [&](int64_t offset, int64_t at, int64_t size) {
+      std::ranges::copy(values.subspan(offset - piece.extent.begin, size),
+                        scratch.block.begin() + (at - block.extent.begin));
+    });
+  }
+  return scratch.block;
+}
+
+std::vector<WrittenFile> StateWriter::write(const std::filesystem::path& folder, Copy download,
                                             const std::function<void()>& release) const {
   if (snapshot_.defined()) {
+    download.wait(ranks_.activity());
     // Not with ATen, which would start a second pool of threads for this one.
     for_each_piece(files_, [&](const File&, const Piece& piece) {
-      if (piece.live.defined())
+      if (piece.live.defined() && piece.live.is_cpu())
         std::ranges::copy(values_of(piece.live), piece.values.mutable_data_ptr<float>());
-      replicas_.activity().beat();
+      ranks_.activity().beat();
     });
     release();
   }
 
   Requests sends;
-  std::deque<const Piece*> due;  // In the order in which this rank's files take them.
   for_each_piece(files_, [&](const File& file, const Piece& piece) {
-    if (file.writer == replicas_.rank()) {
-      due.push_back(&piece);
-    } else if (piece.values.defined()) {
-      replicas_.send(file.writer, std::as_bytes(values_of(piece.values)), sends);
-    }
+    if (file.writer != ranks_.rank() && piece.values.defined())
+      ranks_.send(file.writer, std::as_bytes(values_of(piece.values)), sends);
   });
 
-  std::vector<float> buffer;
-  const auto next_piece = [&](int64_t /*offset*/) {
-    const Piece& piece = *due.front();
+  std::deque<const Block*> due;  // In the order in which this rank's files take them.
+  for (const File& file : files_) {
+    if (file.writer != ranks_.rank()) continue;
+    for (const StoredTensor& tensor : file.tensors) {
+      for (const Block& block : tensor.blocks) due.push_back(&block);
+    }
+  }
+  Scratch scratch;
+  const auto next_block = [&](int64_t /*offset*/) {
+    const Block& block = *due.front();
     due.pop_front();
     sends.done();
-    return fetch(piece, buffer);
+    return assemble(block, scratch);
   };
-  // Also after a failure, so that the other replicas' sends can end and all can agree on it.
+  // Also after a failure, so that the other ranks' sends can end and all can agree on it.
   const auto drain = [&] {
-    while (!due.empty()) next_piece(0);
-    sends.wait(replicas_.activity());
+    while (!due.empty()) next_block(0);
+    sends.wait(ranks_.activity());
     if (!snapshot_.defined()) release();
   };
 
   std::vector<WrittenFile> written;
   try {
     for (const File& file : files_) {
-      if (file.writer != replicas_.rank()) continue;
+      if (file.writer != ranks_.rank()) continue;
       std::vector<TensorToWrite> tensors;
       tensors.reserve(file.tensors.size());
       for (const StoredTensor& tensor : file.tensors)
-        tensors.push_back({tensor.name, tensor.shape, next_piece});
-      written.push_back(write_safetensors(folder / file.name, tensors, [&] { replicas_.activity().beat(); }));
+        tensors.push_back({tensor.name, tensor.shape, next_block});
+      written.push_back(write_safetensors(folder / file.name, tensors, [&] { ranks_.activity().beat(); }));
     }
   } catch (...) {
     drain();

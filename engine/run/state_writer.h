@@ -6,50 +6,71 @@
 #include <vector>
 
 #include "checkpointing/safetensors.h"
+#include "engine/device/copies.h"
 #include "engine/engine.h"
 
 namespace baton {
 
-// Writes this rank's share of a checkpoint's tensor files. Each bucket is written whole by one replica of its
-// stage, to which the others stream their shards in small pieces. So no rank gathers anything, and the files
-// are the same on every layout.
+// Writes this rank's share of a checkpoint's tensor files. Each bucket is written whole by one rank of its
+// stage, to which the others stream their portions and shards in small pieces. So no rank gathers anything,
+// and the files are the same on every layout.
 class StateWriter {
  public:
-  // Takes the memory for a snapshot now, if the plan has one, so that a lack of it shows before the first
-  // step.
+  // Takes the memory for a snapshot now, so that a lack of it shows before the first step. There is one if
+  // the plan says so, and always where the state is on a device. All ranks construct it together.
   explicit StateWriter(const Engine& engine);
+
+  // Starts bringing a device's state into the snapshot, behind the work that is queued there now.
+  Copy start_download() const;
 
   // Calls `release` as soon as the live weights and optimizer state may change: after copying this rank's
   // shards if there is a snapshot, else after writing. All ranks call it together, on any one thread.
-  std::vector<WrittenFile> write(const std::filesystem::path& folder,
+  std::vector<WrittenFile> write(const std::filesystem::path& folder, Copy download,
                                  const std::function<void()>& release) const;
 
  private:
-  // A run of one tensor's values that one replica owns.
+  // What one rank has of one block.
   struct Piece {
     int owner = 0;
-    int64_t size = 0;
+    const Portion* portion = nullptr;
+    Extent extent;      // Within that portion.
     at::Tensor live;    // Defined on the owner, like `values`.
     at::Tensor values;  // In the snapshot, or else the same as `live`.
+  };
+  // A run of one whole tensor's values.
+  struct Block {
+    Extent extent;
+    std::vector<Piece> pieces;
   };
   struct StoredTensor {
     std::string name;
     std::vector<int64_t> shape;
-    std::vector<Piece> pieces;
+    std::vector<Block> blocks;
   };
   struct File {
     std::string name;
     int writer = 0;
     std::vector<StoredTensor> tensors;  // By name.
   };
+  struct Scratch {
+    std::vector<float> piece;
+    std::vector<float> block;
+  };
 
   void add_tensors(File& file, const Weights::Held& held, const std::string& prefix,
                    const at::Tensor& owned) const;
+  void add_pieces(Block& block, const Weights::Held& held, int parameter, const Position& seat,
+                  const at::Tensor& owned) const;
+  void make_snapshot();
   template <typename Files, typename Visit>
   static void for_each_piece(Files& files, const Visit& visit);
   std::span<const float> fetch(const Piece& piece, std::vector<float>& buffer) const;
+  std::span<const float> assemble(const Block& block, Scratch& scratch) const;
 
-  Communicator replicas_;
+  const Plan& plan_;
+  at::Device device_;
+  Communicator ranks_;                       // Of this stage, by replica and then tensor rank.
+  std::vector<std::vector<Bucket>> seated_;  // The model's buckets, by expert peer and then tensor rank.
   at::Tensor snapshot_;
   std::vector<File> files_;
 };

@@ -104,7 +104,6 @@ double Trainer::validate() {
 
 void Trainer::show_sample() {
   Model& model = parts_.engine.model();
-  if (model.grid().replica() != 0) return;
   std::string text = config_.generate_prompt;
   const auto prompt = encode_prompt(text, parts_.tokenizer, config_.model, parts_.console.notifier());
   try {

@@ -30,7 +30,6 @@ ExitStatus generate_text(Job& job, const Arguments& arguments) {
   });
 
   const auto model = load_for_inference(job, opened, 1);
-  if (model->grid().replica() != 0) return ExitStatus::Finished;
   if (arguments.has("logits")) {
     const std::vector<float> logits = next_token_logits(*model, prompt);
     job.console().line(fmt::format("[{}]", fmt::join(logits | std::views::transform(json_number), ", ")));

@@ -144,8 +144,7 @@ class Training {
     const Placement placement = place_model(job_, counted, device_);
     job_.console().write(
         start_summary(config_, placement, device_, corpus_, *tokenizer_, run_length_, describe_start()));
-    Model model(config_, placement.specs, placement.plan, world_);
-    Engine engine(config_, model, device_.hardware.kernels, run_length_);
+    Engine engine(config_, device_.hardware, placement, world_, run_length_);
     set_state(engine);
 
     std::optional<StateWriter> idle_writer;  // So that a dry run holds the memory of a real one.

@@ -1,0 +1,110 @@
+// Every number is put in one table by the one rank that answers for it. Then each rank adds them up in the
+// table's order, which no layout changes.
+
+#include "engine/measure.h"
+
+#include <cmath>
+#include <numeric>
+
+#include "engine/optim/square_sums.h"
+
+namespace baton {
+namespace {
+
+// A row for each micro-batch, with its loss and then each layer's statistics; then each parameter's squares.
+class StepTable {
+ public:
+  explicit StepTable(const Model& model) : model_(model), rows_(model.plan().rounds.micro_batches()) {
+    for (const LayerSpec& layer : model.specs()) {
+      int64_t end = columns_.back();
+      for (const StatisticSpec& statistic : layer.statistics) end += statistic.size;
+      columns_.push_back(end);
+    }
+    cells_.resize(rows_ * columns_.back() + model.weights().first_users().size());
+  }
+
+  void add_readings(const std::vector<Readings>& readings, Readback& readback) {
+    for (int64_t slot = 0; slot < std::ssize(readings); ++slot) {
+      const auto index = model_.plan().rounds.micro_batch(slot, model_.grid().replica());
+      if (!index || !model_.speaks_for_replica()) continue;
+      if (readings[slot].result.defined()) readback.add(readings[slot].result, row(*index).first(1));
+      for (const auto& [layer, values] : readings[slot].statistics)
+        readback.add(values, row(*index).subspan(columns_[layer], columns_[layer + 1] - columns_[layer]));
+    }
+  }
+
+  void add_squares(const std::vector<std::vector<double>>& sums) {
+    if (model_.grid().replica() != 0 || !model_.speaks_for_replica()) return;
+    for (size_t b = 0; b < sums.size(); ++b) {
+      const Weights::Held& held = model_.weights().held()[b];
+      if (model_.grid().stage() == held.stages.front())
+        std::ranges::copy(sums[b], squares().begin() + held.bucket.first_parameter);
+    }
+  }
+
+  void merge() { model_.grid().world.merge(cells_); }
+
+  std::span<double> squares() { return std::span(cells_).subspan(rows_ * columns_.back()); }
+
+  double column_sum(int64_t column) {
+    double sum = 0;
+    for (int64_t index = 0; index < rows_; ++index) sum += row(index)[column];
+    return sum;
+  }
+
+  std::map<std::string, std::vector<double>> statistics() {
+    std::map<std::string, std::vector<double>> means;
+    std::map<std::string, int64_t> terms;
+    int64_t column = columns_.front();
+    for (const LayerSpec& layer : model_.specs()) {
+      for (const auto& [name, size] : layer.statistics) {
+        std::vector<double>& sums = means[name];
+        sums.resize(std::max(std::ssize(sums), size));
+        for (int64_t i = 0; i < size; ++i) sums[i] += column_sum(column++);
+        terms[name] += rows_;
+      }
+    }
+    for (auto& [name, values] : means) {
+      for (double& value : values) value /= static_cast<double>(terms[name]);
+    }
+    return means;
+  }
+
+ private:
+  std::span<double> row(int64_t index) {
+    return std::span(cells_).subspan(index * columns_.back(), columns_.back());
+  }
+
+  const Model& model_;
+  int64_t rows_;
+  std::vector<int64_t> columns_{1};  // Where each layer's statistics start, and then the width of a row.
+  std::vector<double> cells_;
+};
+
+}  // namespace
+
+StepResult measure_step(const Model& model, const std::vector<Readings>& readings, const Tensors& gradients,
+                        int64_t tokens, double loss_scale) {
+  Activity& activity = model.grid().activity();
+  StepTable table(model);
+  Readback readback;
+  table.add_readings(readings, readback);
+  SquareSums sums(model.weights(), model.grid(), gradients, *model.hardware().kernels, readback);
+  activity.begin("waiting for the device to finish the step's passes and transfers");
+  readback.complete(activity);
+
+  activity.begin("agreeing on the loss and the gradient norm");
+  table.add_squares(sums.totals());
+  table.merge();
+
+  const std::span<const double> squares = table.squares();
+  StepResult result{.loss = table.column_sum(0) / static_cast<double>(tokens),
+                    .grad_norm = std::sqrt(std::accumulate(squares.begin(), squares.end(), 0.0)) / loss_scale,
+                    .layer_squares = std::vector<double>(model.specs().size()),
+                    .statistics = table.statistics()};
+  for (size_t p = 0; p < squares.size(); ++p)
+    result.layer_squares[model.weights().first_users()[p]] += squares[p] / (loss_scale * loss_scale);
+  return result;
+}
+
+}  // namespace baton

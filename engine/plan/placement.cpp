@@ -1,0 +1,24 @@
+#include "engine/plan/placement.h"
+
+namespace baton {
+
+Holding::Holding(const Plan& plan, Bucket whole, int replica)
+    : bucket(std::move(whole)),
+      copies(plan, bucket, replica),
+      sharded(plan.shards_optimizer && copies.count() > 1 && bucket.role() != Role::Buffer),
+      shard(bucket.shard(copies.own)),
+      owned(sharded ? shard : Extent{0, bucket.size()}) {
+  for (const int layer : bucket.layers) {
+    const auto chunk = std::ranges::upper_bound(plan.chunks, layer, {}, &LayerRange::end);
+    stages.push_back(plan.schedule.rank_of_chunk[chunk - plan.chunks.begin()]);
+  }
+}
+
+std::vector<Holding> holdings_at(const Placement& placement, const Position& position) {
+  std::vector<Holding> holdings;
+  for (Bucket& bucket : make_buckets(placement.specs, placement.plan.seat_at(position)))
+    holdings.emplace_back(placement.plan, std::move(bucket), position.replica);
+  return holdings;
+}
+
+}  // namespace baton
