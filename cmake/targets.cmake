@@ -22,6 +22,17 @@ function(baton_library name)
   baton_configure(${name} ${ARGN})
 endfunction()
 
+# baton_embed(TARGET FILE...): lets the target include each text file as a string literal, from "NAME.inc".
+function(baton_embed target)
+  foreach(file IN LISTS ARGN)
+    cmake_path(GET file FILENAME name)
+    file(READ ${file} text)
+    file(CONFIGURE OUTPUT ${name}.inc CONTENT "R\"embedded(@text@)embedded\"\n" @ONLY)
+  endforeach()
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${ARGN})
+  target_include_directories(${target} PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
+endfunction()
+
 # baton_test(NAME [TORCH] SOURCES ... PRIVATE libraries...): a GoogleTest program, run whole by CTest.
 function(baton_test name)
   add_executable(${name})

@@ -13,6 +13,7 @@ baton_library(baton_engine_core
   PRIVATE PkgConfig::utf8proc)
 
 add_subdirectory(device)
+add_subdirectory(monitor)
 
 baton_library(baton_engine TORCH
   SOURCES
@@ -22,4 +23,4 @@ baton_library(baton_engine TORCH
     pipeline/chunk.cpp pipeline/courier.cpp pipeline/pipeline.cpp
     run/resume_guard.cpp run/saver.cpp run/state_writer.cpp run/trainer.cpp
     engine.cpp inference.cpp loader.cpp measure.cpp model.cpp profile.cpp
-  PUBLIC baton_engine_core baton_device baton_plan baton_layers baton_data)
+  PUBLIC baton_engine_core baton_device baton_monitors baton_plan baton_layers baton_data)

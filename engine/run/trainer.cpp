@@ -26,9 +26,9 @@ Trainer::Trainer(Parts parts, int64_t run_length)
 
 void Trainer::write_to(const RunFolder& folder, Saver::Contents contents) {
   folder_ = &folder;
-  together(world_, [&] {
-    if (world_.is_first()) log_.emplace(folder.metrics_file());
-  });
+  const Plan& plan = parts_.engine.model().plan();
+  monitors_.write_to(folder.metrics_file(),
+                     {state_.step, state_.samples_consumed, plan.stages, plan.replicas});
   saver_.emplace(parts_.engine, folder, config_.checkpoint.keep, std::move(contents),
                  parts_.console.notifier());
 }
@@ -48,15 +48,18 @@ ExitStatus Trainer::run() {
     throw;
   }
   if (saver_) save_and_close(stop);
+  monitors_.finish();
   return state_.step == last_step_ ? ExitStatus::Finished : ExitStatus::Stopped;
 }
 
 StepMetrics Trainer::step() {
   world_.activity().set_step(state_.step + 1);
   world_.activity().begin("reading the training data");
+  monitors_.begin_step();
   const StepResult result = parts_.engine.train_batch(loader_.next(), [&] {
     if (saver_) saver_->before_update();
   });
+  monitors_.end_step();
   const double seconds = step_clock_.lap();
   return {.step = state_.step,
           .samples = state_.samples_consumed,
@@ -75,8 +78,7 @@ void Trainer::report(StepMetrics metrics) {
   if (validates && parts_.corpus.validation) metrics.validation_loss = validate();
   if (state_.step == last_step_) metrics.peak_tensor_bytes = world_.all_gather(tensor_pool::peak_bytes());
 
-  world_.activity().begin("writing the log");
-  if (log_) log_->append(metrics);
+  monitors_.record(metrics);
   if (metrics.skipped) {
     parts_.console.warning(fmt::format(
         "step {} is skipped, as its loss ({}) or gradient norm ({}) is not finite{}", metrics.step,

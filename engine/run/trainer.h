@@ -6,6 +6,7 @@
 
 #include "data/corpus.h"
 #include "engine/comm/failure.h"
+#include "engine/monitor/monitors.h"
 #include "engine/monitor/progress_report.h"
 #include "engine/run/run_folder.h"
 #include "engine/run/saver.h"
@@ -54,9 +55,9 @@ class Trainer {
   int64_t last_step_;  // Of this job.
   Loader loader_;
   ProgressReport progress_;
+  Monitors monitors_{config_, world_, parts_.console};
   Stopwatch step_clock_;
   const RunFolder* folder_ = nullptr;
-  std::optional<MetricsLog> log_;  // On the first rank.
   std::optional<Saver> saver_;
   bool save_owed_ = false;
   bool told_of_empty_steps_ = false;

@@ -1,0 +1,8 @@
+# What records a job's steps. The console, the log's writer and the trace are part of baton_engine_core.
+baton_library(baton_monitors
+  SOURCES
+    breakdown.cpp job_log.cpp log_reader.cpp monitors.cpp trace_file.cpp
+    mirrors/csv.cpp mirrors/folder.cpp mirrors/mirrors.cpp mirrors/tensorboard.cpp mirrors/wandb.cpp
+  PUBLIC baton_engine_core
+  PRIVATE baton_data simdjson::simdjson)
+baton_embed(baton_monitors mirrors/wandb_bridge.py)

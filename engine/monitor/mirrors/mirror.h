@@ -1,0 +1,51 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "configs/config.h"
+#include "configs/error.h"
+
+namespace baton {
+
+// One step's values, as DeepSpeed's monitors take them.
+struct TaggedStep {
+  int64_t samples = 0;  // Consumed so far: the x axis.
+  double time = 0;      // As `unix_time` gives it.
+  std::vector<std::pair<std::string, double>> values;
+};
+
+// A copy of a run's metrics.jsonl in another tool's format. Each job gives it all the steps from the first,
+// so it needs no cutting after a kill. It has a thread to itself, where it may block, and it fails by
+// throwing.
+class Mirror {
+ public:
+  virtual ~Mirror() = default;
+  virtual void write(const TaggedStep& step) = 0;
+  virtual void flush() = 0;
+  virtual void close() {}  // After the last flush.
+};
+
+// The run that is mirrored, as a job finds it.
+struct MirroredRun {
+  Config config;
+  std::filesystem::path folder;
+  int64_t samples = 0;  // Consumed before this job.
+};
+
+std::unique_ptr<Mirror> open_tensorboard(const MirroredRun& run, const Notify& warn);
+std::unique_ptr<Mirror> open_csv(const MirroredRun& run, const Notify& warn);
+std::unique_ptr<Mirror> open_wandb(const MirroredRun& run, const Notify& warn);
+
+// Makes output_path/job_name this run's folder for the monitor `key`. If that holds such files from another
+// run or program, recognised by `name_part`, it is left alone and a numbered folder beside it is taken.
+std::filesystem::path claim_mirror_folder(const MirroredRun& run, const MonitorConfig::Files& files,
+                                          std::string_view key, std::string_view name_part,
+                                          const Notify& warn);
+
+}  // namespace baton
