@@ -12,11 +12,13 @@ TensorShapes weight_shapes(const ModelConfig& model) {
   const int64_t queries = model.num_attention_heads * model.head_dim;
   const int64_t keys = model.num_kv_heads * model.head_dim;
   const int64_t inner = model.intermediate_size;
+  const int64_t projected = is_gated(model.activation) ? 2 * inner : inner;
+  const int64_t experts = model.moe.num_experts;
 
   TensorShapes shapes;
   const auto add = [&](const std::string& name, const TensorShape& weight, bool bias) {
     shapes[name + ".weight"] = weight;
-    if (bias) shapes[name + ".bias"] = {weight.front()};
+    if (bias) shapes[name + ".bias"] = {weight.begin(), weight.end() - (weight.size() > 1 ? 1 : 0)};
   };
   const auto add_norm = [&](const std::string& name) {
     add(name, {hidden}, model.norm == NormKind::LayerNorm);
@@ -30,8 +32,14 @@ TensorShapes weight_shapes(const ModelConfig& model) {
     add(block + "attention.qkv", {queries + 2 * keys, hidden}, model.qkv_bias);
     add(block + "attention.out", {hidden, queries}, model.attention_output_bias);
     add_norm(block + "mlp.norm");
-    add(block + "mlp.up", {is_gated(model.activation) ? 2 * inner : inner, hidden}, model.mlp_bias);
-    add(block + "mlp.down", {hidden, inner}, model.mlp_bias);
+    if (model.moe.in_block(layer)) {
+      add(block + "mlp.router", {experts, hidden}, false);
+      add(block + "mlp.experts.up", {experts, projected, hidden}, model.mlp_bias);
+      add(block + "mlp.experts.down", {experts, hidden, inner}, model.mlp_bias);
+    } else {
+      add(block + "mlp.up", {projected, hidden}, model.mlp_bias);
+      add(block + "mlp.down", {hidden, inner}, model.mlp_bias);
+    }
   }
   if (model.final_norm) add_norm("head.norm");
   if (!model.tie_embeddings) shapes["head.output.weight"] = {model.vocab_size, hidden};

@@ -17,5 +17,6 @@ baton_library(baton_random SOURCES random.cpp sampling.cpp
 set_source_files_properties(random.cpp PROPERTIES COMPILE_OPTIONS "-O3;-fno-math-errno")
 
 baton_library(baton_layers TORCH
-  SOURCES block.cpp branches.cpp ends.cpp gpt.cpp parts.cpp positions.cpp
+  SOURCES block.cpp branches.cpp dispatch.cpp ends.cpp gpt.cpp mixture.cpp parts.cpp positions.cpp router.cpp
+          split_loss.cpp team.cpp
   PUBLIC baton_kernels baton_portion baton_random baton_cpu_kernels)

@@ -2,6 +2,9 @@
 //
 //   pre-norm:   y = x + f(norm(x)), with both branches in the sum where the residual is parallel
 //   post-norm:  y = norm(x + f(x))
+//
+// Each tensor rank finds a term of f, and of its input's gradient, and all else is the same on all of them.
+// They share the dropout mask, so the terms may be summed after it, and a parallel residual sums only once.
 
 #include <fmt/format.h>
 
@@ -21,24 +24,24 @@ std::string name_of(int64_t block, BlockPart part) {
   return fmt::format("blocks.{}.{}", block, part == BlockPart::Attention ? "attention" : "mlp");
 }
 
+std::unique_ptr<Branch> make_branch(Builder& builder, const std::string& name, int64_t block,
+                                    BlockPart part) {
+  if (part == BlockPart::Attention) return make_attention(builder, name, block);
+  if (builder.model().moe.in_block(block)) return make_mixture(builder, name);
+  return make_mlp(builder, name, {.rows = builder.gpt()->tokens()});
+}
+
 struct Sublayer {
   Sublayer(Builder& builder, const std::string& name, int64_t block, BlockPart part)
       : norm(builder, name + ".norm"),
-        branch(part == BlockPart::Attention ? make_attention(builder, name, block) : make_mlp(builder, name)),
+        branch(make_branch(builder, name, block, part)),
         dropout(builder, name, builder.model().hidden_dropout) {}
 
   Tensor f(const Tensor& x, Tape& tape) const { return dropout.apply(branch->forward(x, tape), tape); }
-  Tensor f_backward(const Tensor& dy, Tape& tape) const {
-    return branch->backward_input(dropout.apply(dy, tape), tape);
-  }
 
   void tally_f(Tally& tally) const {
     branch->tally_forward(tally);
     tally.make(0, dropout.result_bytes());
-  }
-  void tally_f_backward(Tally& tally) const {
-    tally.make(dropout.result_bytes());
-    branch->tally_backward_input(tally);
   }
 
   Norm norm;
@@ -48,7 +51,8 @@ struct Sublayer {
 
 class Block final : public Layer {
  public:
-  Block(Builder& builder, int64_t block, BlockPart part) : gpt_(builder.gpt()) {
+  Block(Builder& builder, int64_t block, BlockPart part)
+      : gpt_(builder.gpt()), team_(builder.tensor_team(name_of(block, part))) {
     for (const BlockPart half : {BlockPart::Attention, BlockPart::Mlp}) {
       if (part == half || part == BlockPart::Whole)
         sublayers_.emplace_back(builder, name_of(block, half), block, half);
@@ -68,13 +72,15 @@ class Block final : public Layer {
     if (post_norm()) {
       const Sublayer& only = sublayers_.front();
       const Tensor dsum = only.norm.backward_input(dy, {}, tape);
-      dx = gpt_->kernels->add(dsum, only.f_backward(dsum, tape), {});
+      dx = gpt_->kernels->add(dsum, f_backward(only, dsum, tape), {});
     } else {
       for (const Sublayer& sublayer : sublayers_ | std::views::reverse) {
-        dx = sublayer.norm.backward_input(sublayer.f_backward(dy, tape), /*residual=*/dx, tape);
+        dx = sublayer.norm.backward_input(f_backward(sublayer, dy, tape), /*residual=*/dx, tape);
       }
     }
-    return {.input_gradient = std::move(dx), .pending = std::move(tape.pending)};
+    return {.input_gradient = std::move(dx),
+            .pending = std::move(tape.pending),
+            .statistics = std::move(tape.statistics)};
   }
 
   void backward_weight(Tensors pending, const MicroBatch& batch) const override {
@@ -96,6 +102,7 @@ class Block final : public Layer {
     const int64_t stream = gpt_->bytes(model.hidden_size);
     spec.output_shape = {model.seq_length, model.hidden_size};
     spec.memory.output = stream;
+    spec.tensor_traffic = team_.sum_traffic(stream);
 
     // Each branch leaves its input and its output's gradient; without dropout, they share that gradient.
     spec.memory.pending = model.hidden_dropout > 0 ? 0 : stream;
@@ -103,6 +110,8 @@ class Block final : public Layer {
       spec.memory.pending += stream + dropout.result_bytes() + branch->pending_bytes() + norm.pending_bytes();
       const double residual = dropout.cost() + gpt_->work(kStreamingCost * model.hidden_size);
       spec.cost = spec.cost + norm.cost() + branch->cost() + LayerCost{residual, residual, 0};
+      spec.tensor_traffic = spec.tensor_traffic + team_.sum_traffic(stream);
+      branch->describe(spec);
     }
 
     const Tally forward = tally_forward(stream);
@@ -117,13 +126,29 @@ class Block final : public Layer {
   Tensor run(const Tensor& x, Tape& tape) const {
     if (post_norm()) {
       const Sublayer& only = sublayers_.front();
-      const Tensor sum = gpt_->kernels->add(x, only.f(x, tape), {});
+      const Tensor sum = gpt_->kernels->add(x, team_.sum("the output", only.f(x, tape)), {});
       return only.norm.forward(sum, tape);
     }
     std::array<Tensor, 2> terms;
     for (size_t i = 0; i < sublayers_.size(); ++i)
       terms[i] = sublayers_[i].f(sublayers_[i].norm.forward(x, tape), tape);
-    return gpt_->kernels->add(x, terms[0], terms[1]);
+    if (!team_.alone() && terms[1].defined()) terms[0].add_(std::exchange(terms[1], {}));
+    return gpt_->kernels->add(x, team_.sum("the output", terms[0]), terms[1]);
+  }
+
+  Tensor f_backward(const Sublayer& sublayer, const Tensor& dy, Tape& tape) const {
+    return team_.sum("the input's gradient",
+                     sublayer.branch->backward_input(sublayer.dropout.apply(dy, tape), tape));
+  }
+
+  int64_t sum_scratch() const {
+    return team_.sum_scratch(gpt_->tokens() * gpt_->model.hidden_size, gpt_->dtype);
+  }
+
+  void tally_f_backward(const Sublayer& sublayer, Tally& tally) const {
+    tally.make(sublayer.dropout.result_bytes());
+    sublayer.branch->tally_backward_input(tally);
+    tally.make(0, sum_scratch());
   }
 
   // `stream` is the bytes of one [B, S, hidden] tensor.
@@ -133,8 +158,11 @@ class Block final : public Layer {
       if (!post_norm()) sublayer.norm.tally_forward(tally);
       sublayer.tally_f(tally);
     }
+    const int64_t terms = team_.alone() ? std::ssize(sublayers_) : 1;
+    tally.release(stream * (std::ssize(sublayers_) - terms));
+    tally.make(0, sum_scratch());
     tally.make(stream, gpt_->rowwise_scratch(gpt_->model.hidden_size));
-    tally.release(stream * std::ssize(sublayers_));
+    tally.release(stream * terms);
     if (post_norm()) sublayers_.front().norm.tally_forward(tally);
     return tally;
   }
@@ -145,13 +173,13 @@ class Block final : public Layer {
       const Sublayer& only = sublayers_.front();
       only.norm.tally_backward_input(tally);
       tally.release(stream);  // The sum.
-      only.tally_f_backward(tally);
+      tally_f_backward(only, tally);
       tally.make(stream);
       tally.release(stream + only.dropout.result_bytes());
     } else {
       int64_t earlier_dx = 0;
       for (const Sublayer& sublayer : sublayers_ | std::views::reverse) {
-        sublayer.tally_f_backward(tally);
+        tally_f_backward(sublayer, tally);
         sublayer.norm.tally_backward_input(tally);
         tally.release(stream + std::exchange(earlier_dx, stream));
       }
@@ -164,6 +192,7 @@ class Block final : public Layer {
   }
 
   std::shared_ptr<const Gpt> gpt_;
+  Team team_;
   std::vector<Sublayer> sublayers_;
 };
 

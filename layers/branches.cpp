@@ -3,15 +3,17 @@
 #include <algorithm>
 #include <cmath>
 
-#include "layers/parts.h"
-
 namespace baton::layers {
 namespace {
 
 using at::Tensor;
 
-AttentionOptions attention_options(const ModelConfig& model, int64_t block) {
-  AttentionOptions options{.layout = {model.num_attention_heads, model.num_kv_heads, model.head_dim}};
+// Of this rank's heads.
+AttentionOptions attention_options(const Builder& builder, int64_t block) {
+  const ModelConfig& model = builder.model();
+  const Extent heads = builder.own(model.num_attention_heads);
+  AttentionOptions options{.layout = {heads.size(), builder.own(model.num_kv_heads).size(), model.head_dim},
+                           .first_head = heads.begin};
   if (model.scale_attention) options.scale /= std::sqrt(static_cast<double>(model.head_dim));
   if (model.scale_attention_by_layer) options.scale /= static_cast<double>(block + 1);
   const SparseAttention& sparse = model.sparse_attention;
@@ -22,17 +24,37 @@ AttentionOptions attention_options(const ModelConfig& model, int64_t block) {
   return options;
 }
 
+Linear::Shape qkv_shape(const ModelConfig& model) {
+  const int64_t keys = model.num_kv_heads * model.head_dim;
+  return {model.hidden_size,
+          {model.num_attention_heads * model.head_dim, keys, keys},
+          model.qkv_bias,
+          model.init_method,
+          Linear::Divide::Outputs};
+}
+
+Linear::Shape up_shape(const ModelConfig& model) {
+  return {model.hidden_size,
+          std::vector<int64_t>(is_gated(model.activation) ? 2 : 1, model.intermediate_size), model.mlp_bias,
+          model.init_method, Linear::Divide::Outputs};
+}
+
+// A projection back into the residual stream.
+Linear::Shape output_shape(const ModelConfig& model, int64_t in, bool bias) {
+  return {in, {model.hidden_size}, bias, model.output_init_method, Linear::Divide::Inputs};
+}
+
 // out(attend(rotate(qkv(x))))
 class Attention final : public Branch {
  public:
   Attention(Builder& builder, const std::string& name, int64_t block)
       : gpt_(*builder.gpt()),
         model_(gpt_.model),
-        options_(attention_options(model_, block)),
-        qkv_(builder, name + ".qkv", model_.hidden_size, query_width() + kv_width(), model_.qkv_bias,
-             model_.init_method),
-        out_(builder, name + ".out", query_width(), model_.hidden_size, model_.attention_output_bias,
-             model_.output_init_method),
+        options_(attention_options(builder, block)),
+        qkv_(builder, name + ".qkv", qkv_shape(model_), {.rows = gpt_.tokens()}),
+        out_(builder, name + ".out",
+             output_shape(model_, model_.num_attention_heads * model_.head_dim, model_.attention_output_bias),
+             {.rows = gpt_.tokens()}),
         dropout_(builder, name + ".probabilities", model_.attention_dropout) {}
 
   Tensor forward(const Tensor& x, Tape& tape) const override {
@@ -67,7 +89,7 @@ class Attention final : public Branch {
     double keys = model_.seq_length / 2.0;
     if (options_.sparse_block != 0)
       keys = std::min(keys, options_.sparse_block / 2.0 + options_.sparse_global);
-    const double scores = gpt_.work(keys * model_.num_attention_heads);
+    const double scores = gpt_.work(keys * options_.layout.heads);
     const double product = scores * 2 * model_.head_dim;
     const double rest = scores * (kExponentialCost + (dropout_.enabled() ? kDropoutCost : 0)) +
                         gpt_.work(kStreamingCost * (query_width() + kv_width()));
@@ -95,9 +117,9 @@ class Attention final : public Branch {
   }
 
  private:
-  int64_t query_width() const { return model_.num_attention_heads * model_.head_dim; }
-  int64_t kv_width() const { return 2 * model_.num_kv_heads * model_.head_dim; }
-  int64_t logsumexp_bytes() const { return 4 * gpt_.tokens() * model_.num_attention_heads; }
+  int64_t query_width() const { return options_.layout.heads * model_.head_dim; }
+  int64_t kv_width() const { return 2 * options_.layout.kv_heads * model_.head_dim; }
+  int64_t logsumexp_bytes() const { return 4 * gpt_.tokens() * options_.layout.heads; }
   int64_t scratch() const {
     return gpt_.kernels->attention_scratch(gpt_.samples, model_.seq_length, options_for({}), gpt_.dtype);
   }
@@ -142,14 +164,13 @@ class Attention final : public Branch {
 // down(activation(up(x)))
 class Mlp final : public Branch {
  public:
-  Mlp(Builder& builder, const std::string& name)
+  Mlp(Builder& builder, const std::string& name, const Stack& stack)
       : gpt_(*builder.gpt()),
         model_(gpt_.model),
-        up_(builder, name + ".up", model_.hidden_size,
-            (is_gated(model_.activation) ? 2 : 1) * model_.intermediate_size, model_.mlp_bias,
-            model_.init_method),
-        down_(builder, name + ".down", model_.intermediate_size, model_.hidden_size, model_.mlp_bias,
-              model_.output_init_method) {}
+        activations_(stack.rows * builder.own(model_.intermediate_size).size()),
+        up_(builder, name + ".up", up_shape(model_), stack),
+        down_(builder, name + ".down", output_shape(model_, model_.intermediate_size, model_.mlp_bias),
+              stack) {}
 
   Tensor forward(const Tensor& x, Tape& tape) const override {
     const Tensor projected = up_.forward(x, tape);
@@ -169,7 +190,7 @@ class Mlp final : public Branch {
   }
 
   LayerCost cost() const override {
-    const double activation = gpt_.work(kExponentialCost * model_.intermediate_size);
+    const double activation = kExponentialCost * activations_;
     return up_.cost() + down_.cost() + LayerCost{activation, activation, 0};
   }
 
@@ -195,11 +216,12 @@ class Mlp final : public Branch {
 
  private:
   int64_t scratch() const {
-    return is_gated(model_.activation) ? gpt_.rowwise_scratch(model_.intermediate_size) : 0;
+    return is_gated(model_.activation) ? gpt_.kernels->rowwise_scratch(activations_, gpt_.dtype) : 0;
   }
 
   const Gpt& gpt_;
   const ModelConfig& model_;
+  int64_t activations_;
   Linear up_;
   Linear down_;
 };
@@ -210,8 +232,8 @@ std::unique_ptr<Branch> make_attention(Builder& builder, const std::string& name
   return std::make_unique<Attention>(builder, name, block);
 }
 
-std::unique_ptr<Branch> make_mlp(Builder& builder, const std::string& name) {
-  return std::make_unique<Mlp>(builder, name);
+std::unique_ptr<Branch> make_mlp(Builder& builder, const std::string& name, const Stack& stack) {
+  return std::make_unique<Mlp>(builder, name, stack);
 }
 
 }  // namespace baton::layers

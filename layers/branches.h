@@ -3,14 +3,13 @@
 #include <memory>
 #include <string>
 
-#include "layers/builder.h"
-#include "layers/estimate.h"
-#include "layers/tape.h"
+#include "layers/parts.h"
 
 namespace baton::layers {
 
 // What a block adds to the residual stream: a function from [B, S, hidden] to the same. Its input and its
-// output's gradient stay pending, and are the block's to count.
+// output's gradient stay pending, and are the block's to count. Each tensor rank finds a term of y and of dx,
+// which the block sums.
 class Branch {
  public:
   virtual ~Branch() = default;
@@ -19,6 +18,7 @@ class Branch {
   virtual at::Tensor backward_input(const at::Tensor& dy, Tape& tape) const = 0;
   virtual void backward_weight(Tape& tape) const = 0;
 
+  virtual void describe(LayerSpec& /*spec*/) const {}  // Adds its own traffic and statistics.
   virtual LayerCost cost() const = 0;
   virtual int64_t pending_bytes() const = 0;
   virtual void tally_forward(Tally& tally) const = 0;
@@ -27,6 +27,7 @@ class Branch {
 };
 
 std::unique_ptr<Branch> make_attention(Builder& builder, const std::string& name, int64_t block);
-std::unique_ptr<Branch> make_mlp(Builder& builder, const std::string& name);
+std::unique_ptr<Branch> make_mlp(Builder& builder, const std::string& name, const Stack& stack);
+std::unique_ptr<Branch> make_mixture(Builder& builder, const std::string& name);
 
 }  // namespace baton::layers

@@ -14,6 +14,7 @@
 #include "layers/positions.h"
 #include "layers/random.h"
 #include "layers/spec.h"
+#include "layers/team.h"
 
 namespace baton::layers {
 
@@ -25,19 +26,24 @@ struct Gpt {
         rng(config.seed),
         positions(model),
         samples(config.batch.micro),
-        dtype(compute_dtype(config.precision)) {}
+        dtype(compute_dtype(config.precision)),
+        fullest{last_of(config.tensor_parallel_size), last_of(config.expert_parallel_size)} {}
+
+  static Share last_of(int64_t ranks) { return {static_cast<int>(ranks) - 1, static_cast<int>(ranks)}; }
 
   ModelConfig model;
   std::shared_ptr<const Kernels> kernels;
   RngTracker rng;
   PositionTable positions;
 
-  // The micro-batch that costs and sizes are estimated for.
+  // The micro-batch that costs and sizes are estimated for, and the seat: no share is larger than the last.
   int64_t samples;
   at::ScalarType dtype;
+  Seat fullest;
 
   int64_t tokens() const { return samples * model.seq_length; }
-  int64_t bytes(int64_t features) const { return tokens() * features * at::elementSize(dtype); }
+  int64_t bytes(int64_t rows, int64_t features) const { return rows * features * at::elementSize(dtype); }
+  int64_t bytes(int64_t features) const { return bytes(tokens(), features); }
   int64_t rowwise_scratch(int64_t features) const {
     return kernels->rowwise_scratch(tokens() * features, dtype);
   }
@@ -52,13 +58,20 @@ inline const Parameter* no_parameter() {
 
 class Builder {
  public:
-  // With no `parameters`, the layer can only be described.
-  Builder(std::shared_ptr<const Gpt> gpt, std::vector<const Parameter*> parameters)
-      : gpt_(std::move(gpt)), parameters_(std::move(parameters)) {}
+  // For a layer that is only described.
+  explicit Builder(std::shared_ptr<const Gpt> gpt) : gpt_(std::move(gpt)), seat_(gpt_->fullest) {}
+
+  Builder(std::shared_ptr<const Gpt> gpt, std::vector<const Parameter*> parameters, const PeerGroups& peers)
+      : gpt_(std::move(gpt)), parameters_(std::move(parameters)), peers_(peers), seat_(peers.seat()) {}
 
   const std::shared_ptr<const Gpt>& gpt() const { return gpt_; }
   const ModelConfig& model() const { return gpt_->model; }
   const std::vector<ParameterSpec>& declared() const { return declared_; }
+
+  // This rank's share of what tensor parallelism divides.
+  Extent own(int64_t items) const { return seat_.tensor.of(items); }
+  Team tensor_team(const std::string& name) const { return {peers_.tensor, seat_.tensor, name}; }
+  Team expert_team(const std::string& name) const { return {peers_.experts, seat_.experts, name}; }
 
   const Parameter* declare(ParameterSpec spec) {
     declared_.push_back(std::move(spec));
@@ -68,18 +81,20 @@ class Builder {
  private:
   std::shared_ptr<const Gpt> gpt_;
   std::vector<const Parameter*> parameters_;
+  PeerGroups peers_;
+  Seat seat_;
   std::vector<ParameterSpec> declared_;
 };
 
 // The spec of `L(builder, arguments...)`, whose `describe` adds the output's shape, the cost and the memory.
 template <typename L, typename... Arguments>
 LayerSpec spec_of(const std::string& name, const std::shared_ptr<const Gpt>& gpt, Arguments... arguments) {
-  Builder describer(gpt, {});
+  Builder describer(gpt);
   LayerSpec spec{.name = name};
   L(describer, arguments...).describe(spec);
   spec.parameters = describer.declared();
-  spec.build = [gpt, arguments...](const std::vector<const Parameter*>& parameters, const PeerGroups&) {
-    Builder builder(gpt, parameters);
+  spec.build = [gpt, arguments...](const std::vector<const Parameter*>& parameters, const PeerGroups& peers) {
+    Builder builder(gpt, parameters, peers);
     return std::make_unique<L>(builder, arguments...);
   };
   return spec;

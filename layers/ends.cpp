@@ -1,9 +1,11 @@
 // The two ends of a model, which may share their matrix: the embedding, and the head with its loss.
+// Tensor ranks divide the vocabulary in both.
 
 #include <cmath>
 #include <optional>
 
 #include "layers/parts.h"
+#include "layers/split_loss.h"
 
 namespace baton::layers {
 namespace {
@@ -11,8 +13,8 @@ namespace {
 using at::Tensor;
 
 ParameterSpec token_table_spec(const ModelConfig& model) {
-  return matrix_spec(model, "embedding.tokens", model.vocab_size, model.hidden_size,
-                     model.embedding_init_method);
+  return divided(matrix_spec(model, "embedding.tokens", model.vocab_size, model.hidden_size,
+                             model.embedding_init_method));
 }
 
 // dropout(tokens[ids] x scale + positions)
@@ -21,6 +23,8 @@ class Embedding final : public Layer {
   explicit Embedding(Builder& builder)
       : gpt_(builder.gpt()),
         model_(gpt_->model),
+        team_(builder.tensor_team("embedding")),
+        own_(builder.own(model_.vocab_size)),
         tokens_(builder.declare(token_table_spec(model_))),
         dropout_(builder, "embedding", model_.embedding_dropout) {
     if (model_.positions != Positions::Learned) return;
@@ -42,8 +46,7 @@ class Embedding final : public Layer {
       // A sample at a time: a reduction's order would depend on the thread count.
       for (const Tensor& sample : d.unbind(0)) positions_->gradient.narrow(0, 0, d.size(1)).add_(sample);
     }
-    gpt_->kernels->embedding_backward(model_.scale_embeddings ? d.mul(scale()) : d,
-                                      batch.inputs.tensor().contiguous(), tokens_->gradient);
+    look_up_backward(model_.scale_embeddings ? d.mul(scale()) : d, batch.inputs.tensor().contiguous());
   }
 
   Tensor decode(const Tensor& ids, DecodeState& state) const override { return embed(ids, state.position); }
@@ -54,10 +57,13 @@ class Embedding final : public Layer {
     const double work = gpt_->work(2 * kStreamingCost * model_.hidden_size) + dropout_.cost();
     spec.output_shape = {model_.seq_length, model_.hidden_size};
     spec.cost = {.forward = work, .backward_weight = work};
+    spec.tensor_traffic = team_.sum_traffic(stream);
+    const int64_t summing = team_.sum_scratch(gpt_->tokens() * model_.hidden_size, gpt_->dtype);
+    const int64_t copies = (model_.scale_embeddings ? 1 : 0) + (team_.alone() ? 0 : 1);
     spec.memory = {.output = stream,
                    .pending = stream,
-                   .forward_scratch = std::max(widened, dropout_.result_bytes()),
-                   .backward_scratch = dropout_.result_bytes() + (model_.scale_embeddings ? stream : 0),
+                   .forward_scratch = std::max({widened, dropout_.result_bytes(), summing}),
+                   .backward_scratch = dropout_.result_bytes() + copies * stream,
                    .saves_input = false};
   }
 
@@ -67,10 +73,27 @@ class Embedding final : public Layer {
     return !model_.scale_embeddings && positions_ == nullptr && model_.positions != Positions::Sinusoidal;
   }
 
+  // Another rank's token gets some row of this rank's table, and is then masked.
+  Tensor own_rows(const Tensor& ids) const { return ids.sub(own_.begin).remainder_(own_.size()); }
+  Tensor elsewhere(const Tensor& ids) const {
+    return ids.lt(own_.begin).logical_or_(ids.ge(own_.end)).unsqueeze(-1);
+  }
+
+  Tensor look_up(const Tensor& ids) const {
+    if (team_.alone()) return tokens_->value.index_select(0, ids);
+    return team_.sum("the output",
+                     tokens_->value.index_select(0, own_rows(ids)).masked_fill_(elsewhere(ids), 0));
+  }
+
+  void look_up_backward(const Tensor& dy, const Tensor& ids) const {
+    if (team_.alone()) return gpt_->kernels->embedding_backward(dy, ids, tokens_->gradient);
+    gpt_->kernels->embedding_backward(dy.masked_fill(elsewhere(ids), 0), own_rows(ids), tokens_->gradient);
+  }
+
   Tensor embed(const Tensor& ids, int64_t first_position) const {
     const int64_t length = ids.size(1);
     const int64_t hidden = model_.hidden_size;
-    Tensor x = tokens_->value.index_select(0, ids.reshape(-1)).view({-1, length, hidden});
+    Tensor x = look_up(ids.reshape(-1)).view({-1, length, hidden});
     if (is_lookup()) return x;
 
     x = x.to(at::kFloat);
@@ -86,6 +109,8 @@ class Embedding final : public Layer {
 
   std::shared_ptr<const Gpt> gpt_;
   const ModelConfig& model_;
+  Team team_;
+  Extent own_;  // Of the vocabulary.
   const Parameter* tokens_;
   const Parameter* positions_ = nullptr;
   DropoutSite dropout_;
@@ -95,16 +120,20 @@ class Embedding final : public Layer {
 // hand, so in training all of the work waits for `backward_input`.
 class Head final : public Layer {
  public:
-  explicit Head(Builder& builder) : gpt_(builder.gpt()), model_(gpt_->model) {
+  explicit Head(Builder& builder)
+      : gpt_(builder.gpt()),
+        model_(gpt_->model),
+        team_(builder.tensor_team("head")),
+        own_(builder.own(model_.vocab_size)) {
     const int64_t rows = model_.vocab_size;
     const int64_t columns = model_.hidden_size;
     const InitMethod method = model_.head_init_method;
     if (model_.final_norm) norm_.emplace(builder, "head.norm");
-    weight_ =
-        builder.declare(model_.tie_embeddings ? token_table_spec(model_)
-                                              : matrix_spec(model_, "head.output", rows, columns, method));
-    bias_ =
-        model_.head_bias ? builder.declare(bias_spec("head.output", rows, columns, method)) : no_parameter();
+    weight_ = builder.declare(model_.tie_embeddings
+                                  ? token_table_spec(model_)
+                                  : divided(matrix_spec(model_, "head.output", rows, columns, method)));
+    bias_ = model_.head_bias ? builder.declare(divided(bias_spec("head.output", rows, columns, method)))
+                             : no_parameter();
   }
 
   Forward forward(const Payload& x, const MicroBatch& batch) const override {
@@ -129,20 +158,28 @@ class Head final : public Layer {
   Tensor decode(const Tensor& x, DecodeState& state) const override {
     Tape tape = Tape::for_decoding(state);
     const Tensor last = normalized(x.select(1, -1), tape);
-    return gpt_->kernels->linear(last, weight_->value, bias_->value).view(-1).to(at::kFloat);
+    const Tensor own = gpt_->kernels->linear(last, weight_->value, bias_->value).view(-1);
+    Tensor logits = own.new_empty({model_.vocab_size});
+    Tensors shares;
+    for (Share share{0, team_.share().count}; share.index < share.count; ++share.index) {
+      const auto [begin, end] = share.of(model_.vocab_size);
+      shares.push_back(logits.slice(0, begin, end));
+    }
+    team_.exchange("the logits", Tensors(shares.size(), own), shares);
+    return logits.to(at::kFloat);
   }
 
   void describe(LayerSpec& spec) const {
     const int64_t stream = gpt_->bytes(model_.hidden_size);
     const LayerCost norm = norm_ ? norm_->cost() : LayerCost{};
     const double per_logit = 6.0 * model_.hidden_size + kExponentialCost + kStreamingCost;
-    spec.cost.backward_input = gpt_->work(per_logit * model_.vocab_size) + norm.forward + norm.backward_input;
+    spec.cost.backward_input = gpt_->work(per_logit * own_.size()) + norm.forward + norm.backward_input;
     spec.fused_backward = true;
+    if (!team_.alone()) spec.tensor_traffic = split_head_traffic(team_, gpt_->tokens(), stream);
 
     Tally tally;
     if (norm_) norm_->tally_forward(tally);
-    tally.make(stream, gpt_->kernels->head_scratch(gpt_->tokens(), model_.hidden_size, model_.vocab_size,
-                                                   gpt_->dtype));
+    tally.make(stream, loss_scratch());
     if (norm_) {
       tally.release(stream);  // Its output.
       norm_->tally_backward_input(tally);
@@ -154,12 +191,25 @@ class Head final : public Layer {
   Tensor normalized(const Tensor& x, Tape& tape) const { return norm_ ? norm_->forward(x, tape) : x; }
 
   Kernels::HeadResult loss(const Tensor& x, const Kernels::HeadGradients& gradients, Tape& tape) const {
-    return gpt_->kernels->head_loss(normalized(x, tape), weight_->value, bias_->value,
-                                    tape.batch.targets.tensor().contiguous(), gradients);
+    const Kernels& kernels = *gpt_->kernels;
+    const Tensor input = normalized(x, tape);
+    const Tensor targets = tape.batch.targets.tensor().contiguous();
+    if (team_.alone()) return kernels.head_loss(input, weight_->value, bias_->value, targets, gradients);
+    return split_head_loss(kernels, team_, own_.begin, input, weight_->value, bias_->value, targets,
+                           gradients);
+  }
+
+  int64_t loss_scratch() const {
+    const Kernels& kernels = *gpt_->kernels;
+    if (team_.alone())
+      return kernels.head_scratch(gpt_->tokens(), model_.hidden_size, own_.size(), gpt_->dtype);
+    return split_head_scratch(kernels, team_, gpt_->tokens(), model_.hidden_size, own_.size(), gpt_->dtype);
   }
 
   std::shared_ptr<const Gpt> gpt_;
   const ModelConfig& model_;
+  Team team_;
+  Extent own_;  // Of the vocabulary.
   std::optional<Norm> norm_;
   const Parameter* weight_;
   const Parameter* bias_;

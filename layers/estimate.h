@@ -13,6 +13,10 @@ inline LayerCost operator+(const LayerCost& a, const LayerCost& b) {
   return {a.forward + b.forward, a.backward_input + b.backward_input, a.backward_weight + b.backward_weight};
 }
 
+inline LayerTraffic operator+(const LayerTraffic& a, const LayerTraffic& b) {
+  return {a.exchanges + b.exchanges, a.bytes + b.bytes};
+}
+
 // What a pass over one element costs, as the operations that a matrix product does in the same time.
 inline constexpr double kStreamingCost = 15;    // Limited by memory: a copy, a sum, a rotation.
 inline constexpr double kNormCost = 30;         // Its backward pass costs twice this.

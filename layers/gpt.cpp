@@ -13,6 +13,12 @@ std::vector<LayerSpec> gpt_specs(const Config& config, const std::shared_ptr<con
         "a block with its norms after the residual cannot be parallel. Set model.parallel_residual to "
         "false.");
   }
+  for (const auto& [key, size] :
+       {std::pair{"vocab_size", model.vocab_size}, {"intermediate_size", model.intermediate_size}}) {
+    if (size >= config.tensor_parallel_size || config.tensor_parallel_size == 1) continue;
+    throw InputError("model.{} {} leaves nothing for some of {} ranks. Lower tensor_parallel.size.", key,
+                     size, config.tensor_parallel_size);
+  }
   const auto gpt = std::make_shared<const Gpt>(config, kernels);
 
   std::vector<LayerSpec> specs{embedding_spec(gpt)};
@@ -33,7 +39,11 @@ double operations_per_token(const ModelConfig& model) {
   const int64_t attention = 2 * model.hidden_size * (queries + model.num_kv_heads * model.head_dim);
   const int64_t mlp = (is_gated(model.activation) ? 3 : 2) * model.hidden_size * model.intermediate_size;
   const int64_t block = attention + queries * model.seq_length + mlp;
-  return 6 * static_cast<double>(model.num_layers * block + model.hidden_size * model.vocab_size);
+  const MoeConfig& moe = model.moe;
+  const int64_t mixtures = moe.num_experts > 1 ? model.num_layers / moe.interval : 0;
+  const int64_t more = (moe.top_k - 1) * mlp + model.hidden_size * moe.num_experts;
+  return 6 * static_cast<double>(model.num_layers * block + mixtures * more +
+                                 model.hidden_size * model.vocab_size);
 }
 
 }  // namespace baton

@@ -1,6 +1,7 @@
 #include "layers/parts.h"
 
 #include <cmath>
+#include <numeric>
 
 namespace baton::layers {
 
@@ -37,6 +38,14 @@ ParameterSpec constant_spec(const std::string& name, int64_t size, double value)
   return {.name = name, .shape = {size}, .initializer = {Kind::Constant, value}, .decays = false};
 }
 
+ParameterSpec for_each_expert(ParameterSpec spec, int64_t experts) {
+  if (experts == 0) return spec;
+  spec.shape.insert(spec.shape.begin(), experts);
+  spec.per_expert = true;
+  if (spec.split) ++spec.split->dimension;
+  return spec;
+}
+
 }  // namespace
 
 ParameterSpec matrix_spec(const ModelConfig& model, const std::string& name, int64_t rows, int64_t columns,
@@ -51,33 +60,55 @@ ParameterSpec bias_spec(const std::string& name, int64_t rows, int64_t columns, 
   return spec;
 }
 
-Linear::Linear(Builder& builder, const std::string& name, int64_t in, int64_t out, bool bias,
-               InitMethod method)
+ParameterSpec divided(ParameterSpec spec, TensorSplit split) {
+  spec.split = std::move(split);
+  return spec;
+}
+
+Linear::Linear(Builder& builder, const std::string& name, const Shape& shape, const Stack& stack)
     : gpt_(*builder.gpt()),
-      in_(in),
-      out_(out),
-      weight_(builder.declare(matrix_spec(gpt_.model, name, out, in, method))),
-      bias_(bias ? builder.declare(bias_spec(name, out, in, method)) : no_parameter()) {}
+      stack_(stack),
+      in_(shape.in),
+      out_(std::reduce(shape.out.begin(), shape.out.end())) {
+  ParameterSpec weight = matrix_spec(gpt_.model, name, out_, in_, shape.method);
+  ParameterSpec bias = bias_spec(name, out_, in_, shape.method);
+  if (shape.divide == Divide::Outputs) {
+    weight.split = bias.split = TensorSplit{0, shape.out};
+    out_ = 0;
+    for (const int64_t section : shape.out) out_ += builder.own(section).size();
+  } else {
+    weight.split = TensorSplit{1};
+    in_ = builder.own(shape.in).size();
+    adds_bias_ = builder.tensor_team(name).is_first();  // All hold it, and the sum must count it once.
+  }
+  weight_ = builder.declare(for_each_expert(std::move(weight), stack.experts));
+  bias_ = shape.bias ? builder.declare(for_each_expert(std::move(bias), stack.experts)) : no_parameter();
+}
+
+Tensor Linear::in_use(const Tensor& stacked, const Tape& tape) const {
+  return stack_.experts > 0 && stacked.defined() ? stacked[tape.expert] : stacked;
+}
 
 Tensor Linear::forward(const Tensor& x, Tape& tape) const {
   tape.save(x);
-  return gpt_.kernels->linear(x, weight_->value, bias_->value);
+  return gpt_.kernels->linear(x, in_use(weight_->value, tape),
+                              adds_bias_ ? in_use(bias_->value, tape) : Tensor());
 }
 
 Tensor Linear::backward_input(const Tensor& dy, Tape& tape) const {
   tape.defer(tape.pop_saved());
   tape.defer(dy);
-  return gpt_.kernels->linear_backward_input(dy, weight_->value);
+  return gpt_.kernels->linear_backward_input(dy, in_use(weight_->value, tape));
 }
 
 void Linear::backward_weight(Tape& tape) const {
   const Tensor dy = tape.pop_pending();
   const Tensor x = tape.pop_pending();
-  gpt_.kernels->linear_backward_weight(dy, x, weight_->gradient, bias_->gradient);
+  gpt_.kernels->linear_backward_weight(dy, x, in_use(weight_->gradient, tape), in_use(bias_->gradient, tape));
 }
 
 LayerCost Linear::cost() const {
-  const double product = gpt_.work(2.0 * in_ * out_);
+  const double product = 2.0 * stack_.rows * in_ * out_;
   return {product, product, product};
 }
 

@@ -16,29 +16,51 @@ ParameterSpec matrix_spec(const ModelConfig& model, const std::string& name, int
                           InitMethod method);
 ParameterSpec bias_spec(const std::string& name, int64_t rows, int64_t columns, InitMethod method);
 
-// y = x w^T + bias
+// `spec`, which tensor ranks divide as `split` says.
+ParameterSpec divided(ParameterSpec spec, TensorSplit split = {});
+
+// How many weights of one shape a part has, and the rows that the estimates of each are for.
+struct Stack {
+  int64_t experts = 0;  // 0 is a plain weight, with no dimension for them.
+  int64_t rows = 0;
+};
+
+// y = x w^T + bias. Tensor ranks divide its outputs, and then each finds a term of dx; or its inputs, and
+// then each finds a term of y.
 class Linear {
  public:
-  Linear(Builder& builder, const std::string& name, int64_t in, int64_t out, bool bias, InitMethod method);
+  enum class Divide { Outputs, Inputs };
+  struct Shape {
+    int64_t in;
+    std::vector<int64_t> out;  // In sections, of which each is divided.
+    bool bias;
+    InitMethod method;
+    Divide divide;
+  };
+
+  Linear(Builder& builder, const std::string& name, const Shape& shape, const Stack& stack);
 
   at::Tensor forward(const at::Tensor& x, Tape& tape) const;
   at::Tensor backward_input(const at::Tensor& dy, Tape& tape) const;  // Leaves x and dy pending.
   void backward_weight(Tape& tape) const;
 
-  int64_t input_bytes() const { return gpt_.bytes(in_); }
-  int64_t output_bytes() const { return gpt_.bytes(out_); }
+  int64_t input_bytes() const { return gpt_.bytes(stack_.rows, in_); }
+  int64_t output_bytes() const { return gpt_.bytes(stack_.rows, out_); }
   LayerCost cost() const;
-  void tally_forward(Tally& tally) const { tally.make(output_bytes(), scratch(gpt_.tokens())); }
-  void tally_backward_input(Tally& tally) const { tally.make(input_bytes(), scratch(gpt_.tokens())); }
+  void tally_forward(Tally& tally) const { tally.make(output_bytes(), scratch(stack_.rows)); }
+  void tally_backward_input(Tally& tally) const { tally.make(input_bytes(), scratch(stack_.rows)); }
   // The part of the scratch that does not grow with the rows stands for the weight, which is not read here.
-  void tally_backward_weight(Tally& tally) const { tally.make(0, scratch(gpt_.tokens()) - scratch(0)); }
+  void tally_backward_weight(Tally& tally) const { tally.make(0, scratch(stack_.rows) - scratch(0)); }
 
  private:
   int64_t scratch(int64_t rows) const { return gpt_.kernels->linear_scratch(rows, in_, out_, gpt_.dtype); }
+  at::Tensor in_use(const at::Tensor& stacked, const Tape& tape) const;
 
   const Gpt& gpt_;
-  int64_t in_;
+  Stack stack_;
+  int64_t in_;  // This rank's, like `out_`.
   int64_t out_;
+  bool adds_bias_ = true;
   const Parameter* weight_;
   const Parameter* bias_;
 };

@@ -13,6 +13,8 @@ struct Tape {
   Tensors saved;
   Tensors pending;
   DecodeState* decoding = nullptr;
+  int64_t expert = 0;     // Which of this rank's experts is at work, in a part that has a weight for each.
+  at::Tensor statistics;  // What `backward_input` has measured.
 
   // Generation is a forward pass that saves nothing and starts further on.
   static Tape for_decoding(DecodeState& state) {

@@ -1,0 +1,119 @@
+#include "layers/router.h"
+
+#include <ATen/ops/cat.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "layers/kernels/portable/tiles.h"
+
+namespace baton::layers {
+
+using at::Tensor;
+using portable::wide;
+
+namespace {
+
+// Only rows are summed here: ATen's order of summing a column depends on the thread count.
+Tensor row_sums(const Tensor& x) { return x.sum(1, /*keepdim=*/true); }
+
+}  // namespace
+
+Router::Router(Builder& builder, const std::string& name)
+    : gpt_(*builder.gpt()),
+      moe_(gpt_.model.moe),
+      weight_(builder.declare(
+          matrix_spec(gpt_.model, name, moe_.num_experts, gpt_.model.hidden_size, gpt_.model.init_method))) {}
+
+Router::Choices Router::forward(const Tensor& x, Tape& tape) const {
+  const Tensor p = gpt_.kernels->linear(wide(x), wide(weight_->value), {}).softmax(1);
+  const Tensor experts =
+      p.argsort(/*stable=*/true, 1, /*descending=*/true).narrow(1, 0, moe_.top_k).contiguous();
+  const Tensor weights = p.gather(1, experts);
+  if (moe_.normalize_weights) weights.div_(row_sums(weights));
+  tape.save(x);
+  tape.save(p);
+  tape.save(experts);
+  return {experts, weights, load_of(experts)};
+}
+
+Tensor Router::backward_input(const Tensor& dweights, Tape& tape) const {
+  const Tensor experts = tape.pop_saved();
+  const Tensor p = tape.pop_saved();
+  const Tensor load = load_of(experts);
+  tape.statistics = measure(p, load);
+
+  Tensor dchosen = dweights;
+  if (moe_.normalize_weights) {
+    const Tensor chosen = p.gather(1, experts);
+    const Tensor total = row_sums(chosen);
+    dchosen = dweights.sub(row_sums(chosen.div_(total).mul_(dweights))).div_(total);
+  }
+  // The objective has the mean of the auxiliary loss over the blocks that have one.
+  const auto tokens = static_cast<double>(p.size(0));
+  const int64_t blocks = gpt_.model.num_layers / moe_.interval;
+  const double balance =
+      tape.batch.auxiliary_weight * moe_.aux_loss_weight / blocks * moe_.num_experts / (tokens * tokens);
+  const Tensor dp = p.new_zeros(p.sizes()).scatter_(1, experts, dchosen).add_(wide(load).mul_(balance));
+  const Tensor dlogits = dp.sub_(row_sums(dp.mul(p))).mul_(p);
+
+  tape.defer(tape.pop_saved());
+  tape.defer(dlogits);
+  return gpt_.kernels->linear_backward_input(dlogits, wide(weight_->value));
+}
+
+void Router::backward_weight(Tape& tape) const {
+  const Tensor dlogits = tape.pop_pending();
+  gpt_.kernels->linear_backward_weight(dlogits, wide(tape.pop_pending()), weight_->gradient, {});
+}
+
+int64_t Router::capacity(int64_t tokens) const {
+  if (moe_.capacity_factor == 0) return tokens;
+  const double places = std::ceil(moe_.capacity_factor * (moe_.top_k * tokens) / moe_.num_experts);
+  return static_cast<int64_t>(std::min(places, static_cast<double>(tokens)));
+}
+
+// Unlike `bincount`, this does not wait for the device.
+Tensor Router::load_of(const Tensor& experts) const {
+  return experts.new_zeros({moe_.num_experts})
+      .scatter_add_(0, experts.view(-1), experts.new_ones({experts.numel()}));
+}
+
+std::vector<StatisticSpec> Router::statistics() const {
+  std::vector<StatisticSpec> specs{{"aux_loss"}, {"expert_load", moe_.num_experts}};
+  if (moe_.capacity_factor != 0) specs.push_back({"dropped_fraction"});
+  return specs;
+}
+
+Tensor Router::measure(const Tensor& probabilities, const Tensor& load) const {
+  const int64_t tokens = probabilities.size(0);
+  const Tensor chosen = load.to(at::kDouble).unsqueeze(0);
+  const Tensor mass = row_sums(probabilities.t().contiguous().to(at::kDouble)).view({1, -1});
+  Tensors values{row_sums(mass.mul_(chosen)).mul_(moe_.num_experts).div_(tokens * tokens),
+                 chosen.div(moe_.top_k * tokens)};
+  if (moe_.capacity_factor != 0)
+    values.push_back(row_sums(chosen.sub(capacity(tokens)).clamp_min_(0)).div_(moe_.top_k * tokens));
+  return at::cat(values, 1).view(-1);
+}
+
+LayerCost Router::cost() const {
+  const double product = gpt_.work(2.0 * gpt_.model.hidden_size * moe_.num_experts);
+  const double softmax = gpt_.work(2 * kExponentialCost * moe_.num_experts);
+  return {product + softmax, product + softmax, product};
+}
+
+int64_t Router::widened_bytes() const {
+  return gpt_.dtype == at::kFloat ? 0 : 4 * gpt_.tokens() * gpt_.model.hidden_size;
+}
+
+void Router::tally_forward(Tally& tally) const {
+  const int64_t sorted = 3 * pending_bytes();  // Values and int64 indices.
+  tally.make(pending_bytes() + (8 + 4) * gpt_.tokens() * moe_.top_k, std::max(widened_bytes(), sorted));
+}
+
+void Router::tally_backward_input(Tally& tally) const {
+  tally.make(4 * gpt_.tokens() * gpt_.model.hidden_size, 3 * pending_bytes());
+  tally.release((8 + 4) * gpt_.tokens() * moe_.top_k);
+}
+
+}  // namespace baton::layers

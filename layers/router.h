@@ -1,0 +1,47 @@
+#pragma once
+
+#include <string>
+
+#include "layers/parts.h"
+
+namespace baton::layers {
+
+// Gives each of T tokens the k most probable of E experts, under p = softmax(x w^T) in fp32; the lower number
+// wins a tie. Its auxiliary loss is E x the sum over the experts of (tokens that chose it / T) x (its mean
+// p), which is k when the load is even.
+class Router {
+ public:
+  struct Choices {
+    at::Tensor experts;  // [T, k] int64, the best first
+    at::Tensor weights;  // [T, k] fp32
+    at::Tensor load;     // [E] int64: how many tokens chose each
+  };
+
+  Router(Builder& builder, const std::string& name);
+
+  Choices forward(const at::Tensor& x, Tape& tape) const;  // x is [T, hidden].
+  // dx in fp32, through the weights and the auxiliary loss. Leaves the statistics on the tape.
+  at::Tensor backward_input(const at::Tensor& dweights, Tape& tape) const;
+  void backward_weight(Tape& tape) const;
+
+  // The most of a micro-batch's `tokens` that one expert takes in training.
+  int64_t capacity(int64_t tokens) const;
+
+  std::vector<StatisticSpec> statistics() const;
+  LayerCost cost() const;
+  int64_t pending_bytes() const { return 4 * gpt_.tokens() * moe_.num_experts; }
+  void tally_forward(Tally& tally) const;
+  void tally_backward_input(Tally& tally) const;
+  void tally_backward_weight(Tally& tally) const { tally.make(0, widened_bytes()); }
+
+ private:
+  at::Tensor load_of(const at::Tensor& experts) const;
+  at::Tensor measure(const at::Tensor& probabilities, const at::Tensor& load) const;
+  int64_t widened_bytes() const;
+
+  const Gpt& gpt_;
+  const MoeConfig& moe_;
+  const Parameter* weight_;
+};
+
+}  // namespace baton::layers
