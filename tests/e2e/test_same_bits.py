@@ -28,7 +28,7 @@ def draw_layout(index):
         "pipeline.partition": partition,
         "activation_checkpointing.mode": rng.choice(["never", "always", "except_last"]),
         "activation_checkpointing.interval": rng.choice([1, 2]),
-        "zero_optimization.stage": rng.choice([0, 1, 2]),
+        "zero_optimization.stage": rng.choice([0, 1, 2, 3]),
         "transport": rng.choice(["mpi", "mpi_strict"]),
     }
     return stages * replicas, settings
@@ -97,6 +97,39 @@ def test_other_optimizers_precisions_and_kernels(baton, reference, fixed):
     fixed = fixed | {"gradient_groups": 2}
     layout = {"pipeline.stages": 2, "pipeline.schedule": "interleaved", "zero_optimization.stage": 1}
     assert baton.train("run", fixed | layout, 4).bits() == reference(fixed)
+
+
+@pytest.mark.parametrize(
+    ("fixed", "ranks", "layout"),
+    [
+        ({"gradient_groups": 6}, 4, {"activation_checkpointing.mode": "always"}),
+        (
+            {"gradient_groups": 3, "train_batch_size": 14},
+            4,
+            {"pipeline.stages": 2, "pipeline.schedule": "zero_bubble_v", "transport": "mpi_strict"},
+        ),
+        ({"gradient_groups": 6, "bf16.enabled": True}, 4, {"pipeline.stages": 2}),
+    ],
+    ids=["empty slots", "strict pipeline", "bf16"],
+)
+def test_zero_3_gives_the_bits_of_one_rank(baton, reference, fixed, ranks, layout):
+    layout = layout | {"zero_optimization.stage": 3, "generate_interval": 4, "generate_length": 3}
+    baton.train("run", fixed | layout | {"stop.at_step": 2}, ranks)
+    resumed = baton.train("run", fixed | layout, ranks)
+    assert "sample at step 4" in resumed.result.stdout
+    assert resumed.bits() == reference(fixed)
+
+
+@pytest.mark.parametrize("bf16", [False, True] if THOROUGH else [True])
+def test_zero_3_leaves_each_of_four_replicas_35_percent_of_a_deep_model(baton, bf16):
+    """The measured peak includes the activations and all buffers."""
+    deep = {"model.num_layers": 32, "model.hidden_size": 128, "model.seq_length": 8, "train_steps": 2}
+    batch = {"train_batch_size": 8, "train_micro_batch_size_per_gpu": 1, "gradient_groups": 8}
+    run = baton.train(
+        "run", deep | batch | {"zero_optimization.stage": 3, "bf16.enabled": bf16, "eval_steps": 1}, 4
+    )
+    whole = run.inspect()["parameters"] * (18 if bf16 else 16)
+    assert whole / 4 < max(run.metrics()[-1]["peak_tensor_bytes"]) <= 0.35 * whole
 
 
 def test_threads_change_no_bit_of_the_tuned_kernels(baton, reference):
