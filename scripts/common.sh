@@ -76,9 +76,9 @@ gpu_driver() {
   return 0
 }
 
-# takes_variant [ARGUMENT]: whether ARGUMENT is --cuda or --cpu, which then holds for any script started later too.
+# takes_variant [ARGUMENT]: whether ARGUMENT names a variant, which then holds for any script started later too.
 takes_variant() {
-  [[ ${1:-} == --cuda || ${1:-} == --cpu ]] && export BATON_VARIANT=${1#--}
+  [[ ${1:-} == --cuda || ${1:-} == --cpu || ${1:-} == --sanitize ]] && export BATON_VARIANT=${1#--}
 }
 
 use_cuda_toolchain() {
@@ -95,15 +95,26 @@ use_cuda_toolchain() {
     -DCMAKE_CUDA_HOST_COMPILER="$toolchain/bin/x86_64-conda-linux-gnu-g++")
 }
 
+# The CPU variant under AddressSanitizer and UndefinedBehaviorSanitizer, where any finding ends the process.
+use_sanitizers() {
+  build=$build/sanitize
+  variant_options=(-DCMAKE_BUILD_TYPE=Debug -DCMAKE_CXX_FLAGS_DEBUG=-g1 -DCMAKE_COMPILE_WARNING_AS_ERROR=OFF
+    -DCMAKE_CXX_FLAGS="-fsanitize=address,undefined -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS")
+  # Open MPI and LibTorch never free some memory. Tests ask for more than there is, and preload a faulty disk.
+  export ASAN_OPTIONS=${ASAN_OPTIONS:-exitcode=99:detect_leaks=0:allocator_may_return_null=1:verify_asan_link_order=0}
+  export UBSAN_OPTIONS=${UBSAN_OPTIONS:-exitcode=99:print_stacktrace=1}
+}
+
 # Makes the build environment and puts its tools, and the baton that is built with them, on PATH.
 use_toolchain() {
   [[ $(uname -sm) == "Linux x86_64" ]] ||
     die "the scripts set up Linux on x86-64 only. Elsewhere, use CMake with your own LibTorch and MPI (docs/building.md)."
   case ${BATON_VARIANT:-$([[ -n $(gpu_driver) ]] && echo cuda || echo cpu)} in
     cuda) use_cuda_toolchain ;;
-    cpu) toolchain=$(environment build "$root/environment.yml") || exit 1 ;;
-    *) die "BATON_VARIANT is \"$BATON_VARIANT\", but must be cpu or cuda." ;;
+    cpu | sanitize) toolchain=$(environment build "$root/environment.yml") || exit 1 ;;
+    *) die "BATON_VARIANT is \"$BATON_VARIANT\", but must be cpu, cuda or sanitize." ;;
   esac
+  [[ ${BATON_VARIANT:-} != sanitize ]] || use_sanitizers
   export PATH=$build/bin:$toolchain/bin:$PATH
   export CCACHE_DIR=${CCACHE_DIR:-$cache/ccache} CCACHE_BASEDIR=$root CCACHE_NOHASHDIR=1
   export CCACHE_SLOPPINESS=pch_defines,time_macros,include_file_mtime,include_file_ctime

@@ -2,6 +2,9 @@
 
 #include <c10/core/CPUAllocator.h>
 #include <sys/mman.h>
+#ifdef __SANITIZE_ADDRESS__
+#include <sanitizer/asan_interface.h>
+#endif
 
 #include <algorithm>
 #include <bit>
@@ -42,6 +45,14 @@ struct Bin {
 size_t capacity_for(size_t bytes) {
   const size_t step = std::max(kAlignment, std::bit_floor(bytes) / 16);
   return (bytes + step - 1) / step * step;
+}
+
+// Tells AddressSanitizer that only the first `usable` bytes after the header belong to a tensor.
+void fence([[maybe_unused]] Block* block, [[maybe_unused]] size_t usable) {
+#ifdef __SANITIZE_ADDRESS__
+  ASAN_POISON_MEMORY_REGION(block + 1, block->bin->capacity);
+  ASAN_UNPOISON_MEMORY_REGION(block + 1, usable);
+#endif
 }
 
 void* take_from_system(size_t capacity) {
@@ -115,6 +126,7 @@ class Pool final : public c10::Allocator {
 
     Block* block = bin.kept != nullptr ? std::exchange(bin.kept, bin.kept->next_kept) : grow(bin, bytes);
     block->requested = bytes;
+    fence(block, bytes);
     live_ += bytes;
     peak_ = std::max(peak_, live_);
     most_needed_ = std::max(most_needed_, live_);
@@ -124,6 +136,7 @@ class Pool final : public c10::Allocator {
   void release(Block* block) {
     const std::scoped_lock lock(mutex_);
     live_ -= block->requested;
+    fence(block, 0);
     block->next_kept = std::exchange(block->bin->kept, block);
   }
 
@@ -150,6 +163,7 @@ class Pool final : public c10::Allocator {
         if (bin.kept != nullptr && (stalest == nullptr || bin.last_use < stalest->last_use)) stalest = &bin;
       }
       if (stalest == nullptr) return;
+      fence(stalest->kept, stalest->capacity);
       return_to_system(std::exchange(stalest->kept, stalest->kept->next_kept), stalest->capacity);
       held_ -= stalest->capacity;
     }
