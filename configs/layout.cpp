@@ -97,7 +97,7 @@ int64_t replica_count(const Config& config, int64_t ranks) {
 
 int64_t most_replicas(const Config& config, int64_t ranks) {
   int64_t most = replica_count(config, ranks);
-  if (!config.freeze.enabled() || !config.freeze.elastic) return most;
+  if (config.freeze.alpha == 0 || !config.freeze.elastic) return most;
   const int64_t places = ranks / config.tensor_parallel_size;
   for (const int64_t replicas : divisors(places)) {
     if (places / replicas >= config.freeze.min_stages && replicas <= config.batch.micro_batches() &&

@@ -34,13 +34,12 @@ Counts by_parameters(std::span<const LayerSpec> specs, const Plan& plan) {
 }
 
 // A layer weighs more in an early chunk, where more micro-batches are in flight.
-Counts by_memory(const Config& config, std::span<const LayerSpec> specs, const Plan& plan) {
+Counts by_memory(const Config& config, const Inventory& model, const Plan& plan) {
   const std::vector<int> in_flight = micro_batches_in_flight(plan.schedule);
   UnitWeights weights(in_flight.size());
-  for (size_t layer = 0; layer < specs.size(); ++layer) {
-    const int64_t elements = parameter_uses(specs.subspan(layer, 1));
-    const int64_t resident = resident_memory(config, plan, elements, elements).peak();
-    const int64_t held = held_bytes(config, specs, layer);
+  for (size_t layer = 0; layer < model.specs.size(); ++layer) {
+    const int64_t resident = resident_bytes(config, model, plan, layer);
+    const int64_t held = held_bytes(config, model.specs, layer);
     for (size_t chunk = 0; chunk < weights.size(); ++chunk)
       weights[chunk].push_back(resident + in_flight[chunk] * held);
   }
@@ -81,7 +80,7 @@ Counts repaired(Counts counts, int64_t units) {
   return counts;
 }
 
-Counts listed(const Counts& counts, std::span<const LayerSpec> specs, const Plan& plan) {
+Counts as_listed(const Counts& counts, std::span<const LayerSpec> specs, const Plan& plan) {
   const int64_t chunks = plan.schedule.chunks();
   if (std::ssize(counts) != chunks) {
     const std::string each = chunks == plan.stages ? "" : fmt::format(" x {} chunks", chunks / plan.stages);
@@ -100,7 +99,8 @@ Counts listed(const Counts& counts, std::span<const LayerSpec> specs, const Plan
                    nearest);
 }
 
-Counts unit_counts(const Config& config, std::span<const LayerSpec> specs, const Plan& plan) {
+Counts unit_counts(const Config& config, const Inventory& model, const Plan& plan) {
+  const std::span<const LayerSpec> specs = model.specs;
   const PartitionConfig& wanted = config.pipeline.partition;
   switch (wanted.method) {
     case PartitionMethod::Uniform:
@@ -108,11 +108,11 @@ Counts unit_counts(const Config& config, std::span<const LayerSpec> specs, const
     case PartitionMethod::Parameters:
       return by_parameters(specs, plan);
     case PartitionMethod::Memory:
-      return by_memory(config, specs, plan);
+      return by_memory(config, model, plan);
     case PartitionMethod::Weighted:
       return weighted(wanted.last_weight, specs, plan.schedule.chunks());
     case PartitionMethod::Listed:
-      return listed(wanted.counts, specs, plan);
+      return as_listed(wanted.counts, specs, plan);
     case PartitionMethod::Cost:
     case PartitionMethod::Profile:
       break;
@@ -122,9 +122,12 @@ Counts unit_counts(const Config& config, std::span<const LayerSpec> specs, const
 
 // The most stages, up to `most`, that suit the ranks and the batch; failing that, on fewer ranks.
 std::string fewer_stages(const Config& config, int64_t ranks, int64_t most) {
+  const int64_t places = ranks / config.tensor_parallel_size;
   for (int64_t stages = most; stages >= 1; --stages) {
-    if (ranks % stages == 0 && config.batch.micro_batches() % (ranks / stages) == 0) {
-      return fmt::format("pipeline.stages={}, which makes {}", stages, plural(ranks / stages, "replica"));
+    const int64_t replicas = places / stages;
+    if (places % stages == 0 && replicas % config.expert_parallel_size == 0 && replicas > 0 &&
+        config.batch.micro_batches() % replicas == 0) {
+      return fmt::format("pipeline.stages={}, which makes {}", stages, plural(replicas, "replica"));
     }
   }
   return fmt::format("pipeline.stages={} on {}", most, plural(ranks / config.pipeline.stages * most, "rank"));
@@ -153,9 +156,9 @@ void require_enough_units(const Config& config, std::span<const LayerSpec> specs
       units / stages > 1 ? fmt::format("pipeline.chunks={}", units / stages) : single);
 }
 
-std::vector<LayerRange> partition(const Config& config, std::span<const LayerSpec> specs, const Plan& plan) {
+std::vector<LayerRange> partition(const Config& config, const Inventory& model, const Plan& plan) {
   std::vector<LayerRange> chunks;
-  for (const int64_t count : unit_counts(config, specs, plan)) {
+  for (const int64_t count : unit_counts(config, model, plan)) {
     const int begin = chunks.empty() ? 0 : chunks.back().end;
     chunks.push_back({begin, begin + static_cast<int>(count)});
   }
@@ -167,11 +170,12 @@ std::vector<Segment> make_segments(std::span<const LayerSpec> specs, const Layer
   std::vector<Segment> segments;
   for (int layer = chunk.begin; layer < chunk.end; ++layer) {
     const int64_t block = specs[layer].block;
-    if (block >= 0 && !segments.empty() && segments.back().recomputable &&
+    const bool recomputable = is_recomputable(specs[layer]);
+    if (recomputable && !segments.empty() && segments.back().recomputable &&
         block - specs[segments.back().layers.begin].block < interval) {
       ++segments.back().layers.end;
     } else {
-      segments.push_back({{layer, layer + 1}, block >= 0});
+      segments.push_back({{layer, layer + 1}, recomputable});
     }
   }
   return segments;

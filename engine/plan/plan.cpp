@@ -27,23 +27,24 @@ struct TimedPlan {
   int64_t length = 0;
 };
 
-TimedPlan plan_schedule(const Config& config, std::span<const LayerSpec> specs, int64_t ranks) {
+TimedPlan plan_schedule(const Config& config, const Inventory& model, int64_t ranks) {
+  const std::span<const LayerSpec> specs = model.specs;
   require_enough_units(config, specs, ranks);
   Plan plan = outline_plan(config, ranks);
   require_few_passes(plan.rounds.slots(), plan.stages * chunks_per_rank(config.pipeline));
-  plan.parameters = distinct_parameters(specs);
+  plan.parameters = model.parameters;
   plan.schedule_kind = config.pipeline.schedule;
   plan.schedule = make_schedule(config.pipeline, static_cast<int>(plan.rounds.slots()));
   validate(plan.schedule);
 
-  plan.chunks = partition(config, specs, plan);
+  plan.chunks = partition(config, model, plan);
   for (const LayerRange& chunk : plan.chunks) {
     plan.segments.push_back(make_segments(specs, chunk, config.recompute.interval));
   }
   const Timeline timeline = compute_timeline(specs, plan);
   plan.programs = lower(plan.schedule, timeline);
   plan.bubble_fraction = timeline.bubble_fraction();
-  plan.memory = predict_memory(config, specs, plan);
+  plan.memory = predict_memory(config, model, plan);
   return {std::move(plan), timeline.length};
 }
 
@@ -55,8 +56,7 @@ bool is_better(const TimedPlan& candidate, const TimedPlan& best, int64_t device
   return both_fit && !tie ? candidate.length < best.length : peak < best_peak;
 }
 
-Plan plan_best_schedule(Config config, std::span<const LayerSpec> specs, int64_t ranks,
-                        int64_t device_memory) {
+Plan plan_best_schedule(Config config, const Inventory& model, int64_t ranks, int64_t device_memory) {
   std::optional<TimedPlan> best;
   std::exception_ptr first_refusal;
   // Simplest first, which settles a full tie.
@@ -64,7 +64,7 @@ Plan plan_best_schedule(Config config, std::span<const LayerSpec> specs, int64_t
                                   ScheduleKind::Interleaved, ScheduleKind::ZeroBubbleV}) {
     config.pipeline.schedule = kind;
     try {
-      TimedPlan candidate = plan_schedule(config, specs, ranks);
+      TimedPlan candidate = plan_schedule(config, model, ranks);
       if (!best || is_better(candidate, *best, device_memory)) best = std::move(candidate);
     } catch (const InputError&) {  // The model or the partition does not suit this number of chunks.
       if (!first_refusal) first_refusal = std::current_exception();
@@ -80,10 +80,9 @@ void notify_about_zero(const Config& config, const Plan& plan, const Notify& not
                        config.zero_stage));
   } else if (config.zero_stage > 1 && !plan.shards_gradients) {
     notify(fmt::format(
-        "ZeRO stage {} shards only the optimizer here, because a gradient group of several micro-batches "
-        "needs "
-        "whole gradients. gradient_groups={} would shard them too, and changes the bits by rounding.",
-        config.zero_stage, config.batch.micro_batches()));
+        "ZeRO stage {} shards only the optimizer{} here, because a gradient group of several micro-batches "
+        "needs whole gradients. gradient_groups={} would shard them too, and changes the bits by rounding.",
+        config.zero_stage, plan.shards_weights ? " and the weights" : "", config.batch.micro_batches()));
   }
 }
 
@@ -138,9 +137,14 @@ Plan outline_plan(const Config& config, int64_t ranks) {
 
 Plan make_plan(const Config& config, std::span<const LayerSpec> specs, int64_t ranks, const Notify& notify,
                int64_t device_memory) {
+  return make_plan(config, Inventory(config, specs), ranks, notify, device_memory);
+}
+
+Plan make_plan(const Config& config, const Inventory& model, int64_t ranks, const Notify& notify,
+               int64_t device_memory) {
   Plan plan = config.pipeline.schedule == ScheduleKind::Auto
-                  ? plan_best_schedule(config, specs, ranks, device_memory)
-                  : plan_schedule(config, specs, ranks).plan;
+                  ? plan_best_schedule(config, model, ranks, device_memory)
+                  : plan_schedule(config, model, ranks).plan;
   notify_about_zero(config, plan, notify);
   return plan;
 }

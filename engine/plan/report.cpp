@@ -3,11 +3,17 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <functional>
+#include <numeric>
 
 #include "configs/names.h"
+#include "configs/reading/wording.h"
 #include "configs/units.h"
 #include "engine/plan/drawing.h"
+#include "engine/plan/memory.h"
+#include "engine/plan/table.h"
 #include "engine/plan/timing.h"
+#include "engine/plan/traffic.h"
 
 namespace baton {
 namespace {
@@ -46,22 +52,39 @@ std::string describe_schedule(ScheduleKind kind, int64_t chunks) {
                                            : std::string(name_of(kind));
 }
 
+std::string describe_seconds(double seconds) {
+  return seconds < 1 ? fmt::format("{:.3g} ms", 1000 * seconds) : fmt::format("{:.2f} s", seconds);
+}
+
+std::string describe_rates(const Config& config) {
+  const HardwareRates rates = assumed_rates(config);
+  return fmt::format("{:g} TFLOP/s a rank, {:g} GB/s between ranks and {:g} GB/s within a layer",
+                     rates.operations / 1e12, rates.link_bytes / 1e9, rates.node_bytes / 1e9);
+}
+
 std::string summary(const Config& config, std::span<const LayerSpec> specs, const Plan& plan) {
-  const char* const sharded = plan.shards_gradients   ? "optimizer state and gradients"
-                              : plan.shards_optimizer ? "optimizer state"
-                                                      : "nothing";
+  std::vector<std::string> sharded;
+  if (plan.shards_optimizer) sharded.emplace_back("optimizer state");
+  if (plan.shards_gradients) sharded.emplace_back("gradients");
+  if (plan.shards_weights) sharded.emplace_back("weights");
+  const MoeConfig& moe = config.model.moe;
+  const std::string experts =
+      moe.num_experts == 1 ? ""
+                           : fmt::format("Experts    {} in a layer, {} on each replica, {} for each token\n",
+                                         moe.num_experts, moe.num_experts / plan.expert_size, moe.top_k);
   return fmt::format(
       "Model      {} in {}, {}\n"
-      "Layout     {} x {} = {}\n"
+      "Layout     {} = {}\n{}"
       "Batch      {} = {} of {}, in {}\n"
       "Recompute  {}\n"
-      "ZeRO       stage {}, sharding {}\n",
+      "ZeRO       stage {}, sharding {}\n{}",
       plural(plan.parameters, "parameter"), plural(std::ssize(specs), "unit"), name_of(config.precision),
-      plural(plan.stages, "stage"), plural(plan.replicas, "replica"),
-      plural(plan.stages * plan.replicas, "rank"), plural(config.batch.global, "sample"),
-      plural(config.batch.micro_batches(), "micro-batch"), config.batch.micro,
-      plural(config.batch.gradient_groups, "gradient group"), describe_recompute(config.recompute),
-      config.zero_stage, sharded);
+      describe_ranks(plan), plural(int64_t{plan.tensor_size} * plan.stages * plan.replicas, "rank"), experts,
+      plural(config.batch.global, "sample"), plural(config.batch.micro_batches(), "micro-batch"),
+      config.batch.micro, plural(config.batch.gradient_groups, "gradient group"),
+      describe_recompute(config.recompute), config.zero_stage,
+      sharded.empty() ? "nothing" : listed(sharded, "and"),
+      plan.offloads_optimizer ? "Offload    optimizer state to host memory, if the ranks are on GPUs\n" : "");
 }
 
 std::string partition_table(const Config& config, std::span<const LayerSpec> specs, const Plan& plan) {
@@ -81,34 +104,70 @@ std::string partition_table(const Config& config, std::span<const LayerSpec> spe
   return text;
 }
 
-std::string memory_table(const Plan& plan) {
-  constexpr auto kRow = "  {:>5}  {:>10}  {:>10}  {:>10}  {:>11}  {:>10}  {:>10}\n";
-  std::string text = "Tensor memory of a rank at its peak";
-  text += plan.replicas > 1 ? fmt::format(" (rank r is stage r mod {})\n", plan.stages) : "\n";
-  text += fmt::format(kRow, "stage", "weights", "gradients", "optimizer", "activations", "buffers", "peak");
-  for (int stage = 0; const RankMemory& memory : plan.memory) {
-    text += fmt::format(kRow, stage++, format_bytes(memory.weights), format_bytes(memory.gradients),
-                        format_bytes(memory.optimizer), format_bytes(memory.activations),
-                        format_bytes(memory.buffers), format_bytes(memory.peak()));
-  }
-  return text;
+Table table_of_stages(const Plan& plan) {
+  std::vector<int> stages(plan.stages);
+  std::iota(stages.begin(), stages.end(), 0);
+  Table table;
+  table.add("stage", stages, [](int stage) { return std::to_string(stage); });
+  return table;
+}
+
+template <typename Member>
+auto bytes_in(Member member) {
+  return [member](const auto& row) { return format_bytes(std::invoke(member, row)); };
+}
+
+std::string memory_table(const Config& config, const Inventory& model, const Plan& plan) {
+  Table table = table_of_stages(plan);
+  table.add("weights", plan.memory, bytes_in(&RankMemory::weights));
+  table.add("gradients", plan.memory, bytes_in(&RankMemory::gradients));
+  table.add("optimizer", plan.memory, bytes_in(&RankMemory::optimizer));
+  table.add("activations", plan.memory, bytes_in(&RankMemory::activations));
+  table.add("buffers", plan.memory, bytes_in(&RankMemory::buffers));
+  table.add("peak", plan.memory, bytes_in(&RankMemory::peak));
+  table.add("+ host", predict_host_memory(config, model, plan), format_bytes, format_bytes(0));
+  const std::string place = plan.tensor_size > 1 ? fmt::format("r / {}", plan.tensor_size) : "r";
+  const bool repeats = plan.replicas > 1 || plan.tensor_size > 1;
+  return fmt::format("Tensor memory of a rank at its peak{}\n{}",
+                     repeats ? fmt::format(" (rank r is stage {} mod {})", place, plan.stages) : "",
+                     table.text());
+}
+
+std::string traffic_table(const Config& config, const Inventory& model, const Plan& plan) {
+  const std::vector<StepTraffic> traffic = predict_traffic(config, model, plan);
+  Table table = table_of_stages(plan);
+  for (const auto& [name, member] : kTrafficKinds)
+    table.add(name, traffic, bytes_in(member), format_bytes(0));
+  if (table.columns() == 1) return "";
+  return fmt::format("\nSent by a rank in a step\n{}A step takes {} at {}.\n", table.text(),
+                     describe_seconds(step_seconds(config, model, plan)), describe_rates(config));
 }
 
 std::string layout_table(std::span<const Layout> layouts) {
-  constexpr auto kRow = "  {:>9}  {:>6}  {:<16}  {:<9}  {:<15}  {:>4}  {:>5}  {:>6}  {:>10}\n";
-  std::string text = fmt::format(kRow, "step", "stages", "schedule", "partition", "recompute", "ZeRO",
-                                 "micro", "bubble", "peak");
-  for (const Layout& layout : layouts) {
-    const Config& config = layout.config;
-    const double seconds = layout.step_seconds;
-    text += fmt::format(
-        kRow, seconds < 1 ? fmt::format("{:.3g} ms", 1000 * seconds) : fmt::format("{:.2f} s", seconds),
-        config.pipeline.stages, describe_schedule(config.pipeline.schedule, config.pipeline.chunks),
-        name_of(config.pipeline.partition.method), describe_recompute(config.recompute), config.zero_stage,
-        config.batch.micro, fmt::format("{:.1f}%", 100 * layout.bubble_fraction),
-        format_bytes(layout.peak_bytes));
-  }
-  return text;
+  Table table;
+  const auto add = [&](const char* title, const auto& cell, const std::optional<std::string>& usual = {},
+                       Table::Align align = Table::Align::Right) {
+    table.add(
+        title, layouts, [&](const Layout& layout) { return fmt::to_string(cell(layout.config)); }, usual,
+        align);
+  };
+  constexpr auto kLeft = Table::Align::Left;
+  table.add("step", layouts, [](const Layout& layout) { return describe_seconds(layout.step_seconds); });
+  add("tensor", [](const Config& c) { return c.tensor_parallel_size; }, "1");
+  add("stages", [](const Config& c) { return c.pipeline.stages; });
+  add("expert", [](const Config& c) { return c.expert_parallel_size; }, "1");
+  add(
+      "schedule", [](const Config& c) { return describe_schedule(c.pipeline.schedule, c.pipeline.chunks); },
+      {}, kLeft);
+  add("partition", [](const Config& c) { return name_of(c.pipeline.partition.method); }, "cost", kLeft);
+  add("recompute", [](const Config& c) { return describe_recompute(c.recompute); }, {}, kLeft);
+  add("ZeRO", [](const Config& c) { return c.zero_stage; });
+  add("offload", [](const Config& c) { return c.offload_optimizer ? "yes" : "no"; }, "no");
+  add("micro", [](const Config& c) { return c.batch.micro; });
+  table.add("bubble", layouts,
+            [](const Layout& layout) { return fmt::format("{:.1f}%", 100 * layout.bubble_fraction); });
+  table.add("peak", layouts, bytes_in(&Layout::peak_bytes));
+  return table.text();
 }
 
 // On one line, to be pasted.
@@ -116,10 +175,15 @@ std::string flags(const Layout& layout) {
   std::string text = fmt::format("  --set {}\n", fmt::join(layout.overrides, " --set "));
   if (layout.changes_bits.empty()) return text + "These give the same bits as the config without them.\n";
   return text + fmt::format("These change the bits, by rounding, because they change {}.\n",
-                            fmt::join(layout.changes_bits, " and "));
+                            listed(layout.changes_bits, "and"));
 }
 
 }  // namespace
+
+std::string describe_ranks(const Plan& plan) {
+  return fmt::format("{}{} x {}", plan.tensor_size > 1 ? plural(plan.tensor_size, "tensor rank") + " x " : "",
+                     plural(plan.stages, "stage"), plural(plan.replicas, "replica"));
+}
 
 std::string describe_chunks(std::span<const LayerSpec> specs, const Plan& plan, int stage) {
   std::string text;
@@ -130,14 +194,15 @@ std::string describe_chunks(std::span<const LayerSpec> specs, const Plan& plan, 
 }
 
 std::string describe_plan(const Config& config, std::span<const LayerSpec> specs, const Plan& plan) {
+  const Inventory model(config, specs);
   return fmt::format(
-      "{}\n{}\nSchedule: {}{}, {} on each replica\n{}Bubble: {:.1f}% of the step is idle\n\n{}",
+      "{}\n{}\nSchedule: {}{}, {} on each replica\n{}Bubble: {:.1f}% of the step is idle\n\n{}{}",
       summary(config, specs, plan), partition_table(config, specs, plan),
       describe_schedule(plan.schedule_kind, config.pipeline.chunks),
       config.pipeline.schedule == ScheduleKind::Auto ? ", chosen by auto" : "",
       plural(plan.schedule.micro_batches, "micro-batch"),
       draw_timeline(plan.schedule, compute_timeline(specs, plan)), 100 * plan.bubble_fraction,
-      memory_table(plan));
+      memory_table(config, model, plan), traffic_table(config, model, plan));
 }
 
 std::string describe_search(const SearchResult& result) {
@@ -152,13 +217,12 @@ std::string describe_search(const SearchResult& result) {
         layout_table({&closest, 1}), flags(closest));
   }
   const Config& best = result.ranked.front().config;
-  const HardwareRates rates = assumed_rates(best);
   return fmt::format(
       "The fastest layouts for a batch of {} on {}:\n{}"
-      "Step times are simulated, at {:g} TFLOP/s a rank and {:g} GB/s between ranks.\n\n"
+      "Step times are simulated, at {}.\n\n"
       "For the first, add:\n{}",
-      format_count(best.batch.global), machine, layout_table(result.ranked), rates.operations / 1e12,
-      rates.link_bytes / 1e9, flags(result.ranked.front()));
+      format_count(best.batch.global), machine, layout_table(result.ranked), describe_rates(best),
+      flags(result.ranked.front()));
 }
 
 }  // namespace baton

@@ -1,6 +1,7 @@
 #pragma once
 
-// What `baton plan` prints. Each text ends with a newline, except that of `describe_chunks`.
+// What `baton plan` prints. Each text ends with a newline, except those of `describe_ranks` and
+// `describe_chunks`.
 
 #include <span>
 #include <string>
@@ -10,9 +11,12 @@
 
 namespace baton {
 
-// The partition, a drawing of the schedule, the bubble, and each stage's memory by kind.
+// The partition, a drawing of the schedule, the bubble, and each stage's memory and traffic by kind.
 std::string describe_plan(const Config& config, std::span<const LayerSpec> specs, const Plan& plan);
 std::string plan_json(const Config& config, std::span<const LayerSpec> specs, const Plan& plan);
+
+// Such as "2 tensor ranks x 4 stages x 12 replicas".
+std::string describe_ranks(const Plan& plan);
 
 // A stage's layers, such as "embedding, blocks 0-2", with " | " between its chunks.
 std::string describe_chunks(std::span<const LayerSpec> specs, const Plan& plan, int stage);

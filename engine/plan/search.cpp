@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <limits>
 #include <map>
+#include <numeric>
 #include <tuple>
 
-#include "configs/names.h"
 #include "configs/resolve.h"
 #include "configs/units.h"
 #include "engine/plan/memory.h"
@@ -20,13 +20,36 @@ constexpr size_t kRanked = 10;
 void ignore(const std::string&) {}
 
 // The batch of the user's own layout, or as much as is stated if that layout does not suit the ranks.
-BatchConfig own_batch(const Config& config, int64_t ranks) {
+BatchConfig own_batch(Config config, int64_t ranks) {
   try {
-    return resolve_batch(config.batch, replica_count(config, ranks), std::nullopt, ignore);
+    settle_batch(config, ranks, std::nullopt, ignore);
   } catch (const InputError&) {
     if (config.batch.global == 0) throw;
-    return config.batch;
   }
+  return config.batch;
+}
+
+// Each way of dividing the ranks, and of sharding and offloading state over them.
+std::vector<Config> divisions(Config config, int64_t ranks, int64_t node_ranks, bool may_offload) {
+  std::vector<Config> all;
+  for (const int64_t tensor : tensor_sizes(config.model)) {
+    if (ranks % tensor != 0 || std::min(ranks, node_ranks) % tensor != 0) continue;
+    config.tensor_parallel_size = tensor;
+    for (const int64_t stages : divisors(ranks / tensor)) {
+      config.pipeline = {.stages = stages};
+      const int64_t replicas = ranks / tensor / stages;
+      for (const int64_t experts : divisors(std::gcd(replicas, config.model.moe.num_experts))) {
+        config.expert_parallel_size = experts;
+        // On several replicas ZeRO 1 is both smaller and faster than no ZeRO, and gives the same bits.
+        for (const int64_t zero : replicas > 1 ? std::vector{1, 2, 3} : std::vector{0}) {
+          config.zero_stage = zero;
+          all.emplace_back(config).offload_optimizer = false;
+          if (may_offload) all.emplace_back(config).offload_optimizer = true;
+        }
+      }
+    }
+  }
+  return all;
 }
 
 // Simplest first. One stage has no bubble, so there the others have nothing to gain.
@@ -54,11 +77,10 @@ struct Candidate {
   int64_t least_bytes = 0;
 };
 
-// The candidates with one stage count and ZeRO stage: for each recomputation mode, from the leanest, the
+// The candidates with one division of the ranks: for each recomputation mode, from the leanest, the
 // micro-batch sizes in ascending order. A size that is too large rules out all larger ones from there on. It
 // is itself tried again in the next mode, since under a zero-bubble schedule recomputing may save nothing.
 struct Family {
-  int64_t stages = 0;
   std::vector<Candidate> candidates;
   double least_seconds = std::numeric_limits<double>::infinity();
 };
@@ -72,25 +94,26 @@ class Search {
         limit_(device_memory > 0 ? device_memory : std::numeric_limits<int64_t>::max()),
         result_{ranks, device_memory} {}
 
-  SearchResult run() {
+  SearchResult run(int64_t node_ranks) {
     std::vector<Family> families;
-    for (const int64_t stages : divisors(result_.ranks)) {
-      // On several replicas ZeRO 1 is both smaller and faster than no ZeRO, and gives the same bits.
-      families.push_back(make_family(stages, stages < result_.ranks ? 1 : 0));
-      if (stages < result_.ranks) families.push_back(make_family(stages, 2));
-    }
+    // Offload only ever saves memory.
+    const bool may_offload = result_.device_memory > 0 && user_.device != DeviceChoice::Cpu;
+    for (const Config& division : divisions(user_, result_.ranks, node_ranks, may_offload))
+      families.push_back(make_family(division));
     std::erase_if(families, [](const Family& family) { return family.candidates.empty(); });
     std::ranges::stable_sort(families, {}, &Family::least_seconds);
     for (const Family& family : families) {
-      const int64_t units = std::ssize(specs(family.candidates.front().config));
-      for (const PipelineConfig& pipeline : pipelines(family.stages, units)) explore(family, pipeline);
+      const Config& first = family.candidates.front().config;
+      for (const PipelineConfig& pipeline : pipelines(first.pipeline.stages, std::ssize(model(first).specs)))
+        explore(family, pipeline);
     }
 
     if (!result_.ranked.empty()) {
       result_.closest.reset();
-      for (Layout& layout : result_.ranked) add_flags(layout);
+      for (Layout& layout : result_.ranked)
+        layout.overrides = layout_flags(user_, layout.config, result_.ranks);
     } else if (result_.closest) {
-      add_flags(*result_.closest);
+      result_.closest->overrides = layout_flags(user_, result_.closest->config, result_.ranks);
     } else {
       throw InputError(
           "no layout gives each of {} some work on a batch of {}. Use fewer ranks, or raise "
@@ -101,26 +124,30 @@ class Search {
   }
 
  private:
-  const std::vector<LayerSpec>& specs(const Config& config) {
-    const auto [entry, added] = specs_.try_emplace(config.batch.micro);
-    if (added) entry->second = make_specs_(config);
-    return entry->second;
+  struct Sized {
+    std::vector<LayerSpec> specs;
+    std::optional<Inventory> inventory;
+  };
+
+  const Inventory& model(const Config& config) {
+    auto& [specs, inventory] =
+        models_[{config.batch.micro, config.tensor_parallel_size, config.expert_parallel_size}];
+    if (inventory) return *inventory;
+    specs = make_specs_(config);
+    return inventory.emplace(config, specs);
   }
 
-  Family make_family(int64_t stages, int64_t zero_stage) {
-    const int64_t replicas = result_.ranks / stages;
+  Family make_family(Config config) {
+    const int64_t replicas = result_.ranks / replica_ranks(config);
     const int64_t stated_groups = user_.batch.gradient_groups;
-    Family family{.stages = stages};
-    Config config = user_;
-    config.pipeline = {.stages = stages};
-    config.zero_stage = zero_stage;
+    Family family;
     for (const Recompute mode : {Recompute::Always, Recompute::ExceptLast, Recompute::Never}) {
       config.recompute = {mode, 1};
       for (const int64_t micro : divisors(batch_.global)) {
         const int64_t count = batch_.global / micro;
         if (count < replicas) break;
         const int64_t groups = replicas <= stated_groups && stated_groups <= count ? stated_groups : replicas;
-        const BatchConfig batch{batch_.global, micro, 0, zero_stage == 2 ? count : groups};
+        const BatchConfig batch{batch_.global, micro, 0, config.zero_stage >= 2 ? count : groups};
         Plan outline;
         try {
           config.batch = resolve_batch(batch, replicas, std::nullopt, ignore);
@@ -128,11 +155,11 @@ class Search {
         } catch (const InputError&) {  // Too many micro-batches.
           continue;
         }
-        if (stages > std::ssize(specs(config))) return family;
+        if (config.pipeline.stages > std::ssize(model(config).specs)) return family;
         if (mode == Recompute::ExceptLast && outline.rounds.slots() == 1) continue;  // The same as Never.
-        const double least_seconds = step_seconds_bound(config, specs(config), outline);
+        const double least_seconds = step_seconds_bound(config, model(config), outline);
         family.candidates.push_back(
-            {config, least_seconds, peak_bytes_bound(config, specs(config), outline)});
+            {config, least_seconds, peak_bytes_bound(config, model(config), outline)});
         family.least_seconds = std::min(family.least_seconds, least_seconds);
       }
     }
@@ -141,13 +168,19 @@ class Search {
 
   std::optional<Layout> evaluate(const Config& config) {
     try {
-      const Plan plan = make_plan(config, specs(config), result_.ranks, ignore);
-      Layout layout{config, step_seconds(config, specs(config), plan), plan.bubble_fraction,
+      const Plan plan = make_plan(config, model(config), result_.ranks, ignore);
+      Layout layout{config, step_seconds(config, model(config), plan), plan.bubble_fraction,
                     plan.peak_bytes()};
       if (config.batch.micro != batch_.micro)
         layout.changes_bits.emplace_back("train_micro_batch_size_per_gpu");
       if (config.batch.gradient_groups != batch_.gradient_groups)
         layout.changes_bits.emplace_back("gradient_groups");
+      if (config.tensor_parallel_size != user_.tensor_parallel_size)
+        layout.changes_bits.emplace_back("tensor_parallel.size");
+      if (config.expert_parallel_size != user_.expert_parallel_size)
+        layout.changes_bits.emplace_back("expert_parallel.size");
+      if (config.offload_optimizer != user_.offload_optimizer)
+        layout.changes_bits.emplace_back("zero_optimization.offload_optimizer.device");
       return layout;
     } catch (const InputError&) {  // Too many passes, with this many chunks.
       return std::nullopt;
@@ -178,13 +211,14 @@ class Search {
     int64_t too_large = std::numeric_limits<int64_t>::max();  // A micro-batch size.
     for (const Candidate& candidate : family.candidates) {
       const int64_t micro = candidate.config.batch.micro;
-      const auto rival = rival_of(pipeline);
+      const auto rival = rival_of(pipeline, candidate.config.tensor_parallel_size);
       const bool has_rival = rival != ranked.end();
       const bool may_be_closest = ranked.empty() && (!closest || candidate.least_bytes < closest->peak_bytes);
       if (candidate.least_bytes > limit_ && !may_be_closest) continue;
       // Too few micro-batches to fill a V put off fewer weight passes, so there larger ones can need less.
-      const bool short_v = pipeline.schedule == ScheduleKind::ZeroBubbleV &&
-                           candidate.config.batch.micro_batches() < 2 * result_.ranks;
+      const bool short_v =
+          pipeline.schedule == ScheduleKind::ZeroBubbleV &&
+          candidate.config.batch.micro_batches() < 2 * result_.ranks / candidate.config.tensor_parallel_size;
       if (micro > too_large && !short_v) continue;
       if (has_rival && candidate.least_seconds > rival->step_seconds) continue;
 
@@ -204,45 +238,14 @@ class Search {
   }
 
   // The ranked layout that one with this pipeline would have to displace.
-  std::vector<Layout>::iterator rival_of(const PipelineConfig& pipeline) {
+  std::vector<Layout>::iterator rival_of(const PipelineConfig& pipeline, int64_t tensor_size) {
     std::vector<Layout>& ranked = result_.ranked;
     const auto same = std::ranges::find_if(ranked, [&](const Layout& layout) {
       return layout.config.pipeline.stages == pipeline.stages &&
+             layout.config.tensor_parallel_size == tensor_size &&
              layout.config.pipeline.schedule == pipeline.schedule;
     });
     return same == ranked.end() && ranked.size() == kRanked ? ranked.end() - 1 : same;
-  }
-
-  void add_flags(Layout& layout) const {
-    const Config& config = layout.config;
-    const auto set = [&](std::string_view key, const auto& value, bool needed) {
-      if (needed) layout.overrides.push_back(fmt::format("{}={}", key, value));
-    };
-    const PipelineConfig& pipeline = config.pipeline;
-    set("pipeline.stages", pipeline.stages, true);
-    set("pipeline.schedule", name_of(pipeline.schedule), true);
-    if (pipeline.schedule == ScheduleKind::Interleaved) {
-      set("pipeline.chunks", pipeline.chunks, true);
-    } else {
-      set("pipeline.chunks", "null", user_.pipeline.schedule == ScheduleKind::Interleaved);
-    }
-    set("pipeline.partition", name_of(pipeline.partition.method),
-        pipeline.partition.method != user_.pipeline.partition.method);
-    set("activation_checkpointing.mode", name_of(config.recompute.mode),
-        config.recompute.mode != user_.recompute.mode);
-    set("activation_checkpointing.interval", config.recompute.interval,
-        config.recompute.interval != user_.recompute.interval);
-    set("zero_optimization.stage", config.zero_stage, config.zero_stage != user_.zero_stage);
-
-    const BatchConfig& batch = config.batch;
-    const BatchConfig& stated = user_.batch;
-    const int64_t replicas = result_.ranks / pipeline.stages;
-    const bool default_groups = batch.gradient_groups == replicas && batch.micro_batches() % replicas == 0;
-    set("train_batch_size", batch.global, stated.global == 0);
-    set("train_micro_batch_size_per_gpu", batch.micro, batch.micro != stated.micro);
-    set("gradient_accumulation_steps", "null", stated.accumulation != 0);
-    set("gradient_groups", batch.gradient_groups,
-        stated.gradient_groups == 0 ? !default_groups : batch.gradient_groups != stated.gradient_groups);
   }
 
   const Config& user_;
@@ -250,14 +253,14 @@ class Search {
   BatchConfig batch_;
   int64_t limit_;
   SearchResult result_;
-  std::map<int64_t, std::vector<LayerSpec>> specs_;  // By micro-batch size.
+  std::map<std::tuple<int64_t, int64_t, int64_t>, Sized> models_;  // By micro-batch, tensor and expert size.
 };
 
 }  // namespace
 
 SearchResult search_layouts(const Config& config, const MakeSpecs& make_specs, int64_t ranks,
-                            int64_t device_memory) {
-  return Search(config, make_specs, ranks, device_memory).run();
+                            int64_t device_memory, int64_t node_ranks) {
+  return Search(config, make_specs, ranks, device_memory).run(node_ranks);
 }
 
 }  // namespace baton

@@ -22,17 +22,23 @@ struct Layout {
 struct SearchResult {
   int64_t ranks = 0;
   int64_t device_memory = 0;
-  std::vector<Layout> ranked;  // Fastest first: up to 10 that fit, no two with the same stages and schedule.
+  // Fastest first: up to 10 that fit, no two with the same stages, tensor size and schedule.
+  std::vector<Layout> ranked;
   std::optional<Layout> closest;  // The smallest, if none fits.
 };
 
 // The model's layers for a config whose batch is resolved. Their costs are floating-point operations.
 using MakeSpecs = std::function<std::vector<LayerSpec>(const Config&)>;
 
-// Tries stages, schedules, chunks, partitions, recomputation, ZeRO and micro-batch sizes, keeping the global
-// batch. `config.batch` is as the user stated it, and the precision is settled. A `device_memory` of 0 is
-// unlimited.
+inline constexpr int64_t kUsualNodeRanks = 8;
+
+// Tries stages, tensor and expert sizes, schedules, chunks, partitions, recomputation, ZeRO, offload and
+// micro-batch sizes, keeping the global batch. `config.batch` is as the user stated it, and the precision is
+// settled. A `device_memory` of 0 is unlimited. Tensor groups stay inside nodes of `node_ranks`.
 SearchResult search_layouts(const Config& config, const MakeSpecs& make_specs, int64_t ranks,
-                            int64_t device_memory);
+                            int64_t device_memory, int64_t node_ranks = kUsualNodeRanks);
+
+// The overrides that turn `user` into `found`, whose batch is resolved for `ranks`.
+std::vector<std::string> layout_flags(const Config& user, const Config& found, int64_t ranks);
 
 }  // namespace baton

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "engine/plan/traffic.h"
+
 namespace baton {
 namespace {
 
@@ -17,6 +19,11 @@ struct Ticks {
     if (pass == Pass::Forward) return forward;
     return (gives_input_gradient(pass) ? backward_input + (recomputed ? recompute : 0) : 0) +
            (gives_weight_gradient(pass) ? backward_weight : 0);
+  }
+
+  int64_t in_step(const Plan& plan) const {
+    return plan.rounds.slots() * (forward + backward_input + backward_weight) +
+           recomputed_slots(plan) * recompute;
   }
 };
 
@@ -35,7 +42,8 @@ Ticks ticks_of(std::span<const LayerSpec> layers, double scale) {
   for (const LayerSpec& spec : layers) {
     const int64_t forward = std::llround(spec.cost.forward * scale);
     sum.forward += forward;
-    if (spec.block >= 0) sum.recompute += forward;
+    if (spec.frozen) continue;
+    if (is_recomputable(spec)) sum.recompute += forward;
     sum.backward_input += std::llround(spec.cost.backward_input * scale);
     (spec.fused_backward ? sum.backward_input : sum.backward_weight) +=
         std::llround(spec.cost.backward_weight * scale);
@@ -51,50 +59,90 @@ std::vector<Ticks> chunk_ticks(std::span<const LayerSpec> specs, const Plan& pla
   return ticks;
 }
 
-// Turns ticks, bytes and parameters into seconds.
+// What a run of layers takes of a rank at the assumed rates.
+struct Load {
+  Ticks passes;                // With the waits for the layers' peers.
+  int64_t gather_forward = 0;  // These three occupy the link to the replicas, beside the passes.
+  int64_t gather_backward = 0;
+  int64_t exchange = 0;
+  int64_t update = 0;
+
+  // A pass lasts as long as the slower of its computing and its traffic with the replicas.
+  int64_t of(const Task& task, const Plan& plan) const {
+    int64_t link = task.pass == Pass::Forward ? gather_forward : 0;
+    if (gives_input_gradient(task.pass)) link += gather_backward;
+    if (gives_weight_gradient(task.pass) && plan.rounds.ends_round(task.micro_batch)) link += exchange;
+    return std::max(passes.of(task.pass, plan.recomputes(task.micro_batch)), link);
+  }
+};
+
+// Turns costs and bytes into ticks, and ticks into seconds.
 class Clock {
  public:
-  Clock(const Config& config, std::span<const LayerSpec> specs, const Plan& plan)
-      : config_(config), plan_(plan), rates_(assumed_rates(config)) {
+  Clock(const Config& config, const Inventory& model, const Plan& plan)
+      : config_(config),
+        model_(model),
+        plan_(plan),
+        rates_(assumed_rates(config)),
+        scale_(tick_scale(model.specs)) {
     const auto tokens =
         static_cast<double>(std::max<int64_t>(config.batch.micro * config.model.seq_length, 1));
-    tick_ = (1 + rates_.idle_tokens / tokens) / rates_.operations / tick_scale(specs);
+    tick_ = (1 + rates_.idle_tokens / tokens) / rates_.operations / scale_;
   }
 
   double seconds(int64_t ticks) const { return static_cast<double>(ticks) * tick_; }
-  int64_t ticks(double seconds) const { return std::llround(seconds / tick_); }
-  double transfer(int64_t bytes) const { return static_cast<double>(bytes) / rates_.link_bytes; }
+  int64_t transfer(int64_t bytes) const { return ticks(bytes, rates_.link_bytes); }
 
-  // A replica sends all but its own slice.
-  double exchange(int64_t bytes) const { return transfer(bytes - bytes / plan_.replicas); }
-
-  // The optimizer's pass over its tensors, and the gathering of either the weights or the gradients.
-  double update(int64_t parameters) const {
-    const int64_t owned = plan_.shards_optimizer ? parameters / plan_.replicas : parameters;
-    const int64_t touched = owned * (4 + 8 * (1 + config_.optimizer.state_count()));
-    const int64_t gathered = parameters * (plan_.shards_optimizer ? element_bytes(config_.precision) : 4);
-    return static_cast<double>(touched) / rates_.memory_bytes + exchange(gathered);
+  Load load(const LayerRange& layers) const {
+    Load load{ticks_of(layers.of(model_.specs), scale_)};
+    for (int layer = layers.begin; layer < layers.end; ++layer) {
+      const LayerSpec& spec = model_.specs[layer];
+      const int64_t wait = wait_for(traffic_of_pass(spec, spec.tensor_traffic), rates_.node_bytes) +
+                           wait_for(traffic_of_pass(spec, spec.expert_traffic), rates_.link_bytes);
+      const ParameterTraffic traffic(config_, model_, plan_, layer);
+      load.passes.forward += wait;
+      load.gather_forward += transfer(traffic.per_pass);
+      if (spec.frozen) continue;
+      if (is_recomputable(spec)) load.passes.recompute += wait;
+      load.passes.backward_input += wait;
+      load.gather_backward += transfer(traffic.per_pass);
+      load.exchange += transfer(traffic.per_round);
+      load.update += update(traffic);
+    }
+    return load;
   }
 
  private:
+  int64_t ticks(int64_t bytes, double rate) const {
+    return std::llround(static_cast<double>(bytes) / rate / tick_);
+  }
+
+  int64_t wait_for(const LayerTraffic& traffic, double rate) const {
+    return ticks(traffic.bytes, rate) + traffic.exchanges * std::llround(rates_.latency / tick_);
+  }
+
+  // The optimizer's pass over its tensors, which hides offload's copies, and the gathering of its results.
+  int64_t update(const ParameterTraffic& traffic) const {
+    const int64_t touched = traffic.updated * (4 + 8 * (1 + config_.optimizer.state_count()));
+    return ticks(touched, plan_.offloads_optimizer ? rates_.host_bytes : rates_.memory_bytes) +
+           transfer(traffic.per_step);
+  }
+
   const Config& config_;
+  const Inventory& model_;
   const Plan& plan_;
   HardwareRates rates_;
+  double scale_;
   double tick_ = 0;
 };
 
 }  // namespace
 
 std::vector<int64_t> step_work(std::span<const LayerSpec> specs, const Plan& plan) {
-  const int64_t slots = plan.rounds.slots();
-  const int64_t recomputed =
-      plan.recompute == Recompute::Never ? 0 : slots - (plan.recompute == Recompute::ExceptLast ? 1 : 0);
   const double scale = tick_scale(specs);
   std::vector<int64_t> work;
-  for (size_t layer = 0; layer < specs.size(); ++layer) {
-    const Ticks ticks = ticks_of(specs.subspan(layer, 1), scale);
-    work.push_back(slots * (ticks.forward + ticks.of(Pass::Backward, false)) + recomputed * ticks.recompute);
-  }
+  work.reserve(specs.size());
+  for (const LayerSpec& spec : specs) work.push_back(ticks_of({&spec, 1}, scale).in_step(plan));
   return work;
 }
 
@@ -119,39 +167,39 @@ Timeline compute_timeline(std::span<const LayerSpec> specs, const Plan& plan) {
 }
 
 HardwareRates assumed_rates(const Config& config) {
-  if (config.device == DeviceChoice::Cpu) return {100e9, 10e9, 5e9, 32};
-  return {config.precision == Precision::Fp32 ? 40e12 : 200e12, 2e12, 25e9, 256};
+  if (config.device == DeviceChoice::Cpu) return {100e9, 10e9, 5e9, 32, 5e9, 10e9, 10e-6};
+  return {config.precision == Precision::Fp32 ? 40e12 : 200e12, 2e12, 25e9, 256, 200e9, 20e9, 10e-6};
 }
 
-double step_seconds(const Config& config, std::span<const LayerSpec> specs, const Plan& plan) {
-  const Clock clock(config, specs, plan);
-  const std::vector<Ticks> ticks = chunk_ticks(specs, plan);
+double step_seconds(const Config& config, const Inventory& model, const Plan& plan) {
+  const Clock clock(config, model, plan);
   Costs costs;
-  std::vector<int64_t> exchange;  // By chunk.
-  std::vector<int64_t> parameters(plan.stages);
+  std::vector<Load> loads;  // By chunk.
+  std::vector<int64_t> updates(plan.stages);
   for (int chunk = 0; chunk < plan.schedule.chunks(); ++chunk) {
-    const std::span<const LayerSpec> layers = plan.chunks[chunk].of(specs);
-    costs.transfer.push_back(clock.ticks(clock.transfer(layers.back().memory.output)));
-    exchange.push_back(clock.ticks(clock.exchange(4 * parameter_uses(layers))));
-    parameters[plan.schedule.rank_of_chunk[chunk]] += parameter_uses(layers);
+    const LayerRange& layers = plan.chunks[chunk];
+    costs.transfer.push_back(clock.transfer(layers.of(model.specs).back().memory.output));
+    updates[plan.schedule.rank_of_chunk[chunk]] += loads.emplace_back(clock.load(layers)).update;
   }
-  // A round's exchange runs beside its last weight pass, which then lasts as long as the slower of the two.
-  costs.task = [&](const Task& task) {
-    const int64_t compute = ticks[task.chunk].of(task.pass, plan.recomputes(task.micro_batch));
-    const bool exchanges = gives_weight_gradient(task.pass) && plan.rounds.ends_round(task.micro_batch);
-    return exchanges ? std::max(compute, exchange[task.chunk]) : compute;
-  };
-  return clock.seconds(simulate(plan.schedule, costs).length) + clock.update(std::ranges::max(parameters));
+  costs.task = [&](const Task& task) { return loads[task.chunk].of(task, plan); };
+  return clock.seconds(simulate(plan.schedule, costs).length + std::ranges::max(updates));
 }
 
-double step_seconds_bound(const Config& config, std::span<const LayerSpec> specs, const Plan& outline) {
-  const Clock clock(config, specs, outline);
-  const std::vector<int64_t> work = step_work(specs, outline);
-  const int64_t busiest =
-      std::max(std::reduce(work.begin(), work.end()) / outline.stages, std::ranges::max(work));
-  const int64_t parameters = parameter_uses(specs) / outline.stages;
-  const double exchanges = static_cast<double>(outline.rounds.count()) * clock.exchange(4 * parameters);
-  return std::max(clock.seconds(busiest), exchanges) + clock.update(parameters);
+double step_seconds_bound(const Config& config, const Inventory& model, const Plan& outline) {
+  const Clock clock(config, model, outline);
+  const int64_t slots = outline.rounds.slots();
+  int64_t heaviest = 0;
+  int64_t busy = 0;
+  int64_t link = 0;
+  int64_t update = 0;
+  for (int layer = 0; layer < std::ssize(model.specs); ++layer) {
+    const Load load = clock.load({layer, layer + 1});
+    heaviest = std::max(heaviest, load.passes.in_step(outline));
+    busy += load.passes.in_step(outline);
+    link += slots * (load.gather_forward + load.gather_backward) + outline.rounds.count() * load.exchange;
+    update += load.update;
+  }
+  return clock.seconds(std::max(heaviest, std::max(busy, link) / outline.stages) + update / outline.stages);
 }
 
 }  // namespace baton

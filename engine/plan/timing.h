@@ -5,7 +5,7 @@
 #include <span>
 #include <vector>
 
-#include "engine/plan/plan.h"
+#include "engine/plan/inventory.h"
 #include "engine/schedule/simulator.h"
 
 namespace baton {
@@ -27,14 +27,17 @@ struct HardwareRates {
   double memory_bytes = 0;  // A second, between a device and its memory.
   double link_bytes = 0;    // A second, from one rank to others.
   double idle_tokens = 0;   // Moving the weights costs each micro-batch as much as this many more tokens.
+  double node_bytes = 0;    // A second, from one rank to others on its node.
+  double host_bytes = 0;    // A second, between a GPU and the host, and through a rank's share of its memory.
+  double latency = 0;       // Seconds that each exchange with a layer's peers takes besides.
 };
 HardwareRates assumed_rates(const Config& config);
 
-// A whole step at the assumed rates: passes, transfers, gradient exchange and the update. The specs' costs
-// must be floating-point operations.
-double step_seconds(const Config& config, std::span<const LayerSpec> specs, const Plan& plan);
+// A whole step at the assumed rates: passes with their traffic, gradient exchange and the update. The specs'
+// costs must be floating-point operations.
+double step_seconds(const Config& config, const Inventory& model, const Plan& plan);
 
 // No schedule or partition that completes `outline` gives a shorter `step_seconds`.
-double step_seconds_bound(const Config& config, std::span<const LayerSpec> specs, const Plan& outline);
+double step_seconds_bound(const Config& config, const Inventory& model, const Plan& outline);
 
 }  // namespace baton

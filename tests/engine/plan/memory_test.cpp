@@ -1,5 +1,7 @@
 // The expected figures are worked out from what the executor holds, on layers simple enough to follow.
 
+#include "engine/plan/memory.h"
+
 #include <gtest/gtest.h>
 
 #include <array>
@@ -36,6 +38,55 @@ TEST(Memory, StateFollowsPrecisionGroupsAndZero) {
   EXPECT_EQ(state(Precision::Bf16, 1, 4, 4), (Kinds{10000, 20000, 15000, 0, 2 * 3000}));
   // The total's quarter, two buckets in flight, and the one being computed.
   EXPECT_EQ(state(Precision::Bf16, 2, 8, 4), (Kinds{10000, 5000 + 3 * 4000, 15000, 0, 2 * 3000}));
+  // A quarter of the weights, the running layer's and the next one's.
+  EXPECT_EQ(state(Precision::Bf16, 3, 8, 4), (Kinds{2500 + 2 * 2000, 5000 + 3 * 4000, 15000, 0, 2 * 3000}));
+}
+
+TEST(Memory, TensorAndExpertRanksHoldTheirPortions) {
+  Config config = layout(1, OneFOneB, 4, 4);
+  config.tensor_parallel_size = 3;
+  config.expert_parallel_size = 2;
+  config.zero_stage = 1;
+  std::vector<LayerSpec> specs = blocks(1, {});
+  specs[0].parameters = {{.name = "norm", .shape = {100}},
+                         {.name = "split", .shape = {10, 100}, .split = TensorSplit{}},
+                         {.name = "experts", .shape = {4, 1000}, .per_expert = true}};
+  const Plan plan = quiet_plan(config, specs, 12);
+  EXPECT_EQ(plan.parameters, 5100);
+  // The largest third is 4 rows. Those 500 elements have 4 copies, and two experts have 2.
+  EXPECT_EQ(kinds(plan.memory[0]), (Kinds{4 * 2500, 4 * 2500, 8 * (125 + 1000), 0, 4 * (375 + 1000)}));
+}
+
+TEST(Memory, OffloadAndAGpusSnapshotAreInTheHostsMemory) {
+  const auto bytes = [](DeviceChoice device, bool offload) {
+    Config config = layout(1, OneFOneB, 1);
+    config.precision = Precision::Bf16;
+    config.train_steps = 2 * config.checkpoint.interval;
+    config.device = device;
+    config.offload_optimizer = offload;
+    const auto specs = blocks(1, {});
+    const Plan plan = quiet_plan(config, specs, 1);
+    return std::pair(kinds(plan.memory[0]), predict_host_memory(config, {config, specs}, plan)[0]);
+  };
+  using Both = std::pair<Kinds, int64_t>;
+  EXPECT_EQ(bytes(DeviceChoice::Cpu, true), Both({2000, 4000, 12000, 0, 12000}, 0));
+  EXPECT_EQ(bytes(DeviceChoice::Cuda, false), Both({2000, 4000, 12000, 0, 0}, 12000));
+  EXPECT_EQ(bytes(DeviceChoice::Cuda, true), Both({2000, 4000, 0, 0, 0}, 12000 + 12000 + 4000 + 2000));
+}
+
+TEST(Memory, FrozenLayersAndBuffersHaveNoGradientOrMoments) {
+  Config config = layout(2, GPipe, 8);
+  config.precision = Precision::Bf16;
+  config.recompute.mode = Recompute::Always;
+  config.pipeline.partition = {PartitionMethod::Listed, 1, {2, 2}};
+  std::vector<LayerSpec> specs = blocks(4, {.output = 10, .saved = 100});
+  freeze(specs, 3);
+  specs[3].parameters.push_back({.name = "mean", .shape = {5}, .role = Role::Buffer});
+  const Plan plan = quiet_plan(config, specs, 2);
+  // The second layer's pass, with two sends in flight.
+  EXPECT_EQ(kinds(plan.memory[0]), (Kinds{4000, 0, 8000, 10 + 100 + 10, 2 * 10}));
+  // The live layer's input for each micro-batch, and one pass.
+  EXPECT_EQ(kinds(plan.memory[1]), (Kinds{4000 + 20, 4000, 4000 + 12000 + 20, 8 * 10 + 100 + 10, 0}));
 }
 
 TEST(Memory, ATiedWeightHasAnAccumulatorForEachUse) {
@@ -95,16 +146,19 @@ TEST(Memory, TransfersCountFromTheirPostingAndTwoSendsStayInFlight) {
 TEST(Memory, ThePeakOfASteadyScheduleDoesNotGrowWithTheBatch) {
   for (const ScheduleKind schedule : {OneFOneB, Interleaved, ZeroBubble, ZeroBubbleV}) {
     for (const Recompute mode : {Recompute::Never, Recompute::Always, Recompute::ExceptLast}) {
-      const auto peak = [&](int64_t micro_batches) {
+      const auto peak = [&](int64_t micro_batches, int frozen) {
         Config config = layout(2, schedule, micro_batches, micro_batches);
         config.model.parallel_residual = false;
         config.model.tie_embeddings = true;
         config.recompute = {mode, 2};
-        config.zero_stage = 2;
+        config.zero_stage = 3;
         config.pipeline.partition.method = PartitionMethod::Uniform;
-        return quiet_plan(config, textbook_gpt(config), 4).peak_bytes();
+        std::vector<LayerSpec> specs = textbook_gpt(config);
+        freeze(specs, frozen);
+        const Plan plan = quiet_plan(config, specs, 4);
+        return std::pair(plan.memory[0].peak(), plan.memory[1].peak());
       };
-      EXPECT_EQ(peak(32), peak(64));
+      for (const int frozen : {0, 4, 9, 12}) EXPECT_EQ(peak(32, frozen), peak(64, frozen)) << frozen;
     }
   }
 }

@@ -15,8 +15,12 @@ std::vector<LayerSpec> textbook_gpt(const Config& config) {
   const int64_t hidden = model.hidden_size;
   const int64_t tokens = config.batch.micro * model.seq_length;
   const int64_t stream = tokens * hidden * element_bytes(config.precision);
-  const auto matmul = [&](int64_t rows) { return 2.0 * static_cast<double>(tokens * rows * hidden); };
-  const ParameterSpec table{"embedding.weight", {model.vocab_size, hidden}};
+  const int64_t ways = config.tensor_parallel_size;
+  const auto matmul = [&](int64_t rows) { return 2.0 * static_cast<double>(tokens * rows * hidden / ways); };
+  const auto matrix = [&](const std::string& name, int64_t rows) {
+    return ParameterSpec{.name = name, .shape = {rows, hidden}, .split = TensorSplit{}};
+  };
+  const ParameterSpec table = matrix("embedding.weight", model.vocab_size);
 
   std::vector<LayerSpec> specs{{.name = "embedding",
                                 .parameters = {table},
@@ -25,12 +29,20 @@ std::vector<LayerSpec> textbook_gpt(const Config& config) {
   const auto add = [&](int64_t block, const char* part, int64_t matrices) {
     const std::string name = fmt::format("blocks.{}{}", block, part);
     const double work = matmul(matrices * hidden);
-    const int64_t saved = (matrices + 2) * stream;
+    const int64_t saved = (matrices / ways + 2) * stream;
     specs.push_back({.name = name,
                      .block = block,
-                     .parameters = {{name + ".weight", {matrices * hidden, hidden}}},
+                     .parameters = {matrix(name + ".weight", matrices * hidden)},
                      .cost = {work, work, work},
                      .memory = {stream, saved, saved, stream, saved + stream}});
+    if (ways > 1) specs.back().tensor_traffic = {4, 4 * (stream - stream / ways)};
+    if (!model.moe.in_block(block)) return;
+    ParameterSpec& weight = specs.back().parameters.front();
+    weight.shape.insert(weight.shape.begin(), model.moe.num_experts);
+    weight.split->dimension = 1;
+    weight.per_expert = true;
+    if (const int64_t peers = config.expert_parallel_size; peers > 1)
+      specs.back().expert_traffic = {4, 4 * (stream - stream / peers)};
   };
   for (int64_t block = 0; block < model.num_layers; ++block) {
     if (model.parallel_residual) {
@@ -41,7 +53,7 @@ std::vector<LayerSpec> textbook_gpt(const Config& config) {
     }
   }
   specs.push_back({.name = "head",
-                   .parameters = {model.tie_embeddings ? table : ParameterSpec{"head.weight", table.shape}},
+                   .parameters = {model.tie_embeddings ? table : matrix("head.weight", model.vocab_size)},
                    .cost = {0, 3 * matmul(model.vocab_size), 0},
                    .memory = {.backward_scratch = 2 * stream},
                    .fused_backward = true});
@@ -60,6 +72,13 @@ std::vector<LayerSpec> plain_blocks(int count) {
   }
   specs.back().memory.output = 0;
   return specs;
+}
+
+void freeze(std::vector<LayerSpec>& specs, int layers) {
+  for (LayerSpec& spec : std::span(specs).first(layers)) {
+    spec.frozen = true;
+    for (ParameterSpec& parameter : spec.parameters) parameter.role = Role::Frozen;
+  }
 }
 
 Plan quiet_plan(const Config& config, std::span<const LayerSpec> specs, int64_t ranks,

@@ -16,6 +16,9 @@ std::vector<LayerSpec> textbook_gpt(const Config& config);
 // Blocks whose three passes each cost 1, with 1,000 parameters and an output of 10 bytes.
 std::vector<LayerSpec> plain_blocks(int count);
 
+// Marks the first `layers`, and leaves their costs and sizes as they are.
+void freeze(std::vector<LayerSpec>& specs, int layers);
+
 // Fails the test on a notice.
 Plan quiet_plan(const Config& config, std::span<const LayerSpec> specs, int64_t ranks,
                 int64_t device_memory = 0);

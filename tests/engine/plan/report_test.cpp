@@ -73,6 +73,27 @@ TEST(Report, JsonListsEveryRank) {
   }
 }
 
+TEST(Report, ShowsTensorRanksExpertsAndTheHost) {
+  Config config = layout(2, OneFOneB, 2, 2);
+  config.model.moe.num_experts = 8;
+  config.tensor_parallel_size = config.expert_parallel_size = 2;
+  config.zero_stage = 3;
+  config.offload_optimizer = true;
+  const auto specs = textbook_gpt(config);
+  const Plan plan = quiet_plan(config, specs, 8);
+  const std::string text = describe_plan(config, specs, plan);
+  for (const char* part : {"2 tensor ranks x 2 stages x 2 replicas = 8 ranks", "4 on each replica", "+ host",
+                           "optimizer state, gradients and weights", "Sent by a rank"})
+    EXPECT_NE(text.find(part), std::string::npos) << text;
+
+  const auto ranks = nlohmann::json::parse(plan_json(config, specs, plan))["ranks"];
+  ASSERT_EQ(ranks.size(), 8);
+  const auto& row = ranks[5];
+  EXPECT_EQ((std::vector<int>{row["replica"], row["stage"], row["tensor_rank"]}), (std::vector{1, 0, 1}));
+  EXPECT_GT(row["host_bytes"], 0);
+  for (const auto& [kind, bytes] : row["sent_bytes"].items()) EXPECT_GT(bytes, 0) << kind;
+}
+
 TEST(Report, ASearchGivesItsFlagsOrByHowMuchItMisses) {
   const Layout found{layout(2, ZeroBubble, 8), 1.5, 0.1, 3 << 20, {"pipeline.stages=2", "gradient_groups=8"},
                      {"gradient_groups"}};

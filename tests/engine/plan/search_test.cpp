@@ -20,27 +20,42 @@ Config read(std::string_view settings, const std::vector<std::string>& overrides
   return Settings::parse(fmt::format("{{{}, {}}}", kModel, settings), "test", overrides).to_config(ignore);
 }
 
-// Every layout of a batch of 8 on 4 ranks, with the cost partition and segments of one block.
+// Adds every schedule and way of sharding for a batch of 8 on 4 ranks, with the cost partition and segments
+// of one block.
+void add_layouts(Config config, std::vector<Layout>& layouts) {
+  const int64_t replicas = replica_count(config, 4);
+  for (int64_t micro = 1; micro <= 8 / replicas; micro *= 2) {
+    config.batch.micro = micro;
+    const auto specs = textbook_gpt(config);
+    const Inventory model(config, specs);
+    for (config.zero_stage = 0; config.zero_stage <= (replicas > 1 ? 3 : 0); ++config.zero_stage) {
+      config.batch = {8, micro, 0, config.zero_stage >= 2 ? 8 / micro : replicas};
+      for (const ScheduleKind schedule : {OneFOneB, GPipe, Interleaved, ZeroBubble, ZeroBubbleV}) {
+        for (const Recompute mode : {Recompute::Never, Recompute::ExceptLast, Recompute::Always}) {
+          config.pipeline.schedule = schedule;
+          config.recompute.mode = mode;
+          const Plan plan = make_plan(config, model, 4, ignore);
+          const Layout& layout =
+              layouts.emplace_back(config, step_seconds(config, model, plan), 0, plan.peak_bytes());
+          EXPECT_LE(step_seconds_bound(config, model, outline_plan(config, 4)), layout.step_seconds);
+          EXPECT_LE(peak_bytes_bound(config, model, outline_plan(config, 4)), layout.peak_bytes);
+        }
+      }
+    }
+  }
+}
+
 std::vector<Layout> every_layout(Config config) {
   std::vector<Layout> layouts;
-  const auto add = [&] {
-    const auto specs = textbook_gpt(config);
-    const Plan plan = quiet_plan(config, specs, 4);
-    const Layout& layout =
-        layouts.emplace_back(config, step_seconds(config, specs, plan), 0, plan.peak_bytes());
-    EXPECT_LE(step_seconds_bound(config, specs, outline_plan(config, 4)), layout.step_seconds);
-    EXPECT_LE(peak_bytes_bound(config, specs, outline_plan(config, 4)), layout.peak_bytes);
-  };
-  for (const int64_t stages : {1, 2, 4}) {
-    for (const ScheduleKind schedule : {OneFOneB, GPipe, Interleaved, ZeroBubble, ZeroBubbleV}) {
-      config.pipeline = {stages, schedule};
-      for (int64_t micro = 1; micro <= 2 * stages; micro *= 2) {
-        for (config.zero_stage = 0; config.zero_stage <= (stages < 4 ? 2 : 0); ++config.zero_stage) {
-          config.batch = {8, micro, 0, config.zero_stage == 2 ? 8 / micro : 4 / stages};
-          for (const Recompute mode : {Recompute::Never, Recompute::ExceptLast, Recompute::Always}) {
-            config.recompute.mode = mode;
-            add();
-          }
+  for (const int64_t tensor : divisors(4)) {
+    for (const int64_t stages : divisors(4 / tensor)) {
+      for (const int64_t experts : divisors(std::gcd(4 / tensor / stages, config.model.moe.num_experts))) {
+        config.tensor_parallel_size = tensor;
+        config.pipeline.stages = stages;
+        config.expert_parallel_size = experts;
+        for (const bool offload : {false, true}) {
+          config.offload_optimizer = offload;
+          add_layouts(config, layouts);
         }
       }
     }
@@ -48,8 +63,12 @@ std::vector<Layout> every_layout(Config config) {
   return layouts;
 }
 
-TEST(Search, PruningLosesNothingToTryingEveryLayout) {
-  const Config config = read(R"("train_batch_size": 8, "bf16": {"enabled": true})");
+class SearchWithExperts : public ::testing::TestWithParam<int> {};
+INSTANTIATE_TEST_SUITE_P(, SearchWithExperts, ::testing::Values(1, 4));
+
+TEST_P(SearchWithExperts, PruningLosesNothingToTryingEveryLayout) {
+  const Config config = read(R"("train_batch_size": 8, "bf16": {"enabled": true})",
+                             {fmt::format("model.moe.num_experts={}", GetParam())});
   std::vector<Layout> layouts = every_layout(config);
   std::ranges::sort(layouts, {}, &Layout::peak_bytes);
   for (const size_t fitting : {size_t{1}, layouts.size() / 20, layouts.size() / 4, layouts.size()}) {
@@ -71,7 +90,7 @@ TEST(Search, PruningLosesNothingToTryingEveryLayout) {
 
 TEST(Search, TheFlagsReproduceEachLayout) {
   const auto resolved = [](Config config) {
-    config.batch = resolve_batch(config.batch, replica_count(config, 4), std::nullopt, ignore);
+    settle_batch(config, 4, std::nullopt, ignore);
     return config;
   };
   for (
@@ -80,6 +99,10 @@ TEST(Search, TheFlagsReproduceEachLayout) {
           R"("train_micro_batch_size_per_gpu": 2, "gradient_accumulation_steps": 3, "pipeline": {"stages": 2, "partition": [5, 5]})",
           R"("train_batch_size": 6, "pipeline": {"stages": 4, "schedule": "interleaved", "chunks": 2},
               "zero_optimization": {"stage": 2}, "activation_checkpointing": {"mode": "always", "interval": 3})",
+          R"("train_batch_size": 8, "tensor_parallel": {"size": 2}, "model.moe.num_experts": 2,
+              "expert_parallel": {"size": 2}, "zero_optimization": {"stage": 3, "cpu_offload": true})",
+          R"("train_batch_size": 8, "train_micro_batch_size_per_gpu": 1, "pipeline": {"stages": 4},
+              "freeze": {"alpha": 0.5})",
       }) {
     const Config own = resolved(read(settings));
     for (const int64_t memory : {int64_t{0}, int64_t{3} << 29}) {
@@ -90,10 +113,13 @@ TEST(Search, TheFlagsReproduceEachLayout) {
         const auto specs = textbook_gpt(config);
         const Plan plan = quiet_plan(config, specs, 4);
         EXPECT_EQ(plan.peak_bytes(), layout.peak_bytes);
-        EXPECT_EQ(step_seconds(config, specs, plan), layout.step_seconds);
+        EXPECT_EQ(step_seconds(config, {config, specs}, plan), layout.step_seconds);
         EXPECT_EQ(config.batch.global, own.batch.global);
-        EXPECT_EQ(layout.changes_bits.empty(), config.batch.micro == own.batch.micro &&
-                                                   config.batch.gradient_groups == own.batch.gradient_groups);
+        EXPECT_EQ(config.batch.gradient_groups, layout.config.batch.gradient_groups);
+        const bool same_bits =
+            std::ranges::count(changes(own, config), Change::Effect::Numerics, &Change::effect) == 0;
+        EXPECT_EQ(layout.changes_bits.empty(),
+                  same_bits && config.offload_optimizer == own.offload_optimizer);
       }
     }
   }
@@ -104,6 +130,17 @@ TEST(Search, NeedsOnlyTheGlobalBatchOfALayoutThatDoesNotSuitTheRanks) {
                    .ranked.empty());
   EXPECT_TRUE(refuses([] { search_layouts(read(R"("train_batch_size": 4)"), textbook_gpt, 97, 0); },
                       {"97 ranks", "batch of 4"}));
+}
+
+TEST(Search, KeepsTensorGroupsInsideANode) {
+  const auto largest = [](int64_t node_ranks) {
+    int64_t size = 0;
+    for (const Layout& layout :
+         search_layouts(read(R"("train_batch_size": 2)"), textbook_gpt, 8, 0, node_ranks).ranked)
+      size = std::max(size, layout.config.tensor_parallel_size);
+    return size;
+  };
+  EXPECT_EQ(std::tuple(largest(8), largest(6), largest(1)), std::tuple(8, 2, 1));
 }
 
 TEST(Timing, AStepIsItsPassesTransfersExchangeAndUpdate) {
@@ -118,7 +155,7 @@ TEST(Timing, AStepIsItsPassesTransfersExchangeAndUpdate) {
     for (LayerSpec& spec : specs) spec.parameters[0].shape = {static_cast<int64_t>(parameters)};
     const double update = 28 * parameters / rates.memory_bytes + 2 * parameters / rates.link_bytes;
     const double seconds = 2 * (pass + 1e7 / rates.link_bytes + backward) + update;
-    EXPECT_NEAR(step_seconds(config, specs, quiet_plan(config, specs, 4)), seconds, 1e-6 * seconds);
+    EXPECT_NEAR(step_seconds(config, {config, specs}, quiet_plan(config, specs, 4)), seconds, 1e-6 * seconds);
   };
   expect(1e6, 2 * pass);                // The exchange hides behind the backward pass,
   expect(1e9, 2e9 / rates.link_bytes);  // or outlasts it.

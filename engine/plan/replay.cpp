@@ -1,0 +1,179 @@
+#include "engine/plan/replay.h"
+
+#include <algorithm>
+
+namespace baton {
+namespace {
+
+// One rank's tensors through one step. A transfer is taken to last until the executor has to wait for it.
+class Replay {
+ public:
+  Replay(const Config& config, const Inventory& model, const Plan& plan, const RankMemory& resident)
+      : model_(model),
+        specs_(model.specs),
+        plan_(plan),
+        weight_bytes_(element_bytes(config.precision)),
+        now_(resident),
+        peak_(resident) {}
+
+  RankMemory run(const Program& program) {
+    for (const auto& [kind, task, peer] : program) {
+      if (kind == Instruction::Kind::Compute) {
+        compute(task);
+      } else if (task.pass != Pass::Forward && plan_.chunks[task.chunk].end <= model_.first_live) {
+        continue;  // No gradient flows into frozen layers.
+      } else if (kind == Instruction::Kind::Receive) {
+        allocate(&RankMemory::activations, consumed_bytes(task));
+      } else {
+        send(consumed_bytes(task));
+      }
+    }
+    end_stretch(0);
+    return peak_;
+  }
+
+ private:
+  struct Exchange {
+    const int* use;  // An entry of `stocks_of`.
+    int64_t accumulator;
+    int64_t buffer;
+  };
+
+  void allocate(int64_t RankMemory::* kind, int64_t bytes) {
+    now_.*kind += bytes;
+    if (now_.peak() > stretch_.peak()) stretch_ = now_;
+  }
+
+  // ZeRO 3 holds the running layer's weights whole, and gathers the next one's all the while.
+  void gather_weights(int layer) {
+    if (!plan_.shards_weights || layer == running_) return;
+    int64_t bytes = 0;
+    for (const int index : model_.stocks_of[layer]) {
+      if (const Stock& stock = model_.stocks[index]; stock.is_streamed(plan_))
+        bytes += stock.elements * weight_bytes_;
+    }
+    if (bytes == 0) return;
+    end_stretch(running_ < 0 ? 0 : bytes);
+    allocate(&RankMemory::weights, bytes - gathered_);
+    gathered_ = bytes;
+    running_ = layer;
+  }
+
+  void end_stretch(int64_t gathered_ahead) {
+    stretch_.weights += gathered_ahead;
+    if (stretch_.peak() > peak_.peak()) peak_ = stretch_;
+    stretch_ = {};
+  }
+
+  int64_t consumed_bytes(const Task& task) const {
+    const LayerRange& layers = plan_.chunks[task.chunk];
+    return input_bytes(specs_, task.pass == Pass::Forward ? layers.begin : layers.end);
+  }
+
+  void send(int64_t bytes) {
+    if (sends_.size() == kSendsInFlight) {
+      now_.buffers -= sends_.front();
+      sends_.erase(sends_.begin());
+    }
+    sends_.push_back(bytes);
+    now_.activations -= bytes;
+    now_.buffers += bytes;
+  }
+
+  void compute(const Task& task) {
+    const std::vector<Segment>& segments = plan_.segments[task.chunk];
+    const bool recomputed = plan_.recomputes(task.micro_batch);
+    if (task.pass == Pass::Forward) {
+      for (const Segment& segment : segments) forward(segment.layers, !(recomputed && segment.recomputable));
+      return;
+    }
+    const bool ends_round = plan_.replicas > 1 && plan_.rounds.ends_round(task.micro_batch);
+    for (auto segment = segments.rbegin(); segment != segments.rend(); ++segment) {
+      const auto [begin, end] = segment->layers;
+      if (gives_input_gradient(task.pass) && recomputed && segment->recomputable) {
+        forward(segment->layers, true);
+        now_.activations -= specs_[end - 1].memory.output;
+      }
+      for (int layer = end - 1; layer >= std::max(begin, model_.first_live); --layer)
+        backward(layer, task.pass, ends_round);
+    }
+  }
+
+  // Without `keep`, only the first layer's input stays behind. A frozen layer leaves nothing.
+  void forward(const LayerRange& layers, bool keep) {
+    for (int layer = layers.begin; layer < layers.end; ++layer) {
+      const LayerMemory& memory = specs_[layer].memory;
+      const bool live = layer >= model_.first_live;
+      gather_weights(layer);
+      allocate(&RankMemory::activations, memory.saved + memory.output + memory.forward_scratch);
+      now_.activations -= memory.forward_scratch + (keep && live ? 0 : memory.saved);
+      const bool keeps_input = live && (keep ? memory.saves_input : layer == layers.begin);
+      if (!keeps_input) now_.activations -= input_bytes(specs_, layer);
+    }
+  }
+
+  void backward(int layer, Pass pass, bool ends_round) {
+    const LayerSpec& spec = specs_[layer];
+    const bool accumulates = spec.fused_backward ? gives_input_gradient(pass) : gives_weight_gradient(pass);
+    if (gives_input_gradient(pass)) gather_weights(layer);
+    if (accumulates) open_buckets(layer);
+    if (pass == Pass::BackwardWeight) {
+      now_.activations -= spec.memory.pending;
+    } else {
+      allocate(&RankMemory::activations, spec.memory.backward_scratch);
+      now_.activations -= spec.memory.backward_scratch + spec.memory.saved + spec.memory.output;
+      // The input's gradient takes the place of the input, if that was kept.
+      if (!spec.memory.saves_input) now_.activations += input_bytes(specs_, layer);
+      if (pass == Pass::BackwardInput) allocate(&RankMemory::activations, spec.memory.pending);
+      if (layer == model_.first_live) now_.activations -= input_bytes(specs_, layer);
+    }
+    if (accumulates && ends_round) exchange_buckets(layer);
+  }
+
+  // A bucket's earlier exchange has to finish before the bucket is written again.
+  void open_buckets(int layer) {
+    for (const int& use : model_.stocks_of[layer]) {
+      const Stock& stock = model_.stocks[use];
+      while (std::ranges::count(exchanges_, &use, &Exchange::use) > 0) finish_oldest_exchange();
+      if (plan_.shards_gradients && stock.trains()) allocate(&RankMemory::gradients, 4 * stock.elements);
+    }
+  }
+
+  void exchange_buckets(int layer) {
+    for (const int& use : model_.stocks_of[layer]) {
+      const Stock& stock = model_.stocks[use];
+      if (!stock.trains()) continue;
+      if (exchanges_.size() == kExchangesInFlight) finish_oldest_exchange();
+      exchanges_.push_back(
+          {&use, plan_.shards_gradients ? 4 * stock.elements : 0, 4 * (stock.elements - stock.shard(plan_))});
+      allocate(&RankMemory::buffers, exchanges_.back().buffer);
+    }
+  }
+
+  void finish_oldest_exchange() {
+    now_.gradients -= exchanges_.front().accumulator;
+    now_.buffers -= exchanges_.front().buffer;
+    exchanges_.erase(exchanges_.begin());
+  }
+
+  const Inventory& model_;
+  std::span<const LayerSpec> specs_;
+  const Plan& plan_;
+  int64_t weight_bytes_;
+  RankMemory now_;
+  RankMemory stretch_;  // The fullest moment since `running_` began, short of what is gathered ahead.
+  RankMemory peak_;
+  int running_ = -1;  // The layer whose weights are gathered.
+  int64_t gathered_ = 0;
+  std::vector<int64_t> sends_;  // Oldest first, like the exchanges.
+  std::vector<Exchange> exchanges_;
+};
+
+}  // namespace
+
+RankMemory replay_stage(const Config& config, const Inventory& model, const Plan& plan, int stage,
+                        const RankMemory& resident) {
+  return Replay(config, model, plan, resident).run(plan.programs[stage]);
+}
+
+}  // namespace baton

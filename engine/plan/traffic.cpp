@@ -1,0 +1,65 @@
+#include "engine/plan/traffic.h"
+
+namespace baton {
+
+ParameterTraffic::ParameterTraffic(const Config& config, const Inventory& model, const Plan& plan,
+                                   size_t layer) {
+  const int64_t weight_bytes = element_bytes(config.precision);
+  for (const int index : model.stocks_of[layer]) {
+    const Stock& stock = model.stocks[index];
+    const int64_t others = stock.elements - stock.shard(plan);
+    if (stock.is_streamed(plan)) per_pass += weight_bytes * others;
+    if (!stock.trains()) continue;
+    per_round += 4 * others;
+    if (stock.layers.front() != static_cast<int>(layer)) continue;  // A shared weight counts once from here.
+    if (!stock.is_streamed(plan)) per_step += (stock.is_sharded(plan) ? weight_bytes : 4) * others;
+    if (plan.offloads_optimizer) offloaded += (4 + weight_bytes) * stock.owned(plan);
+    updated += stock.owned(plan);
+  }
+}
+
+LayerTraffic traffic_of_pass(const LayerSpec& spec, const LayerTraffic& both) {
+  return spec.frozen ? both : LayerTraffic{(both.exchanges + 1) / 2, both.bytes / 2};
+}
+
+int64_t recomputed_slots(const Plan& plan) {
+  if (plan.recompute == Recompute::Never) return 0;
+  return plan.rounds.slots() - (plan.recompute == Recompute::ExceptLast ? 1 : 0);
+}
+
+std::vector<StepTraffic> predict_traffic(const Config& config, const Inventory& model, const Plan& plan) {
+  const std::vector<int> stage_of = stages_of_layers(plan);
+  const int64_t slots = plan.rounds.slots();
+  std::vector<StepTraffic> stages(plan.stages);
+  for (size_t layer = 0; layer < model.specs.size(); ++layer) {
+    const LayerSpec& spec = model.specs[layer];
+    StepTraffic& sent = stages[stage_of[layer]];
+    const int64_t passes = spec.frozen ? slots : 2 * slots;
+    const int64_t repeats = is_recomputable(spec) ? recomputed_slots(plan) : 0;
+    sent.tensor += (passes + repeats) * traffic_of_pass(spec, spec.tensor_traffic).bytes;
+    sent.experts += (passes + repeats) * traffic_of_pass(spec, spec.expert_traffic).bytes;
+
+    const ParameterTraffic parameters(config, model, plan, layer);
+    sent.gradients += plan.rounds.count() * parameters.per_round;
+    sent.weights += passes * parameters.per_pass;
+    (plan.shards_optimizer ? sent.weights : sent.gradients) += parameters.per_step;
+    sent.offload += parameters.offloaded;
+
+    if (layer + 1 == model.specs.size() || stage_of[layer + 1] == stage_of[layer]) continue;
+    sent.pipeline += slots * spec.memory.output;
+    if (!spec.frozen) stages[stage_of[layer + 1]].pipeline += slots * spec.memory.output;
+  }
+  // A segment's last layer goes from its recomputation straight into its backward pass, and keeps its
+  // weights.
+  for (const std::vector<Segment>& segments : plan.segments) {
+    for (const auto& [layers, recomputable] : segments) {
+      for (int layer = layers.begin; recomputable && layer + 1 < layers.end; ++layer) {
+        stages[stage_of[layer]].weights +=
+            recomputed_slots(plan) * ParameterTraffic(config, model, plan, layer).per_pass;
+      }
+    }
+  }
+  return stages;
+}
+
+}  // namespace baton

@@ -1,0 +1,48 @@
+#pragma once
+
+// The bytes that a plan moves.
+
+#include <utility>
+#include <vector>
+
+#include "engine/plan/inventory.h"
+
+namespace baton {
+
+// What a rank sends for the parameters of one layer. Reads only what `outline_plan` fills in.
+struct ParameterTraffic {
+  ParameterTraffic(const Config& config, const Inventory& model, const Plan& plan, size_t layer);
+
+  int64_t per_round = 0;  // Gradients, to the replicas that sum them.
+  int64_t per_pass = 0;   // Under ZeRO 3, weights, for a forward or an input-gradient pass.
+  int64_t per_step = 0;   // The new weights; without ZeRO, the summed gradients.
+  int64_t offloaded = 0;  // To the host's memory and back, once a step.
+  int64_t updated = 0;    // Not bytes, but the elements that its optimizer updates.
+};
+
+// A layer's traffic with its peers comes in two like halves, one in each pass; a frozen layer has only the
+// first. A recomputation repeats it.
+LayerTraffic traffic_of_pass(const LayerSpec& spec, const LayerTraffic& both);
+
+// How many of a replica's micro-batches are recomputed in a step.
+int64_t recomputed_slots(const Plan& plan);
+
+// What a rank sends in one step.
+struct StepTraffic {
+  int64_t pipeline = 0;
+  int64_t tensor = 0;
+  int64_t experts = 0;
+  int64_t gradients = 0;
+  int64_t weights = 0;
+  int64_t offload = 0;
+};
+
+inline constexpr std::pair<const char*, int64_t StepTraffic::*> kTrafficKinds[] = {
+    {"pipeline", &StepTraffic::pipeline}, {"tensor", &StepTraffic::tensor},
+    {"experts", &StepTraffic::experts},   {"gradients", &StepTraffic::gradients},
+    {"weights", &StepTraffic::weights},   {"offload", &StepTraffic::offload}};
+
+// By stage.
+std::vector<StepTraffic> predict_traffic(const Config& config, const Inventory& model, const Plan& plan);
+
+}  // namespace baton

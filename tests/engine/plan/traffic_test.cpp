@@ -1,0 +1,68 @@
+#include "engine/plan/traffic.h"
+
+#include <gtest/gtest.h>
+
+#include <array>
+
+#include "engine/plan/timing.h"
+#include "tests/engine/plan/models.h"
+
+namespace baton::testing {
+namespace {
+
+using Sent = std::array<int64_t, 6>;  // In the order of StepTraffic.
+
+Sent sent(const Config& config, std::span<const LayerSpec> specs, int64_t ranks, int stage) {
+  const StepTraffic t = predict_traffic(config, {config, specs}, quiet_plan(config, specs, ranks))[stage];
+  return {t.pipeline, t.tensor, t.experts, t.gradients, t.weights, t.offload};
+}
+
+// The ZeRO paper's volumes: stages 0 to 2 move a model's worth twice, and stage 3 three times.
+TEST(Traffic, ZeroMovesThePublishedVolumes) {
+  Config config = layout(1, ScheduleKind::OneFOneB, 4, 4);
+  constexpr int64_t kModel = 2 * 4000 * 3 / 4;
+  EXPECT_EQ(sent(config, plain_blocks(2), 4, 0), (Sent{0, 0, 0, 2 * kModel, 0, 0}));
+  for (const int64_t stage : {1, 2, 3}) {
+    config.zero_stage = stage;
+    EXPECT_EQ(sent(config, plain_blocks(2), 4, 0), (Sent{0, 0, 0, kModel, (stage == 3 ? 2 : 1) * kModel, 0}));
+  }
+  config.offload_optimizer = true;
+  EXPECT_EQ(sent(config, plain_blocks(2), 4, 0).back(), 2 * 2 * 4000 / 4);
+}
+
+TEST(Traffic, RecomputationRepeatsAForwardPassAndFreezingEndsTheBackwardOne) {
+  Config config = layout(2, ScheduleKind::OneFOneB, 3);
+  config.recompute.mode = Recompute::ExceptLast;
+  std::vector<LayerSpec> specs = plain_blocks(2);
+  specs[1].tensor_traffic = {2, 200};
+  specs[1].expert_traffic = {2, 2000};
+  EXPECT_EQ(sent(config, specs, 2, 1), (Sent{3 * 10, 8 * 100, 8 * 1000, 0, 0, 0}));
+  freeze(specs, 1);
+  EXPECT_EQ(sent(config, specs, 2, 0)[0], 3 * 10);
+  EXPECT_EQ(sent(config, specs, 2, 1)[0], 0);
+}
+
+TEST(Timing, PeersDelayAPassAndGatheringHidesBehindIt) {
+  Config config = layout(1, ScheduleKind::OneFOneB, 2, 2);
+  const HardwareRates rates = assumed_rates(config);
+  std::vector<LayerSpec> specs = plain_blocks(1);
+  specs[0].cost = {1e12, 1e12, 1e12};
+  const auto seconds = [&] { return step_seconds(config, {config, specs}, quiet_plan(config, specs, 2)); };
+  const double alone = seconds();
+
+  specs[0].tensor_traffic = {4, 1'000'000'000};
+  specs[0].expert_traffic = {2, 1'000'000'000};
+  EXPECT_NEAR(seconds() - alone, 6 * rates.latency + 1e9 / rates.node_bytes + 1e9 / rates.link_bytes, 1e-8);
+
+  specs[0].tensor_traffic = specs[0].expert_traffic = {};
+  config.zero_stage = 3;
+  EXPECT_NEAR(seconds(), alone, 1e-6);
+  // Now the link is the limit: half of the weights twice and half of the gradients, and then half an update.
+  specs[0].parameters[0].shape = {100'000'000'000};
+  EXPECT_NEAR(seconds(), 3 * 2e11 / rates.link_bytes + 14e11 / rates.memory_bytes, 1e-6);
+  config.offload_optimizer = true;
+  EXPECT_NEAR(seconds(), 3 * 2e11 / rates.link_bytes + 14e11 / rates.host_bytes, 1e-6);
+}
+
+}  // namespace
+}  // namespace baton::testing
