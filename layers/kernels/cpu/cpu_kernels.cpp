@@ -23,13 +23,18 @@ void check(const Tensor& t, int64_t count) {
               " on ", t.device());
 }
 
+cpu::Dtype dtype_of(at::ScalarType type) {
+  if (type == at::kBFloat16) return cpu::Dtype::Bf16;
+  if (type == at::kHalf) return cpu::Dtype::Fp16;
+  TORCH_CHECK(type == at::kFloat, "a tuned kernel expected fp32, bf16 or fp16, and got ", type);
+  return cpu::Dtype::Fp32;
+}
+
 // A tensor that must have `count` elements, or be undefined.
 cpu::Array array(const Tensor& t, int64_t count) {
   if (!t.defined()) return {};
   check(t, count);
-  if (t.scalar_type() == at::kBFloat16) return {t.data_ptr(), cpu::Dtype::Bf16};
-  if (t.scalar_type() == at::kHalf) return {t.data_ptr(), cpu::Dtype::Fp16};
-  return {t.data_ptr<float>()};
+  return {t.data_ptr(), dtype_of(t.scalar_type())};
 }
 
 cpu::Array array(const Tensor& t) { return array(t, t.numel()); }
@@ -92,7 +97,7 @@ class CpuKernels final : public Kernels {
  public:
   std::string name() const override {
     const std::string tuned = std::string("tuned ") + routines_.instruction_set;
-    return cpu::onednn::has_bf16() ? tuned + ", bf16 by " + cpu::onednn::name() : tuned;
+    return routines_.bf16_goes_to_onednn ? tuned + ", bf16 by " + cpu::onednn::name() : tuned;
   }
 
   Tensor linear(const Tensor& x, const Tensor& w, const Tensor& bias) const override {
@@ -229,7 +234,8 @@ class CpuKernels final : public Kernels {
     const Tensor indices = as_indices(targets);
     const int64_t* tokens = tokens_of(indices, rows, std::numeric_limits<int64_t>::min(), vocabulary);
     HeadResult result{at::empty({}, at::kDouble), gradients.wanted ? empty_as(x) : Tensor()};
-    const Tensor scratch = empty_fp32(routines_.head_loss_scratch(rows, hidden, vocabulary));
+    const Tensor scratch =
+        empty_fp32(routines_.head_loss_scratch(rows, hidden, vocabulary, dtype_of(x.scalar_type())));
     *result.loss.data_ptr<double>() =
         routines_.head_loss({rows, hidden, vocabulary, array(x, rows * hidden), array(w),
                              array(bias, vocabulary), tokens, static_cast<float>(gradients.loss_weight),
@@ -247,8 +253,9 @@ class CpuKernels final : public Kernels {
            routines_.attend_backward_scratch(heads_of(batch, length, options.layout));
   }
 
-  int64_t head_scratch(int64_t rows, int64_t hidden, int64_t vocabulary, at::ScalarType) const override {
-    return int64_t{sizeof(float)} * routines_.head_loss_scratch(rows, hidden, vocabulary);
+  int64_t head_scratch(int64_t rows, int64_t hidden, int64_t vocabulary,
+                       at::ScalarType dtype) const override {
+    return int64_t{sizeof(float)} * routines_.head_loss_scratch(rows, hidden, vocabulary, dtype_of(dtype));
   }
 
   Tensor block_sums_of_squares(const Tensor& x, int64_t block) const override {
@@ -274,6 +281,9 @@ class CpuKernels final : public Kernels {
 
 std::shared_ptr<const Kernels> cpu_kernels() { return std::make_shared<const CpuKernels>(); }
 
-bool cpu_has_fast_bf16() { return cpu::onednn::has_bf16(); }
+bool cpu_has_fast_bf16() {
+  const cpu::Routines routines = cpu::best_routines();
+  return routines.multiplies_bf16 || routines.bf16_goes_to_onednn;
+}
 
 }  // namespace baton

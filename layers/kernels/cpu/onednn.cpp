@@ -35,12 +35,15 @@ std::optional<Matmul> make_matmul(const dnnl::engine& engine, const Product& p) 
     if (p.accumulate) then.append_sum();
     dnnl::primitive_attr attributes;
     attributes.set_post_ops(then);
-    const dnnl::matmul::primitive_desc description(engine, a, b, c, attributes);
+    const auto bias = p.bias ? describe({p.bias, p.columns}, 1, p.columns) : dnnl::memory::desc();
+    const dnnl::matmul::primitive_desc description(engine, a, b, bias, c, attributes);
     if (std::string_view(description.impl_info_str()).starts_with("ref")) return std::nullopt;
-    return Matmul{dnnl::matmul(description),
+    Matmul matmul{dnnl::matmul(description),
                   {{DNNL_ARG_SRC, {a, engine, DNNL_MEMORY_NONE}},
                    {DNNL_ARG_WEIGHTS, {b, engine, DNNL_MEMORY_NONE}},
                    {DNNL_ARG_DST, {c, engine, DNNL_MEMORY_NONE}}}};
+    if (p.bias) matmul.arguments.emplace(DNNL_ARG_BIAS, dnnl::memory(bias, engine, DNNL_MEMORY_NONE));
+    return matmul;
   } catch (const dnnl::error& error) {
     // Falling back after a passing fault, such as a lack of memory, would change the bits silently.
     if (error.status != dnnl_unimplemented && error.status != dnnl_invalid_arguments) throw;
@@ -48,10 +51,12 @@ std::optional<Matmul> make_matmul(const dnnl::engine& engine, const Product& p) 
   }
 }
 
+constexpr size_t kMostPrimitives = 512;  // Experts meet ever new numbers of rows.
+
 struct ThreadState {
   dnnl::engine engine{dnnl::engine::kind::cpu, 0};
   dnnl::stream stream{engine};
-  std::map<std::array<int64_t, 11>, std::optional<Matmul>> matmuls;
+  std::map<std::array<int64_t, 13>, std::optional<Matmul>> matmuls;
 };
 
 }  // namespace
@@ -73,13 +78,18 @@ bool multiply(const Product& p) {
   // The strides of a dimension of 1 are ambiguous, and some versions of oneDNN misread them.
   if (p.rows == 1 || p.columns == 1 || p.depth <= 1) return false;
   thread_local ThreadState state;
-  const auto [entry, is_new] = state.matmuls.try_emplace(
-      {p.rows, p.columns, p.depth, p.a.row_stride, p.a.column_stride, p.b.row_stride, p.b.column_stride,
-       p.c.row_stride, static_cast<int64_t>(p.a.first.dtype), static_cast<int64_t>(p.b.first.dtype),
-       p.accumulate});
-  std::optional<Matmul>& matmul = entry->second;
-  if (is_new) matmul = make_matmul(state.engine, p);
+  const auto dtype = [](Array array) { return array ? static_cast<int64_t>(array.dtype) : -1; };
+  const std::array<int64_t, 13> key{
+      p.rows,           p.columns,         p.depth,        p.a.row_stride,   p.a.column_stride,
+      p.b.row_stride,   p.b.column_stride, p.c.row_stride, dtype(p.a.first), dtype(p.b.first),
+      dtype(p.c.first), dtype(p.bias),     p.accumulate};
+  if (!state.matmuls.contains(key)) {
+    if (state.matmuls.size() == kMostPrimitives) state.matmuls.clear();
+    state.matmuls.emplace(key, make_matmul(state.engine, p));
+  }
+  std::optional<Matmul>& matmul = state.matmuls.at(key);
   if (!matmul) return false;
+  if (p.bias) matmul->arguments.at(DNNL_ARG_BIAS).set_data_handle(p.bias.data);
   matmul->arguments.at(DNNL_ARG_SRC).set_data_handle(p.a.first.data);
   matmul->arguments.at(DNNL_ARG_WEIGHTS).set_data_handle(p.b.first.data);
   matmul->arguments.at(DNNL_ARG_DST).set_data_handle(p.c.first.data);

@@ -1,6 +1,6 @@
 #pragma once
 
-// oneDNN's matmul, which reaches the CPU's bf16 instructions (AVX-512 BF16 and AMX).
+// oneDNN's matmul, which reaches the bf16 instructions of Intel's CPUs (AVX-512 BF16 and AMX).
 
 #include <string>
 
@@ -13,9 +13,8 @@ bool has_bf16();
 // The version and instruction set, which the bits of `multiply` depend on.
 std::string name();
 
-// Computes, within a task of `parallel_for`, a product that has no bias and an fp32 `c`. Returns false,
-// with nothing written, if oneDNN has no fast code for it. Each thread keeps a primitive for each shape
-// it has met.
+// Computes a product within a task of `parallel_for`. Returns false, with nothing written, if oneDNN has no
+// fast code for it. Each thread keeps a primitive for each shape that it has lately met.
 bool multiply(const Product& product);
 
 }  // namespace baton::cpu::onednn

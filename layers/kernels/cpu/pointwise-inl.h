@@ -60,7 +60,7 @@ inline void rotate(const Rotation& r) {
   const Heads& shape = r.shape;
   const int64_t heads = shape.heads + shape.kv_heads;
   parallel_runs(shape.batch * shape.length, heads * 2 * r.pairs, [&](int64_t begin, int64_t end) HWY_ATTR {
-    const FourFloats d;  // A head often has as few as four pairs.
+    const hn::FixedTag<float, 4> d;  // A head often has as few as four pairs.
     const int64_t pairs = r.pairs;
     const auto sign = hn::Set(d, r.inverse ? -1.f : 1.f);
     for (int64_t row = begin; row < end; ++row) {

@@ -22,13 +22,37 @@ inline constexpr int64_t kQueries = 64;
 inline constexpr int64_t kKeys = 64;
 inline constexpr int64_t kDiagonalKeys = 32;  // Finer steps where the causal mask begins.
 
-// Some keys, and the first query of the block that can see any of them.
+// An even number of keys from an even one on, and the first query of the block that can see any of them.
 struct KeyRun {
   int64_t first = 0;
   int64_t count = 0;
   int64_t lane = 0;
 };
 
+// A head's keys or values, [length, head_dim], as words in the forms that a pass needs. An odd length is
+// followed by a row of zeros.
+template <class Words>
+struct ByKey {
+  float* along = nullptr;   // Words run along head_dim.
+  float* across = nullptr;  // Words run along the length. With Fp32Words, the two may be one.
+  int64_t width = 0;        // head_dim, rounded up to whole vectors.
+
+  float* along_at(int64_t key) const { return along + key * (width / Words::kNumbers); }
+  float* across_at(int64_t key) const { return across + key / Words::kNumbers * width; }
+
+  void copy(Matrix from, int64_t first, int64_t count, int64_t dim) const {
+    if (along) {
+      if (count % 2 == 1) std::fill_n(along_at(first + count), width / Words::kNumbers, 0.f);
+      copy_along<Words>(from.from(first, 0), count, dim, along_at(first), width / Words::kNumbers);
+    }
+    if (across && across != along) {
+      if (count % 2 == 1) std::fill_n(across_at(first + count), width, 0.f);
+      copy_across<Words>(from.from(first, 0), count, dim, across_at(first), width);
+    }
+  }
+};
+
+template <class Words>
 class QueryBlock {
  public:
   QueryBlock(const Attention& attention, int64_t sample, int64_t head, int64_t first, Lookahead& lookahead)
@@ -50,10 +74,10 @@ class QueryBlock {
     return a_.logsumexp + (sample_ * a_.shape.heads + head_) * a_.shape.length + first_;
   }
 
-  // Copies [queries, head_dim] to [head_dim, kQueries], with zeros in the spare lanes.
+  // Copies [queries, head_dim] to [words, kQueries], with zeros in the spare lanes.
   void to_lanes(Matrix rows, float* columns) const {
     if (count() < lanes()) std::fill_n(columns, a_.shape.head_dim * kQueries, 0.f);
-    transpose(rows, count(), a_.shape.head_dim, matrix_of(columns, kQueries));
+    transpose<Words>(rows, count(), a_.shape.head_dim, matrix_of(columns, kQueries));
   }
   void from_lanes(float* columns, Matrix rows) const {
     transpose(matrix_of(columns, kQueries), a_.shape.head_dim, count(), rows);
@@ -62,10 +86,10 @@ class QueryBlock {
   // Covers, in ascending order, every key that any of the queries sees.
   template <class Visit>
   void for_each_run(const Visit& visit) const {
-    const int64_t document = *std::min_element(document_, document_ + count());
-    const int64_t local = *std::min_element(local_, local_ + count());
-    const int64_t global_end = std::min(a_.sparse_global, local);
-    const int64_t end = first_ + count();
+    const int64_t document = *std::min_element(document_, document_ + count()) & ~1;
+    const int64_t local = *std::min_element(local_, local_ + count()) & ~1;
+    const int64_t global_end = std::min(round_up(a_.sparse_global, 2), local);
+    const int64_t end = round_up(first_ + count(), 2);
     for (int64_t key = document; key < end;) {
       if (key >= global_end) key = std::max(key, local);
       const int64_t stop = key >= first_ ? std::min(key + kDiagonalKeys, end)
@@ -75,55 +99,54 @@ class QueryBlock {
     }
   }
 
-  // scores = by_key[run] columns, for `by_key` of [length, head_dim] and `columns` of [head_dim, kQueries].
-  void score(const KeyRun& run, const float* by_key, const float* columns, float* scores) const {
-    const int64_t dim = a_.shape.head_dim;
-    multiply_block({.rows = run.count,
-                    .columns = lanes() - run.lane,
-                    .depth = dim,
-                    .a = by_key + run.first * dim,
-                    .a_row = dim,
-                    .b = columns + run.lane,
-                    .b_depth = kQueries,
-                    .c = scores + run.lane,
-                    .c_row = kQueries,
-                    .lookahead = lookahead_});
+  // scores = by_key[run] columns, for `columns` from `to_lanes`.
+  void score(const KeyRun& run, const ByKey<Words>& by_key, const float* columns, float* scores) const {
+    multiply_block<Words>({.rows = run.count,
+                           .columns = lanes() - run.lane,
+                           .depth = words_in<Words>(a_.shape.head_dim),
+                           .a = by_key.along_at(run.first),
+                           .a_row = by_key.width / Words::kNumbers,
+                           .b = columns + run.lane,
+                           .b_depth = kQueries,
+                           .c = scores + run.lane,
+                           .c_row = kQueries,
+                           .lookahead = lookahead_});
   }
 
-  // columns += by_key[run]^T weights, where `weights` lie as scores do.
-  void gather(const KeyRun& run, const float* by_key, const float* weights, float* columns) const {
-    const int64_t dim = a_.shape.head_dim;
-    multiply_block({.rows = dim,
-                    .columns = lanes() - run.lane,
-                    .depth = run.count,
-                    .a = by_key + run.first * dim,
-                    .a_row = 1,
-                    .a_depth = dim,
-                    .b = weights + run.lane,
-                    .b_depth = kQueries,
-                    .c = columns + run.lane,
-                    .c_row = kQueries,
-                    .start = columns + run.lane,
-                    .start_row = kQueries,
-                    .lookahead = lookahead_});
+  // columns += by_key[run]^T weights, where `weights` lie as scores do, in words across the keys.
+  void gather(const KeyRun& run, const ByKey<Words>& by_key, const float* weights, float* columns) const {
+    multiply_block<Words>({.rows = a_.shape.head_dim,
+                           .columns = lanes() - run.lane,
+                           .depth = words_in<Words>(run.count),
+                           .a = by_key.across_at(run.first),
+                           .a_row = 1,
+                           .a_depth = by_key.width,
+                           .b = weights + run.lane,
+                           .b_depth = kQueries,
+                           .c = columns + run.lane,
+                           .c_row = kQueries,
+                           .start = columns + run.lane,
+                           .start_row = kQueries,
+                           .lookahead = lookahead_});
   }
 
-  // by_key[run] += weights by_query, where the rows of both have head_dim rounded up to whole vectors.
+  // by_key[run] += weights by_query, where `weights` lie as scores do, `by_query` is from `copy_across`, and
+  // its rows, like those of `by_key`, have head_dim rounded up to whole vectors.
   void scatter(const KeyRun& run, const float* weights, const float* by_query, float* by_key) const {
-    const int64_t width = round_up(a_.shape.head_dim, kLanes);
+    const int64_t width = round_up(a_.shape.head_dim, kLanes), word = run.lane / Words::kNumbers;
     float* sums = by_key + run.first * width;
-    multiply_block({.rows = run.count,
-                    .columns = width,
-                    .depth = count() - run.lane,
-                    .a = weights + run.lane,
-                    .a_row = kQueries,
-                    .b = by_query + run.lane * width,
-                    .b_depth = width,
-                    .c = sums,
-                    .c_row = width,
-                    .start = sums,
-                    .start_row = width,
-                    .lookahead = lookahead_});
+    multiply_block<Words>({.rows = run.count,
+                           .columns = width,
+                           .depth = words_in<Words>(count() - run.lane),
+                           .a = weights + word,
+                           .a_row = kQueries / Words::kNumbers,
+                           .b = by_query + word * width,
+                           .b_depth = width,
+                           .c = sums,
+                           .c_row = width,
+                           .start = sums,
+                           .start_row = width,
+                           .lookahead = lookahead_});
   }
 
   // Sets the scores of the pairs that do not attend to minus infinity.
@@ -144,7 +167,7 @@ class QueryBlock {
   }
 
   // What dropout multiplies each probability by, laid out as scores are.
-  void draw_dropout(const KeyRun& run, float* factors) const {
+  HWY_NOINLINE void draw_dropout(const KeyRun& run, float* factors) const {
     HWY_ALIGN float by_query[kQueries * kKeys];
     HWY_ALIGN float buffer[kKeys + kDropoutSlack];
     const int64_t length = a_.shape.length;

@@ -2,14 +2,16 @@
 
 #include "layers/kernels/cpu/routines.h"
 
-// AVX-512, AVX2, NEON, and whatever the compiler takes for granted, as the fallback.
+// AVX-512 with and without AMD's bf16, AVX2, NEON, and whatever the compiler takes for granted, as the
+// fallback.
 #define HWY_DISABLED_TARGETS \
-  (~(HWY_AVX3 | HWY_AVX2 | HWY_SSE2 | HWY_NEON_WITHOUT_AES | HWY_EMU128 | HWY_SCALAR))
+  (~(HWY_AVX3_ZEN4 | HWY_AVX3 | HWY_AVX2 | HWY_SSE2 | HWY_NEON_WITHOUT_AES | HWY_EMU128 | HWY_SCALAR))
 #define HWY_TARGET_INCLUDE "layers/kernels/cpu/routines.cpp"
 #include <hwy/foreach_target.h>
 
 #include "layers/kernels/cpu/activation-inl.h"
 #include "layers/kernels/cpu/attention-inl.h"
+#include "layers/kernels/cpu/attention_backward-inl.h"
 #include "layers/kernels/cpu/dropout-inl.h"
 #include "layers/kernels/cpu/head_loss-inl.h"
 #include "layers/kernels/cpu/matmul-inl.h"
@@ -20,7 +22,10 @@
 namespace baton::cpu::HWY_NAMESPACE {
 
 Routines routines() {
-  return {.instruction_set = HWY_TARGET == HWY_AVX3 ? "AVX-512" : hwy::TargetName(HWY_TARGET),
+  return {.instruction_set =
+              !kIsAvx512 ? hwy::TargetName(HWY_TARGET) : (HWY_NATIVE_DOT_BF16 ? "AVX-512 BF16" : "AVX-512"),
+          .multiplies_bf16 = HWY_NATIVE_DOT_BF16,
+          .bf16_goes_to_onednn = bf16_goes_to_onednn(),
           .multiply = multiply,
           .add_column_sums = add_column_sums,
           .add_rows_at = add_rows_at,

@@ -89,6 +89,8 @@ struct Adam {
 // A `..._scratch` member gives the floats that `scratch` must hold.
 struct Routines {
   const char* instruction_set;
+  bool multiplies_bf16;  // With instructions for it, and not through oneDNN.
+  bool bf16_goes_to_onednn;
 
   void (*multiply)(const Product&);
   void (*add_column_sums)(Array x, int64_t rows, int64_t columns, float* sums);
@@ -110,7 +112,7 @@ struct Routines {
   int64_t (*attend_backward_scratch)(const Heads&);
 
   double (*head_loss)(const HeadLoss&);
-  int64_t (*head_loss_scratch)(int64_t rows, int64_t hidden, int64_t vocabulary);
+  int64_t (*head_loss_scratch)(int64_t rows, int64_t hidden, int64_t vocabulary, Dtype dtype);
 
   void (*block_sums_of_squares)(Array x, int64_t count, int64_t block, double* sums);
   void (*adam)(const Adam&);

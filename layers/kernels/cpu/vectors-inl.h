@@ -24,7 +24,7 @@ namespace hn = hwy::HWY_NAMESPACE;
 
 using Floats = hn::ScalableTag<float>;
 using Vector = hn::Vec<Floats>;
-using FourFloats = hn::FixedTag<float, 4>;
+inline constexpr bool kIsAvx512 = HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX3_ZEN4;
 inline constexpr Floats kFloats;
 inline constexpr int64_t kLanes = hn::MaxLanes(kFloats);
 
@@ -45,7 +45,7 @@ HWY_INLINE void narrow(hn::Vec<D> v, void* to) {
 }
 
 // Without instructions for fp16, Highway's conversions lose NaN and infinity. The compiler's keep them.
-inline constexpr bool kConvertsFp16 = HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2 || HWY_ARCH_ARM_A64;
+inline constexpr bool kConvertsFp16 = kIsAvx512 || HWY_TARGET == HWY_AVX2 || HWY_ARCH_ARM_A64;
 
 template <class From, class To>
 HWY_NOINLINE void convert_each(const void* from, size_t count, void* to) {
@@ -113,36 +113,6 @@ HWY_NOINLINE inline void copy_rows(Matrix from, int64_t rows, int64_t columns, M
     const Array source = from.at(row, 0);
     const Array target = to.at(row, 0);
     for (int64_t i = 0; i < columns; i += kLanes) store(load(source, i, columns), target, i, columns);
-  }
-}
-
-// Writes the transpose of `from`, which is [rows, columns]. Both matrices lie row by row.
-HWY_NOINLINE inline void transpose(Matrix from, int64_t rows, int64_t columns, Matrix to) {
-  const FourFloats d;
-  const int64_t whole_rows = rows / 4 * 4;
-  const int64_t whole_columns = columns / 4 * 4;
-  for (int64_t row = 0; row < whole_rows; row += 4) {
-    for (int64_t column = 0; column < whole_columns; column += 4) {
-      const int64_t source = row * from.row_stride + column;
-      const auto r0 = load_whole(d, from.first, source);
-      const auto r1 = load_whole(d, from.first, source + from.row_stride);
-      const auto r2 = load_whole(d, from.first, source + 2 * from.row_stride);
-      const auto r3 = load_whole(d, from.first, source + 3 * from.row_stride);
-      const auto low02 = hn::InterleaveLower(d, r0, r2), high02 = hn::InterleaveUpper(d, r0, r2);
-      const auto low13 = hn::InterleaveLower(d, r1, r3), high13 = hn::InterleaveUpper(d, r1, r3);
-      const int64_t target = column * to.row_stride + row;
-      store_whole(d, hn::InterleaveLower(d, low02, low13), to.first, target);
-      store_whole(d, hn::InterleaveUpper(d, low02, low13), to.first, target + to.row_stride);
-      store_whole(d, hn::InterleaveLower(d, high02, high13), to.first, target + 2 * to.row_stride);
-      store_whole(d, hn::InterleaveUpper(d, high02, high13), to.first, target + 3 * to.row_stride);
-    }
-  }
-  const hn::FixedTag<float, 1> one;
-  for (int64_t row = whole_columns == columns ? whole_rows : 0; row < rows; ++row) {
-    for (int64_t column = row < whole_rows ? whole_columns : 0; column < columns; ++column) {
-      store_whole(one, load_whole(one, from.first, row * from.row_stride + column), to.first,
-                  column * to.row_stride + row);
-    }
   }
 }
 

@@ -42,6 +42,13 @@ std::vector<std::shared_ptr<const Kernels>> every_target() {
   return all;
 }
 
+// Those that some CPU would choose.
+std::vector<std::shared_ptr<const Kernels>> vector_targets() {
+  auto all = every_target();
+  if (all.size() > 1) std::erase_if(all, [](const auto& kernels) { return kernels->name() == "tuned SSE2"; });
+  return all;
+}
+
 // While it lives, a new tensor is full of NaN and ends where an unreadable page begins. So its alignment
 // varies with its size, a read of unwritten scratch spoils the result, and a step past the end is a crash.
 class FencedTensors final : public c10::Allocator {
@@ -103,14 +110,14 @@ TEST_P(EachKernel, MatchesItsPortableTwinInEveryDtypeAndInstructionSet) {
 
 TEST_P(EachKernel, GivesTheSameBitsOnAnyThreadsAndAtAnyAlignment) {
   const KernelCase& c = GetParam();
-  const auto tuned = cpu_kernels();
-  for (int seed = 0; seed < c.seeds; ++seed) {
-    for (const at::ScalarType dtype : {at::kFloat, at::kBFloat16}) {
-      SCOPED_TRACE(fmt::format("{}, seed {}", c10::toString(dtype), seed));
-      const auto expected = run(c, *tuned, {seed, dtype});
-      expect_agreement(run(c, *tuned, {seed, dtype}, 2), expected, Agreement::Exact, dtype);
-      const FencedTensors fenced;
-      expect_agreement(run(c, *tuned, {seed, dtype}, 3), expected, Agreement::Exact, dtype);
+  for (const auto& tuned : vector_targets()) {
+    for (int seed = 0; seed < c.seeds; ++seed) {
+      for (const at::ScalarType dtype : {at::kFloat, at::kBFloat16}) {
+        SCOPED_TRACE(fmt::format("{}, {}, seed {}", tuned->name(), c10::toString(dtype), seed));
+        const auto expected = run(c, *tuned, {seed, dtype});
+        const FencedTensors fenced;
+        expect_agreement(run(c, *tuned, {seed, dtype}, 2 + seed % 2), expected, Agreement::Exact, dtype);
+      }
     }
   }
 }
@@ -144,6 +151,65 @@ TEST(CpuKernels, IncludeAFallbackBesideTheBestInstructionSet) {
   EXPECT_GE(every_target().size(), has_avx2 ? 2U : 1U);
 }
 
+// Long enough in each direction for several slabs, and for a result that waits in fp32 to come in two parts.
+TEST(CpuKernels, MultiplyMatricesOfSeveralSlabs) {
+  const KernelCase deep{"deep", Agreement::RoundedOnce, 1, [](const Kernels& kernels, Draw& draw) {
+                          const Tensor x = draw.values({1027, 531}), w = draw.values({70, 531}),
+                                       dy = draw.values({1027, 70});
+                          const Tensor dw = draw.floats(w.sizes());
+                          kernels.linear_backward_weight(dy, x, dw, {});
+                          return std::vector{kernels.linear(x, w, draw.values(70)), dw,
+                                             kernels.linear_backward_input(x, w.t().contiguous())};
+                        }};
+  for (const at::ScalarType dtype : kDtypes) {
+    const auto expected = run(deep, Kernels(), {0, dtype});
+    for (const auto& tuned : every_target()) {
+      SCOPED_TRACE(fmt::format("{}, {}", tuned->name(), c10::toString(dtype)));
+      const FencedTensors fenced;
+      expect_agreement(run(deep, *tuned, {0, dtype}), expected, deep.agreement, dtype);
+    }
+  }
+}
+
+// The activation cache keeps a sample's output from one micro-batch for use in another.
+TEST(CpuKernels, GiveASampleTheSameBitsInAnyRowAndCompany) {
+  for (const auto& tuned : vector_targets()) {
+    for (const at::ScalarType dtype : {at::kFloat, at::kBFloat16}) {
+      for (const auto& [length, hidden] : {std::pair<int64_t, int64_t>{37, 50}, {192, 528}}) {
+        Draw draw(0, dtype);
+        const Tensor gain = draw.values(hidden), w = draw.values({144, hidden}, 0.2), bias = draw.values(144);
+        const auto forward = [&](const Tensor& x) {
+          const Tensor qkv = tuned->linear(tuned->norm(x, gain, gain, NormKind::LayerNorm, 1e-5).y, w, bias);
+          return tuned->activate(tuned->attend(qkv, {{2, 2, 24}, 0.2}).output, Activation::Gelu);
+        };
+        const Tensor one = draw.values({3, length, hidden}), other = draw.values(one.sizes());
+        other[2].copy_(one[0]);
+        EXPECT_TRUE(forward(one)[0].equal(forward(other)[2]))
+            << tuned->name() << ", " << dtype << ", " << length;
+      }
+    }
+  }
+}
+
+// Logits far above the target's would overflow unless the head noticed them.
+TEST(CpuKernels, HeadSurvivesLossesOfHundreds) {
+  const KernelCase wild{
+      "wild", Agreement::RoundedTwice, 1, [](const Kernels& kernels, Draw& draw) {
+        const Tensor x = draw.values({37, 50}), w = draw.values({700, 50}), bias = draw.values(700);
+        x.narrow(0, 0, 20).mul_(64);
+        const Kernels::HeadGradients gradients{1, draw.floats(w.sizes()), draw.floats(700)};
+        const auto [loss, dx] = kernels.head_loss(x, w, bias, draw.indices(37, -100, 699), gradients);
+        return std::vector{loss, dx, gradients.dw, gradients.dbias};
+      }};
+  const auto expected = run(wild, Kernels(), {0, at::kFloat});
+  ASSERT_GT(expected[0].item<double>(), 20 * 200);
+  for (const auto& tuned : every_target()) {
+    const auto actual = run(wild, *tuned, {0, at::kFloat});
+    for (size_t i = 0; i < expected.size(); ++i)
+      EXPECT_LT(relative_error(actual[i], expected[i]), 2e-4) << tuned->name();
+  }
+}
+
 TEST(CpuKernels, GeluIsAsExactAsFp32Allows) {
   const Tensor x = at::linspace(-12, 12, 20000, at::kFloat).view({1, -1});
   const Tensor wide = x.to(at::kDouble), below = (wide * -M_SQRT1_2).erfc() / 2;
@@ -175,7 +241,7 @@ TEST(CpuKernels, RefuseArgumentsThatWouldLeadOutsideABuffer) {
 
 // Only a CPU with bf16 instructions sends products to oneDNN, so elsewhere this drives the same code in fp32.
 TEST(OneDnn, MultipliesPartsOfMatricesInEachLayout) {
-  const bool bf16 = cpu_has_fast_bf16();
+  const bool bf16 = cpu::onednn::has_bf16();
   Draw draw(0, bf16 ? at::kBFloat16 : at::kFloat);
   const auto view = [](const Tensor& t) {
     const cpu::Dtype dtype = t.scalar_type() == at::kFloat ? cpu::Dtype::Fp32 : cpu::Dtype::Bf16;
