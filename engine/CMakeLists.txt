@@ -14,6 +14,7 @@ baton_library(baton_engine_core
 
 add_subdirectory(device)
 add_subdirectory(monitor)
+add_subdirectory(report)
 
 baton_library(baton_engine TORCH
   SOURCES

@@ -10,7 +10,8 @@ baton_configure(baton TORCH
     version.cpp
     commands/bench.cpp commands/init.cpp commands/inspect.cpp commands/export.cpp commands/plan.cpp
     commands/prepare.cpp commands/tokenize.cpp commands/eval.cpp commands/generate.cpp commands/train.cpp
-  PRIVATE baton_job baton_engine cxxopts::cxxopts nlohmann_json::nlohmann_json)
+    commands/report.cpp
+  PRIVATE baton_job baton_engine baton_report cxxopts::cxxopts nlohmann_json::nlohmann_json)
 set_target_properties(baton PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 
 set_source_files_properties(command_line.cpp PROPERTIES COMPILE_DEFINITIONS CXXOPTS_NO_REGEX)

@@ -27,6 +27,8 @@ OperandRule rule_of(Command::Operands operands) {
       return {"[CONFIG...]", 0, SIZE_MAX};
     case Command::Operands::Model:
       return {"MODEL", 1, 1};
+    case Command::Operands::Runs:
+      return {"RUN_DIR...", 1, SIZE_MAX};
     case Command::Operands::File:
       return {"FILE", 1, 1};
     case Command::Operands::OptionalFolder:
@@ -35,7 +37,10 @@ OperandRule rule_of(Command::Operands operands) {
   return {"[DIR]", 0, 1};
 }
 
-bool takes_configs(const Command& command) { return rule_of(command.operands).most > 1; }
+bool takes_configs(const Command& command) {
+  return command.operands == Command::Operands::Configs ||
+         command.operands == Command::Operands::OptionalConfigs;
+}
 
 std::vector<Option> options_of(const Command& command) {
   std::vector<Option> options = command.options;

@@ -15,5 +15,6 @@ Command generate_command();
 Command export_command();
 Command inspect_command();
 Command bench_command();
+Command report_command();
 
 }  // namespace baton

@@ -1,0 +1,151 @@
+"""TensorBoard, CSV, Weights & Biases and the wall-clock breakdown, read back by their own tools."""
+
+import csv
+import json
+import os
+import re
+import struct
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from harness import faulty_disk, finish, wait_until
+
+BOTH = {
+    f"{monitor}.{key}": value
+    for monitor in ("tensorboard", "csv_monitor")
+    for key, value in {"enabled": True, "output_path": "logs", "job_name": "job"}.items()
+}
+OFFLINE = {"WANDB_MODE": "offline", "WANDB_ERROR_REPORTING": "false"}
+LOSS = "Train/Samples/train_loss"
+
+
+@pytest.fixture
+def read_with():
+    python = os.environ.get("BATON_PYTHON") or pytest.skip("BATON_PYTHON is set by scripts/test")
+    script = Path(__file__).with_name("read_monitors.py")
+    return lambda tool, folder: json.loads(
+        subprocess.check_output([python, script, tool, folder], env=os.environ | OFFLINE)
+    )
+
+
+def logged(run, key):
+    return [[m["samples"], m[key]] for m in run.metrics() if key in m]
+
+
+def in_fp32(pairs):
+    return [[step, struct.unpack("f", struct.pack("f", value))[0]] for step, value in pairs]
+
+
+def csv_rows(folder, name):
+    with open(folder / f"Train_Samples_{name}.csv", newline="") as file:
+        header, *rows = csv.reader(file)
+    assert header == ["step", name]
+    return [[int(step), float(value)] for step, value in rows]
+
+
+def test_no_step_is_there_twice_after_a_kill_or_a_roll_back(baton, read_with):
+    logs = baton.folder / "logs" / "job"
+    settings = BOTH | {"train_steps": 10**6, "checkpoint.keep": 0, "eval_interval": 2, "fp16.enabled": True}
+
+    def check(run):
+        board = read_with("tensorboard", logs)
+        assert board["shown"] == board["stored"]
+        names = {"loss": "train_loss", "validation_loss": "eval_loss", "lr": "lr", "loss_scale": "loss_scale"}
+        for key, name in names.items():
+            assert board["shown"][f"Train/Samples/{name}"] == in_fp32(logged(run, key))
+            assert csv_rows(logs, name) == logged(run, key)
+
+    # The first job has no monitors, and the second is killed with steps that no checkpoint has.
+    run = baton.train("run", {key: settings[key] for key in settings.keys() - BOTH} | {"stop.at_step": 2})
+    process = baton.start("run", settings | {"checkpoint.interval": 0})
+    losses = logs / "Train_Samples_train_loss.csv"
+    wait_until(lambda: losses.exists() and losses.read_text().count("\n") > 6 or process.poll() is not None)
+    process.kill()
+    finish(process, -9)
+    check(baton.train("run", settings | {"stop.at_step": 5}))
+    assert [samples for samples, _ in csv_rows(logs, "train_loss")] == [12, 24, 36, 48, 60]
+
+    back = {"checkpoint.resume_from": "global_step2", "optimizer.params.lr": 1e-4, "stop.at_step": 4}
+    check(baton.train("run", settings | back))
+    assert [lr for _, lr in csv_rows(logs, "lr")] == [3e-3, 3e-3, 1e-4, 1e-4]
+    jobs = [json.loads(line) for line in (run.path / "jobs.jsonl").read_text().splitlines()]
+    assert [job["step"] for job in jobs if "started" in job] == [0, 2, 2, 2]
+
+
+def test_wandb_goes_on_with_the_same_run_unless_it_goes_back(baton, read_with):
+    env = OFFLINE | {f"WANDB_{kind}_DIR": str(baton.folder / "home") for kind in ("CONFIG", "CACHE", "DATA")}
+    keys = {"wandb.enabled": True, "wandb.project": "p", "wandb.group": 'a "b" $(c)', "wandb.team": "t"}
+    baton.train("run", keys | {"stop.at_step": 2}, env=env)
+    run = baton.train("run", keys, env=env)
+    assert "warning" not in run.result.stderr
+    losses = logged(run, "loss")
+    baton.train("run", keys | {"checkpoint.resume_from": "global_step2", "stop.at_step": 3}, env=env)
+
+    first, second, third = read_with("wandb", run.path / "wandb")
+    assert (first["project"], first["group"], first["team"]) == ("p", keys["wandb.group"], "t")
+    assert first["id"] == second["id"] != third["id"]
+    assert [[row["_step"], row[LOSS]] for row in first["history"] + second["history"]] == losses
+    assert [[row["_step"], row[LOSS]] for row in third["history"]] == losses[:3]
+
+
+def test_each_failing_monitor_is_one_warning(baton):
+    (baton.folder / "file").write_text("")
+    settings = BOTH | {"csv_monitor.output_path": "file", "wandb.enabled": True, "wall_clock_breakdown": True}
+    (baton.folder / "run" / "trace.json" / "taken").mkdir(parents=True)
+    env = faulty_disk("tfevents", 1, "full") | {"BATON_PYTHON": str(baton.folder / "absent")}
+    run = baton.train("run", settings, ranks=2, env=env)
+    warnings = re.findall("warning: (.*)", run.result.stderr)
+    for cause in ("tensorboard.*No space left", "csv_monitor.*file", "wandb.*BATON_PYTHON", "trace.json"):
+        assert sum(bool(re.search(cause, warning)) for warning in warnings) == 1, warnings
+    assert len(warnings) == 4 and run.saved() == ["global_step4"]
+
+
+def test_a_monitor_that_hangs_or_dies_does_not_hold_up_the_job(baton):
+    client = baton.folder / "client" / "wandb.py"
+    client.parent.mkdir()
+    client.write_text("def init(**settings):\n    raise RuntimeError('No API key\\nconfigured')\n")
+    env = faulty_disk("Train_Samples", 1, "hang") | {
+        "PYTHONPATH": str(client.parent),
+        "BATON_PYTHON": sys.executable,
+    }
+    run = baton.train("run", BOTH | {"wandb.enabled": True, "timeout_seconds": 8}, env=env)
+    assert re.search("warning: wandb is off.*No API key configured", run.result.stderr)
+    assert "warning: csv_monitor has not caught up" in run.result.stderr
+    assert run.saved() == ["global_step4"]
+
+
+def test_the_breakdown_times_every_stage_and_traces_every_rank(baton):
+    layout = {
+        "pipeline.stages": 2,
+        "pipeline.schedule": "zero_bubble",
+        "gradient_groups": 2,
+        "train_steps": 7,
+    }
+    run = baton.train("run", BOTH | layout | {"wall_clock_breakdown": True, "steps_per_print": 4}, ranks=4)
+    assert run.bits() == baton.train("plain", {"gradient_groups": 2, "train_steps": 7}).bits()
+
+    assert re.findall("ms a step, (.*)", run.result.stdout) == ["steps 1 to 4", "steps 5 to 7"]
+    rows = re.findall(r"^  stage (\d)((?: +[\d.]+){7})$", run.result.stdout, re.MULTILINE)
+    assert [stage for stage, _ in rows] == ["0", "1", "0", "1"]
+    for _, row in rows:
+        *parts, total = map(float, row.split())
+        assert min(parts) > 0 and sum(parts) == pytest.approx(total, abs=0.04)
+
+    spans = [e for e in json.loads((run.path / "trace.json").read_text())["traceEvents"] if e["ph"] == "X"]
+    steps = [(e["args"]["rank"], e["args"]["stage"], e["args"]["step"]) for e in spans if e["name"] == "step"]
+    assert steps == [(rank, rank % 2, step) for rank in range(4) for step in range(3, 8)]
+
+    def passes(rank, name):
+        return [e for e in spans if e["pid"] == rank + 1 and e["name"] == name]
+
+    for name in ("forward", "backward_input", "backward_weight"):
+        assert [e["args"]["micro_batch"] for e in passes(3, name)] == [0, 1, 2] * 5
+    # The ranks' clocks agree: a stage ends a forward pass only after the one before it has.
+    for earlier, later in zip(passes(0, "forward"), passes(1, "forward"), strict=True):
+        assert 0 <= earlier["ts"] + earlier["dur"] < later["ts"] + later["dur"]
+    for timer in ("forward", "backward", "step"):
+        assert [ms > 0 for _, ms in csv_rows(baton.folder / "logs" / "job", f"elapsed_time_ms_{timer}")] == [
+            True
+        ] * 7
