@@ -6,14 +6,17 @@ baton_library(baton_job
 add_executable(baton)
 baton_configure(baton TORCH
   SOURCES
-    benchmark.cpp command_line.cpp device.cpp loaded_model.cpp main.cpp placement.cpp sources.cpp summary.cpp
-    version.cpp
+    cards.cpp device.cpp kernel_choice.cpp loaded_model.cpp memory_advice.cpp placement.cpp
+    benchmark.cpp command_line.cpp main.cpp sources.cpp summary.cpp version.cpp
     commands/bench.cpp commands/init.cpp commands/inspect.cpp commands/export.cpp commands/plan.cpp
     commands/prepare.cpp commands/tokenize.cpp commands/eval.cpp commands/generate.cpp commands/train.cpp
     commands/report.cpp
-  PRIVATE baton_job baton_engine baton_report cxxopts::cxxopts nlohmann_json::nlohmann_json)
+  PRIVATE baton_job baton_engine baton_kernel_checks baton_report cxxopts::cxxopts nlohmann_json::nlohmann_json)
 set_target_properties(baton PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 
 set_source_files_properties(command_line.cpp PROPERTIES COMPILE_DEFINITIONS CXXOPTS_NO_REGEX)
+if(BATON_CUDA)
+  set(variant ", CUDA ${CUDAToolkit_VERSION_MAJOR}.${CUDAToolkit_VERSION_MINOR}")
+endif()
 set_source_files_properties(version.cpp PROPERTIES
-  COMPILE_DEFINITIONS "BATON_BUILD_NAME=\"${PROJECT_VERSION} (LibTorch ${Torch_VERSION})\"")
+  COMPILE_DEFINITIONS "BATON_BUILD_NAME=\"${PROJECT_VERSION} (LibTorch ${Torch_VERSION}${variant})\"")

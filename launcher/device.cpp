@@ -6,6 +6,9 @@
 #include <cstdlib>
 
 #include "configs/units.h"
+#include "engine/comm/stream_transport.h"
+#include "engine/device/copies.h"
+#include "launcher/kernel_choice.h"
 #include "launcher/machine.h"
 #include "launcher/version.h"
 #include "layers/kernels/cpu/cpu_kernels.h"
@@ -29,58 +32,110 @@ int64_t default_threads(Job& job) {
   return job.world().min(cap > 0 ? std::min(cap, cores) : cores);
 }
 
+// Whether a run of this config would use a card, as far as can be told without opening one.
+bool means_card(const Config& config) {
+  if (config.device != DeviceChoice::Auto) return config.device == DeviceChoice::Cuda;
+  return accelerator() != nullptr && accelerator()->census().cards > 0;
+}
+
+void agree_on_precision(Job& job, Config& config, const std::optional<OpenCard>& card) {
+  if (config.precision == Precision::Auto) {
+    const bool is_fast = card ? card->has_bf16 : cpu_has_fast_bf16();
+    config.precision = job.world().min(is_fast ? 1 : 0) == 1 ? Precision::Bf16 : Precision::Fp32;
+  }
+  together(job.world(), [&] {
+    if (config.precision != Precision::Bf16 || !card || card->has_bf16) return;
+    throw InputError(
+        "bf16 is enabled, but the {} has none: that takes compute capability 8.0. Enable fp16 instead, or "
+        "set "
+        "bf16.enabled to \"auto\".",
+        card->name);
+  });
+}
+
+bool choose_nccl(Job& job, const Config& config, const std::optional<OpenCard>& card) {
+  if (config.transport == TransportChoice::Nccl && !card) {
+    throw AgreedExit({ExitStatus::BadInput,
+                      R"(transport is "nccl", which needs GPUs, but this job computes on the CPU. Set )"
+                      R"(transport to "auto", or device to "cuda" to learn why.)"});
+  }
+  if (!card || config.transport == TransportChoice::Mpi || config.transport == TransportChoice::MpiStrict)
+    return false;
+  const int64_t sharers = job.world().max(card->sharers);
+  if (sharers > 1) {
+    job.console().notice(fmt::format(
+        "{} ranks share a GPU, which NCCL does not allow, so tensors travel by MPI through the host's memory",
+        sharers));
+  }
+  return sharers == 1;
+}
+
 }  // namespace
 
+std::string Device::name() const { return card ? card->name : processor_name(); }
+
 std::string Device::describe() const {
-  return fmt::format("CPU, {} a rank, {} kernels", plural(threads, "thread"), hardware.kernels->name());
+  const std::string kernels = hardware.kernels->name();
+  if (!card) return fmt::format("CPU, {} a rank, {} kernels", plural(threads, "thread"), kernels);
+  return fmt::format("{}, {} kernels, {}", card->name, kernels, uses_nccl ? "NCCL" : "MPI");
 }
 
 std::map<std::string, std::string> Device::environment(const Config& config) const {
   std::map<std::string, std::string> facts{{"the build", std::string(build_name())},
-                                           {"the instruction set", at::get_cpu_capability()},
+                                           {"the device", card ? card->name : "CPU"},
                                            {"kernels", hardware.kernels->name()}};
+  if (card && !config.offload_optimizer) return facts;
+  facts["the instruction set"] = at::get_cpu_capability();
   if (config.kernels == KernelChoice::Portable) facts["threads"] = std::to_string(threads);
   return facts;
 }
 
 std::shared_ptr<const Kernels> choose_kernels(const Config& config) {
-  return config.kernels == KernelChoice::Tuned ? cpu_kernels() : std::make_shared<const Kernels>();
+  return kernels_for(config, accelerator() != nullptr && means_card(config));
 }
 
 void settle_precision(Config& config) {
   if (config.precision == Precision::Auto)
-    config.precision = cpu_has_fast_bf16() ? Precision::Bf16 : Precision::Fp32;
+    config.precision = means_card(config) || cpu_has_fast_bf16() ? Precision::Bf16 : Precision::Fp32;
+}
+
+std::unique_ptr<Transport> nccl_transport(Job& job, const Communicator& ranks, at::Device device) {
+  job.activity().begin("connecting its GPU to the others");
+  attach_thread(device);
+  return stream_transport(accelerator()->link(ranks), device, job.activity(),
+                          [&job](const std::string& message) { job.fail(message); });
 }
 
 Device open_device(Job& job, Config& config) {
+  const Communicator& world = job.world();
   job.activity().begin("setting up the device");
-  together(job.world(), [&] {
-    if (config.device == DeviceChoice::Cuda)
-      throw InputError(
-          "device is \"cuda\", but this build of Baton computes only on the CPU. Set device to \"cpu\" or "
-          "\"auto\".");
-    if (config.transport == TransportChoice::Nccl)
-      throw InputError(
-          "transport is \"nccl\", but this build of Baton has no NCCL. Set transport to \"mpi\" or "
-          "\"auto\".");
-  });
-  if (!config.deterministic)
+  tensor_pool::install();
+  Device device{.threads = config.threads > 0 ? config.threads : default_threads(job),
+                .card = open_card(job, config.device)};
+  at::set_num_threads(static_cast<int>(device.threads));
+  agree_on_precision(job, config, device.card);
+  device.uses_nccl = choose_nccl(job, config, device.card);
+  if (!config.deterministic && !device.card) {
     job.console().notice(
         "deterministic: false has no effect on the CPU, whose kernels always give the same bits");
-  tensor_pool::install();
-  const auto kernels = choose_kernels(config);
-  const auto connect = [strict = config.transport == TransportChoice::MpiStrict](const Communicator& ranks) {
-    return mpi_transport(ranks, strict);
-  };
-  Device device{{at::kCPU, kernels, kernels, connect},
-                config.threads > 0 ? config.threads : default_threads(job)};
-  at::set_num_threads(static_cast<int>(device.threads));
+  }
 
-  settle_precision(config);
-  job.world().broadcast(bytes_of(config.precision), 0);
-  const bool differs = job.world().broadcast(kernels->name(), 0) != kernels->name();
-  if (job.world().max(differs ? 1 : 0) == 1)
-    job.console().notice("the nodes have different instruction sets, so the bits depend on the layout");
+  const at::Device where = device.card ? device.card->device : at::kCPU;
+  const auto kernels = checked_kernels(job, config, where);
+  const auto connect = [&job, where, nccl = device.uses_nccl,
+                        strict = config.transport == TransportChoice::MpiStrict](const Communicator& ranks) {
+    return nccl && ranks.size() > 1 ? nccl_transport(job, ranks, where) : mpi_transport(ranks, strict);
+  };
+  const auto host_kernels =
+      config.kernels == KernelChoice::Tuned ? cpu_kernels() : std::make_shared<const Kernels>();
+  device.hardware = {where, kernels, device.card ? host_kernels : kernels, connect};
+  if (device.card) job.activity().trace().set_barrier([where] { await_compute(where); });
+
+  const std::string kind = device.card ? device.card->name : kernels->name();
+  if (world.max(world.broadcast(kind, 0) != kind ? 1 : 0) == 1) {
+    job.console().notice(fmt::format("the ranks have different {}, so the bits depend on the layout",
+                                     device.card ? "kinds of GPU" : "instruction sets"));
+  }
   return device;
 }
 

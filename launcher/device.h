@@ -2,11 +2,12 @@
 
 #include <map>
 #include <memory>
+#include <optional>
 #include <string>
 
 #include "configs/config.h"
 #include "engine/device/hardware.h"
-#include "launcher/job.h"
+#include "launcher/cards.h"
 
 namespace baton {
 
@@ -14,17 +15,25 @@ namespace baton {
 struct Device {
   Hardware hardware;
   int64_t threads = 1;
+  std::optional<OpenCard> card;  // None on the CPU.
+  bool uses_nccl = false;
 
+  std::string name() const;      // The processor's, or the card's.
   std::string describe() const;  // "CPU, 2 threads a rank, tuned AVX2 kernels"
 
   // What the bits depend on besides the config and the data.
   std::map<std::string, std::string> environment(const Config& config) const;
 };
 
+// Chooses the device, the threads, the kernels and the transport, and settles an automatic precision. All
+// ranks call it together.
+Device open_device(Job& job, Config& config);
+
+// For planning, which opens no device: as they would be for the config's, or else for this machine's.
 std::shared_ptr<const Kernels> choose_kernels(const Config& config);
 void settle_precision(Config& config);
 
-// Chooses the threads and the kernels, and settles an automatic precision. All ranks call it together.
-Device open_device(Job& job, Config& config);
+// A transport over NCCL, for ranks that each have a card of their own.
+std::unique_ptr<Transport> nccl_transport(Job& job, const Communicator& ranks, at::Device device);
 
 }  // namespace baton

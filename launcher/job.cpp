@@ -83,8 +83,23 @@ DataObserver Job::data_observer() {
 
 Failure Job::failure_of(const std::exception& caught) const {
   Failure failure = explain(std::current_exception());
-  if (debug_) failure.message = details_of(caught);
+  std::string& message = failure.message;
+  const size_t shortage = message.find("out of memory");
+  if (debug_) {
+    message = details_of(caught);
+  } else if (failure.status == ExitStatus::Failed && shortage != std::string::npos && memory_advice_) {
+    // The allocator's facts stay, and its general advice goes. LibTorch's facts end with what is free.
+    const size_t free = message.find(" is free.", shortage);
+    message = fmt::format("{}. {}",
+                          message.substr(0, message.find(". ", free == std::string::npos ? shortage : free)),
+                          memory_advice_(failure.rank < 0 ? world_.rank() : failure.rank));
+  }
   return failure;
+}
+
+void Job::fail(const std::string& message) {
+  const RankView view{world_.rank(), host_name(), activity_.status()};
+  watchdog_.abort({ExitStatus::Failed, fmt::format("{} failed: {}", describe_rank(view), message)});
 }
 
 ExitStatus Job::guard(const Work& work) {

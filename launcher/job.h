@@ -36,6 +36,13 @@ class Job {
   // A failure of this rank alone ends the job from here, while the memory of its transfers is still in place.
   ExitStatus guard(const Work& work);
 
+  // Likewise, from any thread.
+  [[noreturn]] void fail(const std::string& message);
+
+  // From now on, a failure for lack of memory ends with what `advice` says of the rank that met it.
+  using MemoryAdvice = std::function<std::string(int rank)>;
+  void advise_on_memory(MemoryAdvice advice) { memory_advice_ = std::move(advice); }
+
  private:
   Communicator start_mpi();
   void refuse_tasks_that_are_alone();
@@ -47,6 +54,7 @@ class Job {
   Watchdog watchdog_;
   Communicator world_;
   Console console_;
+  MemoryAdvice memory_advice_;
 };
 
 }  // namespace baton

@@ -1,5 +1,6 @@
 #include "launcher/loaded_model.h"
 
+#include "configs/names.h"
 #include "engine/run/checkpoint_search.h"
 #include "launcher/device.h"
 #include "layers/gpt.h"
@@ -7,7 +8,14 @@
 namespace baton {
 
 ModelForInference open_for_inference(Job& job, const Arguments& arguments) {
+  const std::string device = arguments.string("device", "auto");
+  const auto* const choice = std::ranges::find(kDeviceNames, device);
+  together(job.world(), [&] {
+    if (choice == kDeviceNames.end())
+      throw InputError("--device is \"{}\", but must be auto, cpu or cuda.", device);
+  });
   ModelForInference opened{fetch_model(job, arguments.operands[0], ModelParts::Weights)};
+  opened.config.device = static_cast<DeviceChoice>(choice - kDeviceNames.begin());
   opened.config.model = opened.stored.model;
   opened.config.data.tokenizer = arguments.string("tokenizer");
   opened.tokenizer = fetch_tokenizer(job, opened.config.data, opened.stored);
@@ -19,6 +27,11 @@ std::unique_ptr<Model> load_for_inference(Job& job, ModelForInference& opened, i
   const int64_t ranks = job.world().size();
   config.batch = {.global = rows * ranks, .micro = rows, .accumulation = 1, .gradient_groups = ranks};
   const Device device = open_device(job, config);
+  job.advise_on_memory([on_card = device.card.has_value()](int rank) {
+    return fmt::format(
+        "Rank {}, like every rank, holds the whole model in fp32. {}", rank,
+        on_card ? "--device cpu uses the host's memory instead." : "Run fewer ranks on each node.");
+  });
   const std::vector<LayerSpec> specs = gpt_specs(config, device.hardware.kernels);
   auto model =
       std::make_unique<Model>(config, device.hardware,

@@ -15,6 +15,8 @@ struct ModelForInference {
 
 inline constexpr Option kTokenizerOption{"tokenizer", "T",
                                          "A tokenizer.json or a model (default: the model's own)"};
+inline constexpr Option kDeviceOption{"device", "D",
+                                      "auto, cpu or cuda (default: auto, a GPU if there is one)"};
 
 ModelForInference open_for_inference(Job& job, const Arguments& arguments);
 

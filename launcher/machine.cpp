@@ -85,6 +85,12 @@ int64_t available_memory() {
   return std::max<int64_t>(bytes, 0);
 }
 
+std::optional<int64_t> address_space_left() {
+  const int64_t limit = number(field("/proc/self/limits", "Max address space"));
+  if (limit <= 0) return std::nullopt;
+  return std::max<int64_t>(1, limit - number(field("/proc/self/status", "VmSize")) * 1024);
+}
+
 int64_t peak_resident_bytes() { return number(field("/proc/self/status", "VmHWM")) * 1024; }
 
 void reset_peak_resident_bytes() { std::ofstream("/proc/self/clear_refs") << "5"; }

@@ -3,6 +3,7 @@
 // What this process can learn about where it runs.
 
 #include <cstdint>
+#include <optional>
 #include <string>
 
 #include "engine/comm/communicator.h"
@@ -20,6 +21,9 @@ std::string processor_name();
 
 // Bytes that this node could still give out, within its container's limit; 0 if unknown.
 int64_t available_memory();
+
+// What `ulimit -v` still allows this process, if it is set.
+std::optional<int64_t> address_space_left();
 
 int64_t peak_resident_bytes();
 void reset_peak_resident_bytes();

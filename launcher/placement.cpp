@@ -1,15 +1,41 @@
 #include "launcher/placement.h"
 
 #include "configs/units.h"
+#include "engine/device/memory.h"
 #include "engine/profile.h"
 #include "launcher/machine.h"
+#include "launcher/memory_advice.h"
 #include "layers/gpt.h"
 
 namespace baton {
+namespace {
+
+// The memory that this rank's tensors go into.
+struct Room {
+  Communicator users;  // The ranks that draw on it.
+  int64_t bytes = 0;   // 0 if unknown.
+  std::string place;
+};
+
+Room room_of(const Communicator& world, const Device& device) {
+  const Communicator node = world.split_by_node();
+  if (device.card) {
+    const Communicator users =
+        node.split(static_cast<int>(std::hash<std::string>()(device.card->uuid) >> 33));
+    release_kept_memory(device.card->device);
+    users.barrier();
+    return {users, users.min(free_card_bytes(device.card->device)),
+            fmt::format("GPU {} of {}", int{device.card->device.index()}, host_name())};
+  }
+  const int64_t available = node.max(available_memory());
+  const int64_t allowed = node.min(address_space_left().value_or(available));
+  return {node, std::min(available, allowed * node.size()), host_name()};
+}
+
+}  // namespace
 
 Placement place_model(Job& job, const Config& config, const Device& device) {
   const Communicator& world = job.world();
-  const Communicator node = world.split_by_node();
   job.activity().begin("planning the layout");
   Placement placement;
   together(world, [&] { placement.specs = gpt_specs(config, device.hardware.kernels); });
@@ -18,19 +44,22 @@ Placement place_model(Job& job, const Config& config, const Device& device) {
   if (config.pipeline.partition.method == PartitionMethod::Profile)
     profile_costs(placement.specs, config, world);
 
-  const int64_t available = node.max(available_memory());
-  const int64_t least_share = world.min(available / node.size());
+  const auto [users, available, place] = room_of(world, device);
+  const int64_t least_share = world.min(available / users.size());
   together(world, [&] {
     placement.plan = make_plan(config, placement.specs, world.size(), job.notifier(), least_share);
   });
 
-  const int64_t needed = node.sum(placement.plan.memory[world.rank() % placement.plan.stages].peak());
+  const Plan& plan = placement.plan;
+  job.advise_on_memory(memory_advice(config, plan, device.hardware.kernels, world.size(), least_share));
+
+  const int64_t needed = users.sum(plan.memory[plan.position_of(world.rank()).stage].peak());
   const int64_t fullest = world.max(available > 0 && needed > available ? world.rank() : -1);
   if (fullest >= 0) {
     job.console().warning(
         world.broadcast(fmt::format("the plan needs {} of tensors on {}, which has {} free. `baton plan "
                                     "--search --device-memory SIZE` finds a layout that needs less",
-                                    format_bytes(needed), host_name(), format_bytes(available)),
+                                    format_bytes(needed), place, format_bytes(available)),
                         static_cast<int>(fullest)));
   }
   return placement;

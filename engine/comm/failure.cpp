@@ -13,7 +13,7 @@ Failure explain(const std::exception_ptr& exception) {
   try {
     std::rethrow_exception(exception);
   } catch (const Exit& exit) {
-    return {exit.status(), exit.what()};
+    return {exit.status(), exit.what(), exit.rank()};
   } catch (const InputError& error) {
     return {ExitStatus::BadInput, error.what()};
   } catch (const std::bad_alloc&) {
@@ -45,6 +45,7 @@ void together(const Communicator& ranks, const std::function<void()>& work) {
   }
   ranks.broadcast(bytes_of(failure.status), lowest);
   failure.message = ranks.broadcast(failure.message, lowest);
+  failure.rank = lowest;
   if (!exception) throw AgreedExit(failure);
   try {
     std::rethrow_exception(exception);

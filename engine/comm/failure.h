@@ -15,17 +15,21 @@ enum class ExitStatus { Finished = 0, Failed = 1, BadInput = 2, Stopped = 75 };
 struct Failure {
   ExitStatus status = ExitStatus::Failed;
   std::string message;
+  int rank = -1;  // Where it happened, if the ranks have agreed on it.
 };
 Failure explain(const std::exception_ptr& exception);
 
 // Ends a command with a given status. Thrown by one rank, like any other exception, it aborts the job.
 class Exit : public std::runtime_error {
  public:
-  explicit Exit(const Failure& failure) : std::runtime_error(failure.message), status_(failure.status) {}
+  explicit Exit(const Failure& failure)
+      : std::runtime_error(failure.message), status_(failure.status), rank_(failure.rank) {}
   ExitStatus status() const { return status_; }
+  int rank() const { return rank_; }
 
  private:
   ExitStatus status_;
+  int rank_;
 };
 
 // Thrown by every rank at the same point, so the job can end in good order, with one message.

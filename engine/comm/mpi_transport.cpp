@@ -2,6 +2,7 @@
 
 #include "configs/error.h"
 #include "engine/comm/transport.h"
+#include "engine/device/copies.h"
 
 namespace baton {
 namespace {
@@ -10,33 +11,70 @@ std::span<std::byte> memory_of(const at::Tensor& tensor) {
   return {static_cast<std::byte*>(tensor.data_ptr()), tensor.nbytes()};
 }
 
+using CopyList = std::vector<std::pair<at::Tensor, at::Tensor>>;  // To and from.
+
+// Puts pinned memory in the place of each tensor that is on a card. Returns the pairs, the card's first.
+CopyList stage(std::vector<Message>& messages) {
+  CopyList staged;
+  for (auto& [peer, tensor] : messages) {
+    if (tensor.is_cpu() || tensor.numel() == 0) continue;
+    const at::Tensor pinned = staging_buffer(tensor.sizes(), tensor.scalar_type(), tensor.device());
+    staged.emplace_back(std::exchange(tensor, pinned), pinned);
+  }
+  return staged;
+}
+
 class MpiTransfer final : public Transfer {
  public:
-  MpiTransfer(const Communicator& ranks, std::string what, std::vector<Message> sends,
-              std::vector<Message> receives, bool synchronous)
+  // `stream` is made when a tensor on a card first needs it.
+  MpiTransfer(const Communicator& ranks, std::optional<CopyStream>& stream, const std::string& what,
+              std::vector<Message> sends, std::vector<Message> receives, bool synchronous)
       : activity_(ranks.activity()),
-        what_(std::move(what)),
+        operation_(describe_transfer(what, sends, receives)),
         sends_(std::move(sends)),
-        receives_(std::move(receives)) {
+        receives_(std::move(receives)),
+        uploads_(stage(receives_)) {
     for (const auto& [peer, tensor] : receives_) ranks.receive(peer, memory_of(tensor), requests_);
+
+    CopyList downloads = stage(sends_);
+    if (const CopyList& any = downloads.empty() ? uploads_ : downloads; !any.empty()) {
+      if (!stream) stream.emplace(any.front().first.device());
+      stream_ = stream;
+    }
+    if (!downloads.empty()) {
+      // The host waits, as a send that was put off would go nowhere while it waits for something else.
+      for (auto& [on_card, pinned] : downloads) std::swap(on_card, pinned);
+      stream_->copy(downloads).wait(activity_);
+    }
     for (const auto& [peer, tensor] : sends_) ranks.send(peer, memory_of(tensor), requests_, synchronous);
   }
 
-  bool done() override { return requests_.done(); }
+  bool done() override { return has_arrived() && upload_.done(); }
 
   void wait() override {
-    if (done()) return;
-    const char* verb = receives_.empty() ? "sending" : sends_.empty() ? "receiving" : "exchanging";
-    activity_.begin(fmt::format("{} {}", verb, what_));
-    requests_.wait(activity_);
+    if (!requests_.done()) {
+      activity_.begin(operation_);
+      requests_.wait(activity_);
+    }
+    if (has_arrived()) upload_.precede_compute();
   }
 
  private:
+  // In the host's memory, from where it then goes on to the card.
+  bool has_arrived() {
+    if (!requests_.done()) return false;
+    if (!uploads_.empty()) upload_ = stream_->copy(std::exchange(uploads_, {}));
+    return true;
+  }
+
   Activity& activity_;
-  std::string what_;
+  std::string operation_;
   std::vector<Message> sends_;
   std::vector<Message> receives_;
+  CopyList uploads_;
+  std::optional<CopyStream> stream_;
   Requests requests_;
+  Copy upload_;
 };
 
 class MpiTransport final : public Transport {
@@ -47,7 +85,7 @@ class MpiTransport final : public Transport {
                                   std::vector<Message> receives) override {
     if (strict_) check_identities(what, sends, receives);
     auto transfer =
-        std::make_unique<MpiTransfer>(ranks_, what, std::move(sends), std::move(receives), strict_);
+        std::make_unique<MpiTransfer>(ranks_, stream_, what, std::move(sends), std::move(receives), strict_);
     if (strict_) transfer->wait();
     return transfer;
   }
@@ -84,6 +122,7 @@ class MpiTransport final : public Transport {
 
   Communicator ranks_;
   bool strict_;
+  std::optional<CopyStream> stream_;
 };
 
 }  // namespace

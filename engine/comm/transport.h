@@ -22,6 +22,9 @@ class Transfer {
 
   // Does not block, and moves the transfer along.
   virtual bool done() = 0;
+
+  // Whatever is computed on the tensors' device afterwards finds the transfer done. The host may go on
+  // sooner.
   virtual void wait() = 0;
 };
 
@@ -36,7 +39,14 @@ class Transport {
                                           std::vector<Message> receives) = 0;
 };
 
-// A `strict` transport does block in `start`, and checks that both sides mean the same message.
+// Such as "receiving " and `what`, for the watchdog.
+inline std::string describe_transfer(const std::string& what, const std::vector<Message>& sends,
+                                     const std::vector<Message>& receives) {
+  return (receives.empty() ? "sending " : sends.empty() ? "receiving " : "exchanging ") + what;
+}
+
+// Takes tensors on any device; a card's pass through pinned memory. A `strict` transport does block in
+// `start`, and checks that both sides mean the same message.
 std::unique_ptr<Transport> mpi_transport(const Communicator& ranks, bool strict);
 
 }  // namespace baton

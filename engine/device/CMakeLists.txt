@@ -1,4 +1,13 @@
 # Tensors on their way: between host and device, and between ranks.
 baton_library(baton_device TORCH
-  SOURCES copies.cpp readback.cpp ../comm/mpi_transport.cpp
+  SOURCES accelerator.cpp copies.cpp memory.cpp readback.cpp
+          ../comm/backlog.cpp ../comm/mpi_transport.cpp ../comm/stream_transport.cpp
   PUBLIC baton_engine_core baton_kernels)
+
+if(BATON_CUDA)
+  target_sources(baton_device PRIVATE cuda/cuda_accelerator.cpp cuda/nccl_link.cpp)
+  target_link_libraries(baton_device PRIVATE baton_cuda_kernels baton_nccl CUDA::cudart)
+else()
+  target_sources(baton_device PRIVATE cpu_only.cpp)
+endif()
+set_target_properties(baton_device PROPERTIES UNITY_BUILD_BATCH_SIZE 0)

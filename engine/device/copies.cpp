@@ -3,13 +3,15 @@
 #include <ATen/Context.h>
 #include <ATen/EmptyTensor.h>
 #include <ATen/ops/empty.h>
-#include <c10/core/DeviceGuard.h>
 #include <c10/core/StreamGuard.h>
 
 #include "engine/comm/polling.h"
+#include "engine/device/accelerator.h"
 
 namespace baton {
 namespace {
+
+constexpr size_t kLargestRounded = size_t{1} << 20;
 
 const c10::impl::DeviceGuardImplInterface& driver_of(at::Device device) {
   return *c10::impl::getDeviceGuardImpl(device.type());
@@ -19,13 +21,22 @@ c10::Stream compute_stream(at::Device device) { return driver_of(device).getDefa
 
 }  // namespace
 
+// Not a guard, since going back to the thread's first device would open that too.
+void attach_thread(at::Device device) {
+  if (!device.is_cpu() && device.has_index()) driver_of(device).setDevice(device);
+}
+
 at::Tensor host_buffer(at::IntArrayRef shape, at::ScalarType dtype, at::Device partner) {
-  return staging_buffer(shape, dtype, partner);
+  const size_t bytes = at::detail::computeStorageNbytesContiguous(shape, c10::elementSize(dtype));
+  if (partner.is_cpu() || bytes <= kLargestRounded) return staging_buffer(shape, dtype, partner);
+  attach_thread(partner);
+  c10::Storage pinned(c10::Storage::use_byte_size_t(), bytes, accelerator()->pin(bytes, partner));
+  return at::empty({0}, dtype).set_(std::move(pinned), 0, shape);
 }
 
 at::Tensor staging_buffer(at::IntArrayRef shape, at::ScalarType dtype, at::Device partner) {
   if (partner.is_cpu()) return at::empty(shape, dtype);
-  const c10::DeviceGuard guard(partner);  // Or a new thread would open the first device as well.
+  attach_thread(partner);
   return at::detail::empty_generic(shape, at::globalContext().getPinnedMemoryAllocator(partner.type()),
                                    c10::DispatchKeySet(c10::DispatchKey::CPU), dtype, std::nullopt);
 }
@@ -34,7 +45,9 @@ at::Tensor staging_buffer(at::IntArrayRef shape, at::ScalarType dtype, at::Devic
 // wait first. `recordStream` would do too, but keeps the memory for as long as the host is ahead of the
 // device, which no plan could predict.
 void Copy::Pending::precede_compute() {
-  if (tensors.empty() || !finished.was_marked_for_recording()) return;
+  if (!finished.was_marked_for_recording()) return;
+  attach_thread(finished.device());
+  if (tensors.empty()) return;
   finished.block(compute_stream(finished.device()));
   tensors.clear();
 }
@@ -47,11 +60,12 @@ Copy::Pending::~Pending() {
 }
 
 bool Copy::done() {
-  if (pending_ && pending_->finished.query()) {
-    pending_->tensors.clear();
-    pending_.reset();
-  }
-  return !pending_;
+  if (!pending_) return true;
+  attach_thread(pending_->finished.device());
+  if (!pending_->finished.query()) return false;
+  pending_->tensors.clear();
+  pending_.reset();
+  return true;
 }
 
 // Not marked as a wait for other ranks. If it is one, the transport that is held up says so.
@@ -66,6 +80,7 @@ void Copy::precede_compute() {
 }
 
 CopyStream::CopyStream(at::Device device, bool urgent) {
+  attach_thread(device);
   if (!device.is_cpu()) stream_ = driver_of(device).getStreamFromGlobalPool(device, urgent);
 }
 
@@ -87,6 +102,7 @@ Copy CopyStream::start(std::vector<at::Tensor> tensors, const std::function<void
     queue();
     return copy;
   }
+  attach_thread(stream_->device());
   const c10::StreamGuard guard(*stream_);
   c10::Event computed(stream_->device_type());
   computed.record(compute_stream(stream_->device()));
@@ -99,8 +115,14 @@ Copy CopyStream::start(std::vector<at::Tensor> tensors, const std::function<void
 
 void synchronize(at::Device device) {
   if (device.is_cpu()) return;
-  const c10::DeviceGuard guard(device);
-  driver_of(device).synchronizeDevice(guard.current_device().index());
+  attach_thread(device);
+  driver_of(device).synchronizeDevice(driver_of(device).getDevice().index());
+}
+
+void await_compute(at::Device device) {
+  if (device.is_cpu()) return;
+  attach_thread(device);
+  driver_of(device).synchronizeStream(compute_stream(device));
 }
 
 }  // namespace baton

@@ -17,6 +17,9 @@
 
 namespace baton {
 
+// A new thread's device is the first, where touching it costs a context. All below call this themselves.
+void attach_thread(at::Device device);
+
 // Host memory that `partner` can copy to and from while it computes: pinned, for an accelerator. A large one
 // is slow to make and to release, so keep it.
 at::Tensor host_buffer(at::IntArrayRef shape, at::ScalarType dtype, at::Device partner);
@@ -72,5 +75,8 @@ class CopyStream {
 
 // Blocks until the device has done all that is queued on any of its streams.
 void synchronize(at::Device device);
+
+// Likewise for the compute stream alone, so a transfer that was started early does not hold it up.
+void await_compute(at::Device device);
 
 }  // namespace baton

@@ -74,6 +74,7 @@ Command eval_command() {
        {"completion-field", "NAME", "The field that follows it and does (default: the run's, or completion)"},
        {"isolate-documents", "", "Keep attention inside each document, even if the run did not"},
        kTokenizerOption,
+       kDeviceOption,
        {"json", "", "Print JSON"}},
       eval,
       Command::Span::Long};

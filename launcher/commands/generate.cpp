@@ -62,6 +62,7 @@ Command generate_command() {
            {"top-p", "P", "Draw from the fewest tokens that have this probability together (default: 1)"},
            {"seed", "S", "The same seed gives the same text (default: 1234)"},
            kTokenizerOption,
+           kDeviceOption,
            {"logits", "", "Print the next token's logits as JSON instead"}},
           generate_text};
 }

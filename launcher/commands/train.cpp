@@ -2,6 +2,7 @@
 
 #include "configs/resolve.h"
 #include "configs/units.h"
+#include "engine/device/memory.h"
 #include "engine/run/resume_guard.h"
 #include "engine/run/state_writer.h"
 #include "engine/run/trainer.h"
@@ -9,7 +10,6 @@
 #include "launcher/signals.h"
 #include "launcher/sources.h"
 #include "launcher/summary.h"
-#include "layers/kernels/tensor_pool.h"
 
 namespace baton {
 namespace {
@@ -160,9 +160,10 @@ class Training {
     if (folder_) trainer.write_to(*folder_, contents);
     const ExitStatus status = job_.guard([&] { return trainer.run(); });
     if (!folder_) {
-      job_.console().line(fmt::format(
-          "The dry run passed. The fullest rank held {} of tensors, where the plan expected {}.",
-          format_bytes(world_.max(tensor_pool::peak_bytes())), format_bytes(placement.plan.peak_bytes())));
+      job_.console().line(
+          fmt::format("The dry run passed. The fullest rank held {} of tensors, where the plan expected {}.",
+                      format_bytes(world_.max(peak_tensor_bytes(device_.hardware.device))),
+                      format_bytes(placement.plan.peak_bytes())));
     }
     return status;
   }

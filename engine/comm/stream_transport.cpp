@@ -1,0 +1,82 @@
+#include "engine/comm/stream_transport.h"
+
+#include <exception>
+
+#include "configs/error.h"
+#include "engine/comm/backlog.h"
+#include "engine/device/copies.h"
+
+namespace baton {
+namespace {
+
+class StreamTransfer final : public Transfer {
+ public:
+  explicit StreamTransfer(Copy copy) : copy_(std::move(copy)) {}
+
+  bool done() override { return copy_.done(); }
+  void wait() override { copy_.precede_compute(); }
+
+ private:
+  Copy copy_;
+};
+
+// All of a group's transfers share one stream, so they run in the order in which they were started, which by
+// Transport's contract cannot deadlock.
+class StreamTransport final : public Transport {
+ public:
+  StreamTransport(std::unique_ptr<Link> link, at::Device device, Activity& activity, FailJob fail)
+      : link_(std::move(link)),
+        device_(device),
+        activity_(activity),
+        stream_(device, /*urgent=*/true),
+        backlog_(std::in_place, *link_, device, activity, std::move(fail)) {}
+
+  ~StreamTransport() override {
+    // Closing a link waits for other ranks. One that is failing leaves its link open, and gets to say why.
+    if (std::uncaught_exceptions() > 0) {
+      backlog_.reset();
+      [[maybe_unused]] const Link* abandoned = link_.release();
+      return;
+    }
+    activity_.begin("closing its links to other GPUs");
+    backlog_->drain();
+    backlog_.reset();
+    const Activity::Waiting waiting(activity_);
+    link_.reset();
+  }
+
+  std::unique_ptr<Transfer> start(const std::string& what, std::vector<Message> sends,
+                                  std::vector<Message> receives) override {
+    std::vector<at::Tensor> tensors;
+    for (std::vector<Message>* messages : {&sends, &receives}) {
+      std::erase_if(*messages, [](const Message& message) { return message.tensor.numel() == 0; });
+      for (const auto& [peer, tensor] : *messages) {
+        if (tensor.device() != device_ || !tensor.is_contiguous()) {
+          throw Error("{} should be contiguous and on {}. This is a fault in Baton; please report it.", what,
+                      device_.str());
+        }
+        tensors.push_back(tensor);
+      }
+    }
+    if (tensors.empty()) return std::make_unique<StreamTransfer>(Copy());
+    return std::make_unique<StreamTransfer>(stream_.start(std::move(tensors), [&] {
+      backlog_->track(describe_transfer(what, sends, receives), [&] { link_->queue(sends, receives); });
+    }));
+  }
+
+ private:
+  std::unique_ptr<Link> link_;
+  at::Device device_;
+  Activity& activity_;
+  CopyStream stream_;
+  std::optional<Backlog> backlog_;
+};
+
+}  // namespace
+
+std::unique_ptr<Transport> stream_transport(std::unique_ptr<Link> link, at::Device device, Activity& activity,
+                                            FailJob fail) {
+  return std::make_unique<StreamTransport>(std::move(link), device, activity, std::move(fail));
+}
+
+}  // namespace baton

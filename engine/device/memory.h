@@ -1,0 +1,21 @@
+#pragma once
+
+// The memory of the device that a rank computes on, be it the CPU or a card.
+
+#include <c10/core/Device.h>
+
+#include <cstdint>
+
+namespace baton {
+
+// The most that this process's tensors have held there since `reset_peak_tensor_bytes`.
+int64_t peak_tensor_bytes(at::Device device);
+void reset_peak_tensor_bytes(at::Device device);
+
+// Gives up the memory that is kept for later tensors.
+void release_kept_memory(at::Device device);
+
+// What no process has taken of a card's memory.
+int64_t free_card_bytes(at::Device device);
+
+}  // namespace baton
