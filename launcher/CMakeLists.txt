@@ -10,7 +10,7 @@ baton_configure(baton TORCH
     benchmark.cpp command_line.cpp main.cpp sources.cpp summary.cpp version.cpp
     commands/bench.cpp commands/init.cpp commands/inspect.cpp commands/export.cpp commands/plan.cpp
     commands/prepare.cpp commands/tokenize.cpp commands/eval.cpp commands/generate.cpp commands/train.cpp
-    commands/report.cpp
+    commands/report.cpp commands/selftest.cpp selftest/findings.cpp selftest/same_bits.cpp selftest/transports.cpp
   PRIVATE baton_job baton_engine baton_kernel_checks baton_report cxxopts::cxxopts nlohmann_json::nlohmann_json)
 set_target_properties(baton PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 

@@ -31,6 +31,8 @@ OperandRule rule_of(Command::Operands operands) {
       return {"RUN_DIR...", 1, SIZE_MAX};
     case Command::Operands::File:
       return {"FILE", 1, 1};
+    case Command::Operands::None:
+      return {"", 0, 0};
     case Command::Operands::OptionalFolder:
       break;
   }
@@ -56,7 +58,8 @@ std::string spelling(const Option& option) {
 }
 
 std::string usage_of(const Command& command) {
-  std::string usage = fmt::format("baton {} {}", command.name, rule_of(command.operands).usage);
+  const OperandRule rule = rule_of(command.operands);
+  std::string usage = fmt::format("baton {}{}{}", command.name, rule.most > 0 ? " " : "", rule.usage);
   for (const Option& option : command.options) {
     if (option.required) usage += " " + spelling(option);
   }

@@ -25,7 +25,7 @@ struct Option {
 
 struct Command {
   // What the operands are. Configs are read before the command runs, and come with --set.
-  enum class Operands { Configs, OptionalConfigs, Model, Runs, File, OptionalFolder };
+  enum class Operands { Configs, OptionalConfigs, Model, Runs, File, OptionalFolder, None };
 
   // A Short command has no timeout, as it may well block on a pager. A Run also stops in good order on a
   // signal, and its progress is its output.

@@ -7,15 +7,20 @@
 
 namespace baton {
 
-ModelForInference open_for_inference(Job& job, const Arguments& arguments) {
-  const std::string device = arguments.string("device", "auto");
-  const auto* const choice = std::ranges::find(kDeviceNames, device);
+DeviceChoice device_option(Job& job, const Arguments& arguments) {
+  const std::string word = arguments.string("device", "auto");
+  const auto* const choice = std::ranges::find(kDeviceNames, word);
   together(job.world(), [&] {
     if (choice == kDeviceNames.end())
-      throw InputError("--device is \"{}\", but must be auto, cpu or cuda.", device);
+      throw InputError("--device is \"{}\", but must be auto, cpu or cuda.", word);
   });
+  return static_cast<DeviceChoice>(choice - kDeviceNames.begin());
+}
+
+ModelForInference open_for_inference(Job& job, const Arguments& arguments) {
+  const DeviceChoice device = device_option(job, arguments);
   ModelForInference opened{fetch_model(job, arguments.operands[0], ModelParts::Weights)};
-  opened.config.device = static_cast<DeviceChoice>(choice - kDeviceNames.begin());
+  opened.config.device = device;
   opened.config.model = opened.stored.model;
   opened.config.data.tokenizer = arguments.string("tokenizer");
   opened.tokenizer = fetch_tokenizer(job, opened.config.data, opened.stored);

@@ -18,6 +18,8 @@ inline constexpr Option kTokenizerOption{"tokenizer", "T",
 inline constexpr Option kDeviceOption{"device", "D",
                                       "auto, cpu or cuda (default: auto, a GPU if there is one)"};
 
+DeviceChoice device_option(Job& job, const Arguments& arguments);
+
 ModelForInference open_for_inference(Job& job, const Arguments& arguments);
 
 // Loads the weights, in fp32, for micro-batches of `rows` samples.

@@ -10,7 +10,7 @@ namespace {
 ExitStatus run(std::span<char* const> words) {
   const std::array commands{train_command(),    init_command(),  plan_command(),     prepare_command(),
                             tokenize_command(), eval_command(),  generate_command(), export_command(),
-                            inspect_command(),  bench_command(), report_command()};
+                            inspect_command(),  bench_command(), report_command(),   selftest_command()};
 
   // The config is read before MPI starts, so that its timeout covers that too; a fault in it is told after,
   // so that it is told once.

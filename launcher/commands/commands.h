@@ -16,5 +16,6 @@ Command export_command();
 Command inspect_command();
 Command bench_command();
 Command report_command();
+Command selftest_command();
 
 }  // namespace baton

@@ -1,0 +1,112 @@
+#include "launcher/selftest/selftest.h"
+
+#include <fmt/ranges.h>
+
+#include "configs/names.h"
+#include "configs/units.h"
+#include "engine/device/memory.h"
+#include "launcher/commands/commands.h"
+#include "launcher/kernel_choice.h"
+#include "launcher/loaded_model.h"
+#include "launcher/machine.h"
+#include "launcher/version.h"
+#include "layers/kernels/kernels.h"
+#include "layers/kernels/self_check.h"
+#include "layers/layer.h"
+
+namespace baton {
+namespace {
+
+std::string mpi_library() {
+  std::string text(MPI_MAX_LIBRARY_VERSION_STRING, '\0');
+  int length = 0;
+  MPI_Get_library_version(text.data(), &length);  // Allowed before MPI has started.
+  return text.substr(0, text.find_first_of(std::string_view(",\n\0", 3)));
+}
+
+void describe_setting(Job& job, const Device& device, const Kernels& kernels) {
+  const auto row = [&](std::string_view label, std::string_view value) {
+    job.console().line(printable(fmt::format("{:<9}{}", label, value)));
+  };
+  row("build", build_name());
+  row("software", mpi_library() + (accelerator() != nullptr ? ", " + accelerator()->software() : ""));
+  row("kernels", kernels.name());
+
+  std::string own =
+      fmt::format("{}: {}, {}", host_name(), processor_name(), plural(device.threads, "thread"));
+  if (const auto& card = device.card) {
+    own += fmt::format("; GPU {}, {}, {} free, UUID {}", int{card->device.index()}, card->name,
+                       format_bytes(free_card_bytes(card->device)), card->uuid);
+  }
+  const std::vector<std::string> ranks = job.world().gather(own);
+  for (size_t rank = 0; rank < ranks.size(); ++rank) row(fmt::format("rank {}", rank), ranks[rank]);
+  job.console().line("");
+}
+
+void test_kernels(Job& job, const Device& device, const Kernels& kernels, Findings& findings) {
+  struct Row {
+    std::string name;
+    std::string problem;
+    std::vector<std::string> errors;
+  };
+  std::vector<Row> rows;
+  for (const Precision precision : {Precision::Fp32, Precision::Bf16, Precision::Fp16}) {
+    if (precision == Precision::Bf16 && device.card && !device.card->has_bf16) continue;
+    job.activity().begin(fmt::format("checking the kernels in {}", name_of(precision)));
+    const auto checks = check_kernels(kernels, device.hardware.device, compute_dtype(precision));
+    rows.resize(checks.size());
+    for (size_t i = 0; i < checks.size(); ++i) {
+      rows[i].name = checks[i].name;
+      rows[i].errors.push_back(fmt::format("{} {:.0e}", name_of(precision), checks[i].error));
+      if (rows[i].problem.empty() && !checks[i].passed())
+        rows[i].problem = fmt::format("in {} it {}", name_of(precision), checks[i].problem);
+    }
+  }
+  for (const Row& row : rows)
+    findings.add("kernel " + row.name, row.problem, fmt::format("off by {}", fmt::join(row.errors, ", ")));
+}
+
+ExitStatus selftest(Job& job, const Arguments& arguments) {
+  // The tuned kernels stay out until the report has begun, in case they crash.
+  Config config{.device = device_option(job, arguments), .kernels = KernelChoice::Portable};
+  Device device = open_device(job, config);
+  config.kernels = KernelChoice::Tuned;
+  std::shared_ptr<const Kernels> tuned;
+  together(job.world(), [&] { tuned = kernels_for(config, device.card.has_value()); });
+  describe_setting(job, device, *tuned);
+
+  Findings findings(job);
+  test_transports(job, device, findings);
+  const int failed_before = findings.failed();
+  test_kernels(job, device, *tuned, findings);
+  if (findings.failed() == failed_before) {
+    device.hardware.kernels = tuned;
+  } else {
+    job.console().line("The portable kernels stand in from here on.");
+  }
+  test_same_bits(job, device, findings);
+
+  const int total = findings.passed() + findings.failed();
+  if (findings.failed() > 0) {
+    throw AgreedExit(
+        {ExitStatus::Failed,
+         fmt::format("{} of {} checks failed. Please report all of this output.", findings.failed(), total)});
+  }
+  job.console().line(fmt::format("\nAll {} checks passed on {}, {}.", total,
+                                 plural(job.world().size(), "rank"),
+                                 device.card ? "on the GPU" : "on the CPU"));
+  return ExitStatus::Finished;
+}
+
+}  // namespace
+
+Command selftest_command() {
+  return {"selftest",
+          "Check the transports, the kernels and the same bits on these ranks and devices",
+          Command::Operands::None,
+          {kDeviceOption},
+          selftest,
+          Command::Span::Long};
+}
+
+}  // namespace baton
