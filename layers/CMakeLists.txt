@@ -8,6 +8,7 @@ baton_library(baton_kernel_checks TORCH
   PUBLIC baton_kernels)
 
 add_subdirectory(kernels/cpu)
+add_subdirectory(kernels/cuda)
 
 baton_library(baton_portion SOURCES portion.cpp)
 

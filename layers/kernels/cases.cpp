@@ -139,6 +139,7 @@ Results attention(const Kernels& kernels, Draw& draw) {
     options.sparse_global = draw.between(0, 40);
   }
   if (draw.seed() & 4) options.dropout = dropout_site(draw);
+  options.first_head = draw.seed() % 3;
   const Kernels::Attended attended = kernels.attend(qkv, options);
   return {attended.output,
           kernels.attend_backward(draw.values(attended.output.sizes()), qkv, attended, options),
@@ -157,7 +158,8 @@ Results head_loss(const Kernels& kernels, Draw& draw) {
                                          biased ? draw.floats(vocabulary, 0.01) : Tensor()};
   const auto [loss, dx] = kernels.head_loss(x, w, bias, targets, gradients);
   const auto [loss_alone, no_dx] = kernels.head_loss(x, w, bias, targets, {});
-  return {loss, gradients.dw, dx, gradients.dbias, loss_alone, no_dx};
+  const Tensor frozen_dx = kernels.head_loss(x, w, bias, targets, {.loss_weight = 2, .wanted = true}).dx;
+  return {loss, gradients.dw, dx, gradients.dbias, loss_alone, no_dx, frozen_dx};
 }
 
 Results sums_of_squares(const Kernels& kernels, Draw& draw) {

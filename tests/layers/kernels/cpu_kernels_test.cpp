@@ -3,29 +3,23 @@
 #include <ATen/Parallel.h>
 #include <ATen/TensorOperators.h>
 #include <ATen/ops/linspace.h>
-#include <c10/core/CPUAllocator.h>
 #include <fmt/format.h>
 #include <gtest/gtest.h>
 #include <hwy/targets.h>
-#include <sys/mman.h>
-#include <unistd.h>
 
 #include <cmath>
-#include <cstring>
 #include <limits>
 #include <map>
 
-#include "layers/kernels/cases.h"
 #include "layers/kernels/cpu/onednn.h"
 #include "layers/kernels/cpu/parallel.h"
+#include "tests/layers/kernels/comparison.h"
 
 namespace baton::testing {
 namespace {
 
 using at::Tensor;
 using namespace cases;
-
-constexpr at::ScalarType kDtypes[] = {at::kFloat, at::kBFloat16, at::kHalf};
 
 // The tuned kernels of each compiled instruction set that this CPU has.
 std::vector<std::shared_ptr<const Kernels>> every_target() {
@@ -49,47 +43,9 @@ std::vector<std::shared_ptr<const Kernels>> vector_targets() {
   return all;
 }
 
-// While it lives, a new tensor is full of NaN and ends where an unreadable page begins. So its alignment
-// varies with its size, a read of unwritten scratch spoils the result, and a step past the end is a crash.
-class FencedTensors final : public c10::Allocator {
- public:
-  FencedTensors() { c10::SetCPUAllocator(this); }
-  ~FencedTensors() override { c10::SetCPUAllocator(previous_); }
-
-  c10::DataPtr allocate(size_t bytes) override {
-    const int64_t page = sysconf(_SC_PAGESIZE);
-    const size_t usable = cpu::round_up(static_cast<int64_t>(bytes), page);
-    void* pages = mmap(nullptr, usable + page, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    char* fence = static_cast<char*>(pages) + usable;
-    TORCH_CHECK(pages != MAP_FAILED && mprotect(fence, page, PROT_NONE) == 0);
-    std::memset(pages, 0xFF, usable);
-    return c10::InefficientStdFunctionContext::makeDataPtr(
-        fence - bytes, [=](void*) { munmap(pages, usable + page); }, at::kCPU);
-  }
-  void copy_data(void* to, const void* from, size_t bytes) const override {
-    default_copy_data(to, from, bytes);
-  }
-
- private:
-  c10::Allocator* previous_ = c10::GetCPUAllocator();
-};
-
 std::vector<Tensor> run(const KernelCase& c, const Kernels& kernels, Draw draw, int threads = 1) {
   at::set_num_threads(threads);
   return c.run(kernels, draw);
-}
-
-void expect_agreement(const std::vector<Tensor>& actual, const std::vector<Tensor>& expected,
-                      Agreement agreement, at::ScalarType compute) {
-  for (size_t i = 0; i < expected.size(); ++i) {
-    SCOPED_TRACE(fmt::format("result {}", i));
-    ASSERT_EQ(actual[i].defined(), expected[i].defined());
-    if (!expected[i].defined()) continue;
-    ASSERT_EQ(actual[i].sizes(), expected[i].sizes());
-    ASSERT_EQ(actual[i].scalar_type(), expected[i].scalar_type());
-    EXPECT_LE(relative_error(actual[i], expected[i]),
-              tolerance(agreement, expected[i].scalar_type(), compute));
-  }
 }
 
 class EachKernel : public ::testing::TestWithParam<KernelCase> {};

@@ -1,0 +1,189 @@
+#include "layers/kernels/cuda/attention.h"
+
+#include <ATen/ops/cat.h>
+
+#include <algorithm>
+#include <bit>
+
+#include "layers/kernels/cuda/call.h"
+
+namespace baton::gpu {
+
+using at::Tensor;
+
+namespace {
+
+// [B, S, heads x D] seen as [B, heads, S, D], and back.
+Tensor by_head(const Tensor& x, int64_t head_dim) { return x.unflatten(2, {-1, head_dim}).transpose(1, 2); }
+Tensor by_token(const Tensor& x) { return x.transpose(1, 2).flatten(2); }
+
+CausalAttention views_of(const Tensor& qkv, const AttentionOptions& options) {
+  const auto [heads, kv_heads, head_dim] = options.layout;
+  TORCH_CHECK(kv_heads > 0 && heads % kv_heads == 0, heads, " query heads cannot share ", kv_heads,
+              " key heads");
+  const auto parts = by_head(qkv, head_dim).split_with_sizes({heads, kv_heads, kv_heads}, 1);
+  return {parts[0], parts[1], parts[2], options.scale};
+}
+
+// What every fused kernel needs. Theirs is another dropout mask, so dropout rules them out.
+bool is_fused(const Gpu& gpu, const CausalAttention& views, const AttentionOptions& options) {
+  const int64_t head_dim = options.layout.head_dim;
+  return !options.document_starts.defined() && options.sparse_block == 0 && !options.dropout.active() &&
+         views.q.scalar_type() != at::kFloat && head_dim % 8 == 0 && head_dim <= 256 && views.q.size(2) > 1 &&
+         gpu.can_fuse(views);
+}
+
+// A block also finds the hidden scores above its diagonal, so a very long one wastes work.
+int64_t block_length(const Gpu& gpu, int64_t batch, int64_t heads, int64_t length) {
+  const auto fitting =
+      static_cast<uint64_t>(gpu.tile_elements() / 8 / std::max<int64_t>(batch * heads * length, 1));
+  return std::min(length, std::clamp<int64_t>(static_cast<int64_t>(std::bit_floor(fitting)), 16, 256));
+}
+
+// With G query heads to a key head, a block of n queries is G x n rows of one batched product.
+class Blocks {
+ public:
+  Blocks(const Call& call, const CausalAttention& views, const AttentionOptions& options)
+      : call_(call),
+        options_(options),
+        q_(views.q),
+        k_(views.k.contiguous().flatten(0, 1)),
+        v_(views.v.contiguous().flatten(0, 1)),
+        document_starts_(options.document_starts.defined() ? options.document_starts.to(at::kLong)
+                                                           : Tensor()),
+        length_(q_.size(2)),
+        step_(block_length(call.gpu(), q_.size(0), q_.size(1), length_)) {}
+
+  Kernels::Attended forward() {
+    const int64_t batch = q_.size(0), heads = q_.size(1), head_dim = q_.size(3);
+    const Kernels::Attended result{call_.empty({batch, length_, heads * head_dim}),
+                                   call_.empty({batch, heads, length_}, at::kFloat)};
+    const Tensor scores = buffer(at::kFloat), probabilities = buffer(q_.scalar_type());
+    while (advance()) {
+      const Tensor q = gather(q_), out = call_.empty(q.sizes());
+      call_.multiply(q, transposed(so_far(k_)), tile(scores), {.scale = options_.scale});
+      call_.launch(
+          Softmax{describe(scores), call_.values(probabilities), result.logsumexp.data_ptr<float>()});
+      call_.multiply(tile(probabilities), so_far(v_), out);
+      scatter(out, by_head(result.output, head_dim));
+    }
+    return result;
+  }
+
+  void backward(const Tensor& doutput, const Kernels::Attended& attended, const CausalAttention& gradients) {
+    const int64_t head_dim = q_.size(3);
+    const Tensor scores = buffer(at::kFloat), dprobabilities = buffer(at::kFloat);
+    const Tensor probabilities = buffer(q_.scalar_type()), dscores = buffer(q_.scalar_type());
+    const Tensor dk = k_.new_zeros(k_.sizes(), at::kFloat), dv = v_.new_zeros(v_.sizes(), at::kFloat);
+    while (advance()) {
+      const Tensor q = gather(q_), dout = gather(by_head(doutput, head_dim)), dq = call_.empty(q.sizes());
+      call_.multiply(q, transposed(so_far(k_)), tile(scores), {.scale = options_.scale});
+      call_.multiply(dout, transposed(so_far(v_)), tile(dprobabilities));
+      call_.launch(SoftmaxBackward{.tile = describe(scores),
+                                   .head_dim = head_dim,
+                                   .output = call_.values(attended.output, q_.numel()),
+                                   .doutput = call_.values(doutput, q_.numel()),
+                                   .logsumexp = call_.array(attended.logsumexp, q_.numel() / head_dim),
+                                   .dprobabilities = dprobabilities.data_ptr<float>(),
+                                   .probabilities = call_.values(probabilities),
+                                   .dscores = call_.values(dscores)});
+      call_.multiply(transposed(tile(probabilities)), dout, so_far(dv), {.accumulate = true});
+      call_.multiply(transposed(tile(dscores)), q, so_far(dk), {.scale = options_.scale, .accumulate = true});
+      call_.multiply(tile(dscores), so_far(k_), dq, {.scale = options_.scale});
+      scatter(dq, gradients.q);
+    }
+    gradients.k.copy_(dk.view_as(gradients.k));
+    gradients.v.copy_(dv.view_as(gradients.v));
+  }
+
+ private:
+  bool advance() {
+    begin_ = end_;
+    end_ = std::min(end_ + step_, length_);
+    return begin_ < end_;
+  }
+
+  // Between this block's rows of a [B, heads, S, D] view, and [B x kv_heads, G x n, D].
+  Tensor gather(const Tensor& x) const {
+    return x.slice(2, begin_, end_).contiguous().view({k_.size(0), -1, x.size(3)});
+  }
+  void scatter(const Tensor& rows, const Tensor& x) const {
+    const Tensor destination = x.slice(2, begin_, end_);
+    destination.copy_(rows.view_as(destination));
+  }
+  Tensor so_far(const Tensor& keys) const { return keys.slice(1, 0, end_); }
+
+  // Room for the largest block's scores, and this block's [B x kv_heads, G x n, keys] within it.
+  Tensor buffer(at::ScalarType dtype) const {
+    return call_.empty({q_.size(0) * q_.size(1) * step_ * padded(length_)}, dtype);
+  }
+  Tensor tile(const Tensor& room) const {
+    const int64_t rows = q_.size(0) * q_.size(1) / k_.size(0) * (end_ - begin_), stride = padded(end_);
+    return room.as_strided({k_.size(0), rows, end_}, {rows * stride, stride, 1});
+  }
+
+  ScoreTile describe(const Tensor& scores) const {
+    return {.batch = q_.size(0),
+            .heads = q_.size(1),
+            .length = length_,
+            .queries = end_ - begin_,
+            .keys = end_,
+            .stride = padded(end_),
+            .document_starts = call_.array<int64_t>(document_starts_, q_.size(0) * length_),
+            .sparse_block = options_.sparse_block,
+            .sparse_global = options_.sparse_global,
+            .mask = options_.dropout,
+            .first_head = options_.first_head,
+            .scores = scores.data_ptr<float>()};
+  }
+
+  const Call& call_;
+  const AttentionOptions& options_;
+  Tensor q_;
+  Tensor k_, v_;  // [B x kv_heads, S, D]
+  Tensor document_starts_;
+  int64_t length_, step_;
+  int64_t begin_ = 0, end_ = 0;
+};
+
+}  // namespace
+
+Kernels::Attended attend(const Gpu& gpu, const Tensor& qkv, const AttentionOptions& options) {
+  const Call call(gpu, qkv);
+  const CausalAttention views = views_of(aligned(qkv), options);
+  if (!is_fused(gpu, views, options)) return Blocks(call, views, options).forward();
+  const auto [output, logsumexp] = gpu.attend(views);
+  return {by_token(output).contiguous(), logsumexp.contiguous()};
+}
+
+Tensor attend_backward(const Gpu& gpu, const Tensor& doutput, const Tensor& qkv,
+                       const Kernels::Attended& attended, const AttentionOptions& options) {
+  const Call call(gpu, qkv);
+  const CausalAttention views = views_of(aligned(qkv), options);
+  if (!is_fused(gpu, views, options)) {
+    Tensor dqkv = call.empty(qkv.sizes());
+    Blocks(call, views, options).backward(doutput, attended, views_of(dqkv, options));
+    return dqkv;
+  }
+  const int64_t head_dim = options.layout.head_dim;
+  const auto [dq, dk, dv] =
+      gpu.attend_backward(views, by_head(aligned(doutput), head_dim),
+                          {by_head(aligned(attended.output), head_dim), aligned(attended.logsumexp)});
+  return at::cat({by_token(dq), by_token(dk), by_token(dv)}, 2);
+}
+
+// The larger of the two paths' needs, since the card and a batch's documents decide between them.
+int64_t attention_scratch(const Gpu& gpu, int64_t batch, int64_t length, const HeadLayout& layout,
+                          at::ScalarType dtype) {
+  const auto [heads, kv_heads, head_dim] = layout;
+  const auto size = static_cast<int64_t>(c10::elementSize(dtype));
+  const int64_t queries = batch * heads * length * head_dim, keys = batch * kv_heads * length * head_dim;
+  const int64_t rows = batch * heads * block_length(gpu, batch, heads, length);
+  const int64_t blocks = 2 * (4 + size) * (rows * padded(length) + keys) + 3 * size * rows * head_dim;
+  // Flash attention keeps its order with an fp32 dq for each of the blocks that share a head.
+  constexpr int64_t kProcessors = 132;  // An H100's.
+  const int64_t fused = (3 * size + 4 * divide_up(kProcessors, batch * heads)) * queries + 2 * size * keys;
+  return dtype == at::kFloat ? blocks : std::max(blocks, fused);
+}
+
+}  // namespace baton::gpu

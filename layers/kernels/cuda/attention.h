@@ -1,0 +1,17 @@
+#pragma once
+
+// Attention on a GPU: a library's fused kernel where one fits, and otherwise batched products around
+// `Softmax`, a block of queries at a time. That takes any mask, dtype and head size, and draws Baton's own
+// dropout mask.
+
+#include "layers/kernels/cuda/gpu.h"
+
+namespace baton::gpu {
+
+Kernels::Attended attend(const Gpu& gpu, const at::Tensor& qkv, const AttentionOptions& options);
+at::Tensor attend_backward(const Gpu& gpu, const at::Tensor& doutput, const at::Tensor& qkv,
+                           const Kernels::Attended& attended, const AttentionOptions& options);
+int64_t attention_scratch(const Gpu& gpu, int64_t batch, int64_t length, const HeadLayout& layout,
+                          at::ScalarType dtype);
+
+}  // namespace baton::gpu

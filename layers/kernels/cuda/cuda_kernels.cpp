@@ -1,0 +1,161 @@
+// The `Gpu` that is a real one: CUDA launches, cuBLASLt, and LibTorch's flash and cuDNN attention.
+
+#include "layers/kernels/cuda/cuda_kernels.h"
+
+#include <ATen/Context.h>
+#include <ATen/cuda/CUDAContextLight.h>
+#include <ATen/native/transformers/cuda/sdp_utils.h>
+#include <ATen/ops/_scaled_dot_product_cudnn_attention.h>
+#include <ATen/ops/_scaled_dot_product_cudnn_attention_backward.h>
+#include <ATen/ops/_scaled_dot_product_flash_attention.h>
+#include <ATen/ops/_scaled_dot_product_flash_attention_backward.h>
+#include <c10/cuda/CUDAGuard.h>
+
+#include <atomic>
+
+#include "layers/kernels/cuda/cublas.h"
+#include "layers/kernels/cuda/gpu.h"
+
+namespace baton::gpu {
+namespace {
+
+using at::Tensor;
+
+// Flash attention takes its fixed order from a global setting. That would also fill each new tensor with NaN.
+class DeterministicScope {
+ public:
+  explicit DeterministicScope(bool deterministic) {
+    context_.setDeterministicAlgorithms(deterministic, /*warn_only=*/false);
+    context_.setDeterministicFillUninitializedMemory(false);
+  }
+  DeterministicScope(const DeterministicScope&) = delete;
+  DeterministicScope& operator=(const DeterministicScope&) = delete;
+  ~DeterministicScope() {
+    context_.setDeterministicAlgorithms(was_on_, warned_only_);
+    context_.setDeterministicFillUninitializedMemory(filled_);
+  }
+
+ private:
+  at::Context& context_ = at::globalContext();
+  bool was_on_ = context_.deterministicAlgorithms();
+  bool warned_only_ = context_.deterministicAlgorithmsWarnOnly();
+  bool filled_ = context_.deterministicFillUninitializedMemory();
+};
+
+sdp::sdp_params sdp_params_of(const CausalAttention& a) {
+  return {.query = a.q,
+          .key = a.k,
+          .value = a.v,
+          .dropout = 0,
+          .is_causal = true,
+          .enable_gqa = a.q.size(1) != a.k.size(1)};
+}
+
+class CudaGpu final : public Gpu {
+ public:
+  explicit CudaGpu(bool deterministic) : deterministic_(deterministic) {}
+
+  std::string name() const override {
+    return deterministic_ ? "tuned CUDA" : "tuned CUDA, not deterministic";
+  }
+  at::DeviceType device_type() const override { return at::kCUDA; }
+  int64_t tile_elements() const override { return int64_t{1} << 28; }  // 4,096 rows of 50,304 logits.
+
+  void launch(const Kernel& kernel, Dtype dtype, at::Device device) const override {
+    const c10::cuda::CUDAGuard guard(device);
+    gpu::launch(kernel, dtype, c10::cuda::getCurrentCUDAStream(device.index()));
+  }
+
+  bool multiply(const Gemm& gemm, at::Device device) const override {
+    const c10::cuda::CUDAGuard guard(device);
+    return cublas_.multiply(gemm, device);
+  }
+
+  bool can_fuse(const CausalAttention& a) const override {
+    const c10::cuda::CUDAGuard guard(a.q.device());
+    constexpr int64_t kGridLimit = 65535;  // Samples and heads are a grid's second and third dimensions.
+    // The backward pass of the widest heads needs an A100's shared memory. LibTorch checks that only under
+    // autograd.
+    const bool fits =
+        a.q.size(3) <= 192 || at::cuda::getCurrentDeviceProperties()->sharedMemPerBlockOptin >= 144 * 1024;
+    return fits && a.q.size(0) <= kGridLimit && a.q.size(1) <= kGridLimit &&
+           sdp::can_use_flash_attention(sdp_params_of(a), /*debug=*/false);
+  }
+
+  Kernels::Attended attend(const CausalAttention& a) const override {
+    const c10::cuda::CUDAGuard guard(a.q.device());
+    Kernels::Attended result;
+    const auto by_cudnn = [&] {
+      const auto all = at::_scaled_dot_product_cudnn_attention(
+          a.q, a.k, a.v, /*attn_bias=*/{}, /*compute_log_sumexp=*/true,
+          /*dropout_p=*/0, /*is_causal=*/true, /*return_debug_mask=*/false, a.scale);
+      cudnn_adds_dimension_ = std::get<1>(all).dim() == 4;
+      result = {std::get<0>(all), std::get<1>(all).flatten(2)};
+    };
+    if (try_cudnn(a, by_cudnn)) return result;
+    const auto all =
+        at::_scaled_dot_product_flash_attention(a.q, a.k, a.v, /*dropout_p=*/0, /*is_causal=*/true,
+                                                /*return_debug_mask=*/false, a.scale);
+    return {std::get<0>(all), std::get<1>(all)};
+  }
+
+  std::array<Tensor, 3> attend_backward(const CausalAttention& a, const Tensor& doutput,
+                                        const Kernels::Attended& attended) const override {
+    const c10::cuda::CUDAGuard guard(a.q.device());
+    const int64_t length = a.q.size(2);
+    const Tensor none;
+    const Tensor seed = a.q.new_empty({}, at::kLong);  // Read only with dropout.
+    Tensor dq, dk, dv;
+    const auto by_cudnn = [&] {
+      const Tensor logsumexp = cudnn_adds_dimension_ ? attended.logsumexp.unsqueeze(3) : attended.logsumexp;
+      std::tie(dq, dk, dv) = at::_scaled_dot_product_cudnn_attention_backward(
+          doutput, a.q, a.k, a.v, attended.output, logsumexp, seed, seed, /*attn_bias=*/none,
+          /*cum_seq_q=*/none,
+          /*cum_seq_k=*/none, length, length, /*dropout_p=*/0, /*is_causal=*/true, a.scale);
+    };
+    if (try_cudnn(a, by_cudnn)) return {dq, dk, dv};
+
+    const DeterministicScope scope(deterministic_);
+    const Tensor state = a.q.new_empty({2}, at::kUInt64);
+    std::tie(dq, dk, dv) = at::_scaled_dot_product_flash_attention_backward(
+        doutput, a.q, a.k, a.v, attended.output, attended.logsumexp, /*cum_seq_q=*/none, /*cum_seq_k=*/none,
+        length, length, /*dropout_p=*/0, /*is_causal=*/true, state, state, a.scale);
+    return {dq, dk, dv};
+  }
+
+ private:
+  // cuDNN is the faster from Hopper on, but adds in any order. It also compiles its kernels as they are
+  // needed, which an incomplete installation cannot; flash attention then carries on from the same output and
+  // logsumexp.
+  bool try_cudnn(const CausalAttention& a, const auto& work) const {
+    if (deterministic_ || cudnn_failed_ || a.q.size(3) > 128 ||
+        at::cuda::getCurrentDeviceProperties()->major < 9 ||
+        !sdp::can_use_cudnn_attention(sdp_params_of(a), /*debug=*/false)) {
+      return false;
+    }
+    try {
+      work();
+      return true;
+    } catch (const c10::OutOfMemoryError&) {
+      throw;
+    } catch (const c10::Error& error) {
+      TORCH_WARN("cuDNN attention failed, so flash attention is used: ", error.what_without_backtrace());
+      cudnn_failed_ = true;
+      return false;
+    }
+  }
+
+  bool deterministic_;
+  mutable Cublas cublas_;
+  mutable std::atomic<bool> cudnn_failed_ = false;
+  // Its logsumexp is [B, heads, S] or [B, heads, S, 1], by the release of LibTorch, and must go back as it
+  // came.
+  mutable std::atomic<bool> cudnn_adds_dimension_ = true;
+};
+
+}  // namespace
+}  // namespace baton::gpu
+
+std::shared_ptr<const baton::Kernels> baton::cuda_kernels(bool deterministic) {
+  return gpu::kernels_on(std::make_unique<const gpu::CudaGpu>(deterministic));
+}

@@ -1,0 +1,121 @@
+// All the device code that only a GPU can run: a team of CUDA threads, and the launch.
+
+#include <cuda_bf16.h>
+#include <cuda_fp16.h>
+#include <cuda_runtime.h>
+
+#include <cstring>
+#include <limits>
+#include <stdexcept>
+#include <string>
+
+#include "layers/kernels/cuda/device/launch.h"
+
+namespace baton::gpu {
+namespace {
+
+// A sum as the 32-bit words that shuffles and shared memory carry.
+template <class Sum>
+struct Words {
+  static_assert(sizeof(Sum) % 4 == 0);
+  static constexpr int kCount = sizeof(Sum) / 4;
+  uint32_t words[kCount];
+
+  static __device__ Words of(const Sum& sum) {
+    Words result;
+    memcpy(result.words, &sum, sizeof sum);
+    return result;
+  }
+  __device__ Sum value() const {
+    Sum sum;
+    memcpy(&sum, words, sizeof sum);
+    return sum;
+  }
+};
+
+// Addition commutes, so every lane ends with the same bits.
+template <class Sum>
+__device__ __forceinline__ Sum sum_over_warp(Sum sum) {
+#pragma unroll
+  for (int distance = kWarp / 2; distance > 0; distance /= 2) {
+    Words<Sum> other = Words<Sum>::of(sum);
+#pragma unroll
+    for (uint32_t& word : other.words) word = __shfl_xor_sync(0xFFFFFFFF, word, distance);
+    sum = sum + other.value();
+  }
+  return sum;
+}
+
+template <int Size, class T, bool Whole>
+struct CudaTeam : Memory<T, Whole> {
+  static_assert(Size == 1 || (Size % kWarp == 0 && Size <= kWarp * kWarp));
+  static constexpr int kBlock =
+      Size > kWarp ? Size : 256;  // A team that is larger than a warp has its own block.
+  static constexpr int kSize = Size;
+  static constexpr int kTeamsInBlock = kBlock / Size;
+
+  template <class F>
+  __device__ __forceinline__ void each(int64_t count, const F& f) const {
+#pragma unroll 1
+    for (int64_t i = threadIdx.x % Size; i < count; i += Size) f(i);
+  }
+
+  template <class F>
+  __device__ __forceinline__ auto sum(int64_t count, const F& f) const {
+    using Sum = decltype(f(count));
+    Sum own{};
+#pragma unroll(Whole ? 4 : 1)
+    for (int64_t i = threadIdx.x % Size; i < count; i += Size) own = own + f(i);
+    if constexpr (Size > 1) own = sum_over_warp(own);
+    if constexpr (Size > kWarp) {
+      __shared__ Words<Sum> of_warps[Size / kWarp];
+      const int lane = threadIdx.x % kWarp;
+      if (lane == 0) of_warps[threadIdx.x / kWarp] = Words<Sum>::of(own);
+      __syncthreads();
+      own = sum_over_warp(lane < Size / kWarp ? of_warps[lane].value() : Sum{});
+      __syncthreads();  // Before a later sum writes there.
+    }
+    return own;
+  }
+};
+
+// A team leaves or stays as one, so no shuffle or barrier waits for a thread that has left.
+template <class Team, class K>
+__global__ void __launch_bounds__(Team::kBlock) run_tasks(const K kernel, const int64_t tasks) {
+  const int64_t task = int64_t{blockIdx.x} * Team::kTeamsInBlock + threadIdx.x / Team::kSize;
+  if (task < tasks) kernel.run(task, Team());
+}
+
+template <class Team, class K>
+void launch_teams(K kernel, cudaStream_t stream) {
+  int64_t tasks = kernel.tasks();
+  if (tasks == 0) return;
+  const int64_t blocks = divide_up(tasks, Team::kTeamsInBlock);
+  if (blocks > std::numeric_limits<int32_t>::max())
+    throw std::length_error("a tensor is too large for one CUDA grid");
+  void* arguments[] = {&kernel, &tasks};
+  const cudaError_t error = cudaLaunchKernel(run_tasks<Team, K>, dim3(static_cast<unsigned>(blocks)),
+                                             dim3(Team::kBlock), arguments, 0, stream);
+  if (error == cudaSuccess) return;
+  cudaGetLastError();  // Or the next check, which may be LibTorch's, would report it again.
+  throw std::runtime_error(std::string("CUDA could not launch a kernel: ") + cudaGetErrorString(error));
+}
+
+template <class T, class K>
+void launch_as(const K& kernel, cudaStream_t stream) {
+  if (kernel.whole()) return launch_teams<CudaTeam<K::kTeam, T, true>>(kernel, stream);
+  return launch_teams<CudaTeam<K::kTeam, T, false>>(kernel, stream);
+}
+
+}  // namespace
+
+void launch(const Kernel& kernel, Dtype dtype, CUstream_st* stream) {
+  const auto launch_in_dtype = [&](const auto& k) {
+    if (dtype == Dtype::Bf16) return launch_as<__nv_bfloat16>(k, stream);
+    if (dtype == Dtype::Fp16) return launch_as<__half>(k, stream);
+    return launch_as<float>(k, stream);
+  };
+  std::visit(launch_in_dtype, kernel);
+}
+
+}  // namespace baton::gpu

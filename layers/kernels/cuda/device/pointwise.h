@@ -1,0 +1,166 @@
+#pragma once
+
+// Sums, dropout, rotary positions and activations: a thread for each pack.
+
+#include "configs/model_config.h"
+#include "layers/kernels/cuda/device/pack.h"
+#include "layers/kernels/philox.h"
+
+namespace baton::gpu {
+
+struct Add {
+  static constexpr int kTeam = 1;
+  int64_t count;
+  const void *a, *b, *c;  // `c` may be null.
+  void* y;
+
+  int64_t tasks() const { return packs_in(count); }
+  bool whole() const { return are_whole(count, a, b, c, y); }
+
+  BATON_DEVICE void run(int64_t task, auto team) const {
+    const Place at{0, task * kPack, count};
+    const Pack sum = team.load(a, at) + team.load(b, at);
+    team.store(c ? sum + team.load(c, at) : sum, y, at);
+  }
+};
+
+// `Dropout::keeps` for a pack at a time.
+class DropoutMask {
+ public:
+  DropoutMask(const Dropout& site)
+      : stream_(site.stream),
+        first_sample_(site.first_sample),
+        threshold_(site.threshold()),
+        scale_(site.scale()) {}
+
+  // Bit k is set if element `first` + k of the sample in row `row` is kept.
+  BATON_DEVICE uint32_t kept(int64_t row, int64_t first) const {
+    if (threshold_ == 0) return ~0U;
+    const auto four = [&](int64_t counter) {
+      const auto words = philox(stream_, counter, first_sample_ + row);
+      const auto bit = [&](uint32_t word, int k) { return word >= threshold_ ? 1U << k : 0U; };
+      return bit(words[0], 0) | bit(words[1], 1) | bit(words[2], 2) | bit(words[3], 3);
+    };
+    const uint32_t bits = four(first / 4) | four(first / 4 + 1) << 4;
+    return first % 4 == 0 ? bits : (bits | four(first / 4 + 2) << 8) >> first % 4;
+  }
+
+  BATON_DEVICE Pack apply(const Pack& x, uint32_t bits) const {
+    return Pack::of([&](int k) { return (bits >> k & 1) != 0 ? x[k] * scale_ : 0.f; });
+  }
+
+ private:
+  uint64_t stream_;
+  int64_t first_sample_;
+  uint32_t threshold_;
+  float scale_;
+};
+
+struct Drop {
+  static constexpr int kTeam = 1;
+  int64_t samples, elements;
+  DropoutMask mask;
+  const void* x;
+  void* y;
+
+  int64_t tasks() const { return samples * packs_in(elements); }
+  bool whole() const { return are_whole(elements, x, y); }
+
+  BATON_DEVICE void run(int64_t task, auto team) const {
+    const Place at = Place::of_pack(task, elements);
+    team.store(mask.apply(team.load(x, at), mask.kept(at.row, at.column)), y, at);
+  }
+};
+
+struct Rotate {
+  static constexpr int kTeam = 1;
+  int64_t tokens, length;
+  int64_t turned_heads, all_heads, head_dim, pairs;
+  float direction;
+  const float *cos, *sin;  // [length, pairs]
+  void* qkv;
+
+  int64_t tasks() const { return tokens * turned_heads * packs_in(pairs); }
+  bool whole() const { return are_whole(head_dim, pairs, cos, sin, qkv); }
+
+  BATON_DEVICE void run(int64_t task, auto team) const {
+    const Place at = Place::of_pack(task, pairs);
+    const int64_t token = at.row / turned_heads, head = at.row % turned_heads;
+    const int64_t first = (token * all_heads + head) * head_dim + at.column;
+    const Place angles = at.in_row(token % length);
+    const Pack c = team.load(cos, angles), s = team.load(sin, angles) * direction;
+    const Pack a = team.load(qkv, first, at.left()), b = team.load(qkv, first + pairs, at.left());
+    team.store(a * c - b * s, qkv, first, at.left());
+    team.store(b * c + a * s, qkv, first + pairs, at.left());
+  }
+};
+
+// Inlining drops whichever of the two a pass does not use.
+struct Activated {
+  Pack value;
+  Pack slope;
+};
+
+// x sigmoid(u), where u rises with x at `du`.
+BATON_DEVICE Activated times_sigmoid(const Pack& x, const Pack& u, const Pack& du) {
+  const Pack sigmoid = Pack::of([&](int k) { return 1 / (1 + exponential(-u[k])); });
+  return {x * sigmoid, sigmoid + sigmoid * (1.f - sigmoid) * x * du};
+}
+
+BATON_DEVICE Activated activated(const Pack& x, Activation activation) {
+  if (activation == Activation::Relu) {  // NaN passes through.
+    return {Pack::of([&](int k) { return x[k] <= 0 ? 0.f : x[k]; }),
+            Pack::of([&](int k) { return x[k] <= 0 ? 0.f : 1.f; })};
+  }
+  if (activation == Activation::Swiglu) return times_sigmoid(x, x, 1.f);
+  const Pack square = x * x;
+  if (activation == Activation::GeluTanh) {  // (1 + tanh(z)) / 2 is sigmoid(2z).
+    const float linear = 1.59576912f, cubic = linear * 0.044715f;
+    return times_sigmoid(x, x * (square * cubic + linear), square * (3 * cubic) + linear);
+  }
+  const Pack below = Pack::of([&](int k) { return fmaf(erff(x[k] * 0.707106781f), 0.5f, 0.5f); });
+  const Pack density = Pack::of([&](int k) { return 0.398942280f * exponential(-0.5f * square[k]); });
+  return {x * below, below + x * density};
+}
+
+// With a gate, row r of the output comes from the input's half-rows 2r and 2r + 1.
+struct Activate {
+  static constexpr int kTeam = 1;
+  int64_t rows, features;
+  Activation activation;
+  const void* x;
+  void* y;
+
+  int64_t tasks() const { return rows * packs_in(features); }
+  bool whole() const { return are_whole(features, x, y); }
+
+  BATON_DEVICE void run(int64_t task, auto team) const {
+    const Place at = Place::of_pack(task, features);
+    const bool gated = is_gated(activation);
+    const Pack value = activated(team.load(x, at.in_row(gated ? 2 * at.row : at.row)), activation).value;
+    team.store(gated ? value * team.load(x, at.in_row(2 * at.row + 1)) : value, y, at);
+  }
+};
+
+struct ActivateBackward {
+  static constexpr int kTeam = 1;
+  int64_t rows, features;
+  Activation activation;
+  const void *x, *dy;
+  void* dx;
+
+  int64_t tasks() const { return rows * packs_in(features); }
+  bool whole() const { return are_whole(features, x, dy, dx); }
+
+  BATON_DEVICE void run(int64_t task, auto team) const {
+    const Place at = Place::of_pack(task, features);
+    const bool gated = is_gated(activation);
+    const Place input = at.in_row(gated ? 2 * at.row : at.row), other = input.in_row(input.row + 1);
+    const Pack gradient = team.load(dy, at);
+    const Activated f = activated(team.load(x, input), activation);
+    team.store((gated ? gradient * team.load(x, other) : gradient) * f.slope, dx, input);
+    if (gated) team.store(gradient * f.value, dx, other);
+  }
+};
+
+}  // namespace baton::gpu

@@ -1,0 +1,193 @@
+#pragma once
+
+// What lies between two matrix products in the head and in attention: fp32 scores in, T out. Rows are
+// `stride` apart, which is a whole number of packs.
+
+#include <cfloat>
+
+#include "layers/kernels/cuda/device/pack.h"
+#include "layers/kernels/cuda/device/pointwise.h"
+
+namespace baton::gpu {
+
+// The sum of exp(score - largest) over some scores. Two of these merge, so one pass finds both.
+struct Exponentials {
+  float largest = -FLT_MAX;  // Finite, so that a hidden score of minus infinity adds 0 and not NaN.
+  float sum = 0;
+
+  static BATON_DEVICE Exponentials of(const Pack& scores) {
+    Exponentials e{scores.fold(-FLT_MAX, [](float a, float b) { return fmaxf(a, b); })};
+    e.sum = e.terms(scores).sum();
+    return e;
+  }
+  BATON_DEVICE Exponentials operator+(const Exponentials& other) const {
+    const float top = fmaxf(largest, other.largest);
+    return {top, sum * exponential(largest - top) + other.sum * exponential(other.largest - top)};
+  }
+  BATON_DEVICE Pack terms(const Pack& scores) const {
+    return Pack::of([&](int k) { return exponential(scores[k] - largest); });
+  }
+};
+
+struct CrossEntropy {
+  static constexpr int kTeam = 1024;
+  // `dlogits` is this times (softmax - one_hot(target)), which keeps small probabilities within fp16's range.
+  static constexpr float kGradientScale = 0x1p14f;
+  int64_t rows, vocabulary, stride;
+  const float* logits;
+  const void* bias;
+  const int64_t* targets;
+  double* losses;
+  void* dlogits;  // May be null, like `bias`.
+
+  int64_t tasks() const { return rows; }
+  bool whole() const { return are_whole(vocabulary, logits, bias, dlogits); }
+
+  BATON_DEVICE void run(int64_t row, auto team) const {
+    const int64_t packs = packs_in(vocabulary), target = targets[row];
+    const auto logits_from = [&](int64_t token) {
+      const Pack raw = team.load(logits, row * stride + token, vocabulary - token, -INFINITY);
+      return bias ? raw + team.load(bias, token, vocabulary - token) : raw;
+    };
+    const Exponentials e =
+        team.sum(packs, [&](int64_t p) { return Exponentials::of(logits_from(p * kPack)); });
+
+    team.each(1, [&](int64_t) {
+      // Nothing can be thrown from here, so a target outside the vocabulary shows as a loss that is not
+      // finite.
+      if (target < 0 || target >= vocabulary) {
+        losses[row] = target < 0 ? 0 : NAN;
+      } else {
+        const Pack around = logits_from(target - target % kPack);
+        const float logit = Pack::of([&](int k) { return k == target % kPack ? around[k] : 0.f; }).sum();
+        losses[row] = logf(e.sum) - (logit - e.largest);
+      }
+    });
+    if (!dlogits) return;
+
+    const float factor = target < 0 ? 0 : kGradientScale / e.sum;
+    team.each(packs, [&](int64_t p) {
+      const int64_t token = (packs - 1 - p) * kPack;  // Backwards, since the row's end is still in cache.
+      const Pack scaled = e.terms(logits_from(token)) * factor;
+      const Pack d =
+          Pack::of([&](int k) { return token + k == target ? scaled[k] - kGradientScale : scaled[k]; });
+      team.store(d, dlogits, row * stride + token, vocabulary - token);
+    });
+  }
+};
+
+// The scaled scores, [B, heads, queries, keys], of the last `queries` of a text's first `keys` positions.
+struct ScoreTile {
+  int64_t batch, heads, length, queries, keys, stride;
+  const int64_t* document_starts;
+  int64_t sparse_block, sparse_global;
+  DropoutMask mask;
+  int64_t first_head;
+  const float* scores;
+
+  int64_t rows() const { return batch * heads * queries; }
+};
+
+// One row of that, with the masks that `AttentionOptions` describes.
+class ScoreRow {
+ public:
+  BATON_DEVICE ScoreRow(const ScoreTile& tile, int64_t row)
+      : tile_(tile),
+        row_(row),
+        sample_(row / tile.queries / tile.heads),
+        head_(row / tile.queries % tile.heads),
+        position_(tile.keys - tile.queries + row % tile.queries),
+        document_start_(tile.document_starts ? tile.document_starts[sample_ * tile.length + position_] : 0),
+        block_start_(tile.sparse_block != 0 ? position_ - position_ % tile.sparse_block : 0) {}
+
+  BATON_DEVICE Place place(int64_t pack) const { return {row_, pack * kPack, tile_.stride}; }
+  // This query's index in [B, heads, S], and in [B, S, heads].
+  BATON_DEVICE int64_t head_major() const {
+    return (sample_ * tile_.heads + head_) * tile_.length + position_;
+  }
+  BATON_DEVICE int64_t token_major() const {
+    return (sample_ * tile_.length + position_) * tile_.heads + head_;
+  }
+
+  // Bit k is set if the query sees the pack's key k.
+  BATON_DEVICE uint32_t seen(int64_t pack) const {
+    const auto before = [&](int64_t key) {
+      const int64_t count = key - pack * kPack;
+      return count <= 0 ? 0U : (count >= kPack ? 0xFFU : (1U << count) - 1);
+    };
+    return before(position_ + 1) & ~before(document_start_) &
+           (~before(block_start_) | before(tile_.sparse_global));
+  }
+  BATON_DEVICE uint32_t kept(int64_t pack) const {
+    if (seen(pack) == 0) return 0;
+    const int64_t first = ((tile_.first_head + head_) * tile_.length + position_) * tile_.length;
+    return seen(pack) & tile_.mask.kept(sample_, first + pack * kPack);
+  }
+
+  // Minus infinity where the key is hidden, as the row's padding is.
+  BATON_DEVICE Pack scores(int64_t pack, auto team) const {
+    const uint32_t bits = seen(pack);
+    if (bits == 0) return -INFINITY;
+    const Pack all = team.load(tile_.scores, place(pack));
+    return Pack::of([&](int k) { return (bits >> k & 1) != 0 ? all[k] : -INFINITY; });
+  }
+
+ private:
+  const ScoreTile& tile_;
+  int64_t row_, sample_, head_, position_, document_start_, block_start_;
+};
+
+struct Softmax {
+  static constexpr int kTeam = kWarp;
+  ScoreTile tile;
+  void* probabilities;  // After dropout.
+  float* logsumexp;
+
+  int64_t tasks() const { return tile.rows(); }
+  bool whole() const { return are_whole(tile.scores, probabilities); }
+
+  BATON_DEVICE void run(int64_t task, auto team) const {
+    const ScoreRow row(tile, task);
+    const int64_t packs = packs_in(tile.keys);
+    const Exponentials e = team.sum(packs, [&](int64_t p) { return Exponentials::of(row.scores(p, team)); });
+    const float factor = 1 / e.sum;
+    team.each(packs, [&](int64_t p) {
+      team.store(tile.mask.apply(e.terms(row.scores(p, team)) * factor, row.kept(p)), probabilities,
+                 row.place(p));
+      if (p == 0) logsumexp[row.head_major()] = e.largest + logf(e.sum);
+    });
+  }
+};
+
+// dscores = p x (dp - sum(p x dp)), and that sum is the dot product of the output with its gradient.
+struct SoftmaxBackward {
+  static constexpr int kTeam = kWarp;
+  ScoreTile tile;
+  int64_t head_dim;
+  const void *output, *doutput;
+  const float *logsumexp, *dprobabilities;
+  void *probabilities, *dscores;
+
+  int64_t tasks() const { return tile.rows(); }
+  bool whole() const {
+    return are_whole(head_dim, tile.scores, output, doutput, dprobabilities, probabilities, dscores);
+  }
+
+  BATON_DEVICE void run(int64_t task, auto team) const {
+    const ScoreRow row(tile, task);
+    const float dot = team.sum(packs_in(head_dim), [&](int64_t p) {
+      const Place at{row.token_major(), p * kPack, head_dim};
+      return (team.load(output, at) * team.load(doutput, at)).sum();
+    });
+    const Exponentials normalized{logsumexp[row.head_major()], 1};
+    team.each(packs_in(tile.keys), [&](int64_t p) {
+      const uint32_t kept = row.kept(p);
+      const Pack probability = normalized.terms(row.scores(p, team));
+      const Pack dp = tile.mask.apply(team.load(dprobabilities, row.place(p)), kept);
+      team.store(tile.mask.apply(probability, kept), probabilities, row.place(p));
+      team.store(probability * (dp - dot), dscores, row.place(p));
+    });
+  }
+};
+
+}  // namespace baton::gpu

@@ -1,0 +1,70 @@
+#pragma once
+
+// The GPU's kernels are split at `Gpu`. What is above it is plain C++, which tests run over a `Gpu` made of
+// CPU loops.
+
+#include <array>
+#include <memory>
+
+#include "layers/kernels/cuda/device/launch.h"
+#include "layers/kernels/kernels.h"
+
+namespace baton::gpu {
+
+// c = alpha op(a) op(b) + beta c + bias, summed in fp32, for a batch of column-major matrices as in BLAS.
+struct Gemm {
+  struct Matrix {
+    at::ScalarType dtype;
+    int64_t rows, columns;  // As stored, before `op`.
+    int64_t column_stride, batch_stride;
+    bool transposed;
+
+    auto operator<=>(const Matrix&) const = default;
+  };
+  // All that the choice of an algorithm may depend on. Every pointer is aligned to 16 bytes.
+  struct Shape {
+    Matrix a, b, c;
+    int64_t batch;
+    bool biased;
+
+    auto operator<=>(const Shape&) const = default;
+  };
+
+  Shape shape;
+  const void *a, *b;
+  const void* bias;  // One for each row of c, in its dtype.
+  void* c;
+  float alpha, beta;
+};
+
+// Plain causal attention on views, each [B, heads or kv_heads, S, head_dim] with any strides but the last.
+struct CausalAttention {
+  at::Tensor q, k, v;
+  double scale;
+};
+
+// Each call queues its work on the device's current stream, and does not wait for it.
+class Gpu {
+ public:
+  virtual ~Gpu() = default;
+
+  virtual std::string name() const = 0;
+  virtual at::DeviceType device_type() const = 0;
+  // The most logits that the head holds at once. Attention holds an eighth as many scores.
+  virtual int64_t tile_elements() const = 0;
+
+  virtual void launch(const Kernel& kernel, Dtype dtype, at::Device device) const = 0;
+  // False, with nothing done, if it has no algorithm for the shape.
+  virtual bool multiply(const Gemm& gemm, at::Device device) const = 0;
+
+  // A library's fused attention, where there is one. The output and the gradients are shaped like q, k and v.
+  virtual bool can_fuse(const CausalAttention& attention) const = 0;
+  virtual Kernels::Attended attend(const CausalAttention& attention) const = 0;
+  virtual std::array<at::Tensor, 3> attend_backward(const CausalAttention& attention,
+                                                    const at::Tensor& doutput,
+                                                    const Kernels::Attended& attended) const = 0;
+};
+
+std::shared_ptr<const Kernels> kernels_on(std::unique_ptr<const Gpu> gpu);
+
+}  // namespace baton::gpu

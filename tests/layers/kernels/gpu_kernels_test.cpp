@@ -1,0 +1,158 @@
+// The GPU's kernels, run whole on the CPU.
+
+#include <ATen/TensorOperators.h>
+#include <ATen/ops/empty.h>
+
+#include <cmath>
+
+#include "layers/kernels/cpu/cpu_kernels.h"
+#include "layers/kernels/self_check.h"
+#include "tests/layers/kernels/comparison.h"
+#include "tests/layers/kernels/emulated_gpu.h"
+
+namespace baton::testing {
+namespace {
+
+using at::Tensor;
+using namespace cases;
+
+std::vector<Tensor> run(const KernelCase& c, const Kernels& kernels, Draw draw) {
+  return c.run(kernels, draw);
+}
+
+class EachGpuKernel : public ::testing::TestWithParam<KernelCase> {};
+
+// Fenced tensors are misaligned unless their sizes are round, so the two runs load and store differently.
+TEST_P(EachGpuKernel, MatchesItsTwinWithTheSameBitsInAnyOrderAndAlignment) {
+  const KernelCase& c = GetParam();
+  for (const at::ScalarType dtype : kDtypes) {
+    for (int seed = 0; seed < c.seeds; ++seed) {
+      for (const Sizes sizes : {Sizes::Any, Sizes::Round}) {
+        SCOPED_TRACE(fmt::format("{}, seed {}, round {}", c10::toString(dtype), seed, sizes == Sizes::Round));
+        const Draw draw(seed, dtype, sizes);
+        const auto actual = run(c, *emulated_gpu_kernels(), draw);
+        expect_agreement(actual, run(c, Kernels(), draw), c.agreement, dtype);
+        const FencedTensors fenced;
+        expect_agreement(run(c, *emulated_gpu_kernels({.backwards = true}), draw), actual, Agreement::Exact,
+                         dtype);
+      }
+    }
+  }
+}
+
+TEST_P(EachGpuKernel, PassesOnNanAndInfinity) {
+  const KernelCase& c = GetParam();
+  const auto finite = [](const Tensor& t) { return !t.defined() || t.isfinite().all().item<bool>(); };
+  for (const float poison : {NAN, INFINITY}) {
+    for (const at::ScalarType dtype : kDtypes) {
+      const auto expected = run(c, Kernels(), {1, dtype, poison}),
+                 actual = run(c, *emulated_gpu_kernels(), {1, dtype, poison});
+      for (size_t i = 0; i < expected.size(); ++i) {
+        EXPECT_TRUE(finite(expected[i]) || !finite(actual[i]))
+            << dtype << " hid " << poison << " from result " << i;
+      }
+    }
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(GpuKernels, EachGpuKernel,
+                         ::testing::ValuesIn(kernel_cases().begin(), kernel_cases().end()),
+                         [](const auto& test) { return test.param.name; });
+
+TEST(GpuKernels, PassTheSelfCheckWithOrWithoutTheLibrariesFusions) {
+  for (const bool complete : {true, false}) {
+    for (const at::ScalarType dtype : kDtypes) {
+      for (const KernelCheck& check :
+           check_kernels(*emulated_gpu_kernels({.complete = complete}), at::kCPU, dtype)) {
+        EXPECT_EQ(check.problem, "") << check.name << " in " << dtype;
+      }
+    }
+  }
+}
+
+TEST(GpuKernels, UpdateWithTheCpusBits) {
+  const KernelCase& adam = *std::ranges::find(kernel_cases(), std::string_view("adam"), &KernelCase::name);
+  for (const at::ScalarType dtype : kDtypes) {
+    for (int seed = 0; seed < adam.seeds; ++seed) {
+      expect_agreement(run(adam, *emulated_gpu_kernels(), {seed, dtype}),
+                       run(adam, *cpu_kernels(), {seed, dtype}), Agreement::Exact, dtype);
+    }
+  }
+}
+
+TEST(GpuKernels, TakeAnExpertThatGotNoTokens) {
+  const auto kernels = emulated_gpu_kernels();
+  Draw draw(0, at::kBFloat16);
+  const Tensor x = draw.values({0, 16}), w = draw.values({24, 16}), dw = draw.floats({24, 16}),
+               dbias = draw.floats(24);
+  const Tensor dw_before = dw.clone(), dbias_before = dbias.clone();
+  const Tensor y = kernels->activate(kernels->linear(x, w, draw.values(24)), Activation::Gelu);
+  EXPECT_EQ(kernels->linear_backward_input(y, w).sizes(), x.sizes());
+  kernels->linear_backward_weight(y, x, dw, dbias);
+  EXPECT_TRUE(dw.equal(dw_before) && dbias.equal(dbias_before));
+}
+
+TEST(GpuKernels, StayInsideTheirBuffersOnBadArguments) {
+  const auto kernels = emulated_gpu_kernels();
+  const FencedTensors fenced;
+  Draw draw(0, at::kFloat);
+  const Tensor x = draw.values({4, 6}), w = draw.values({5, 6}), before = w.clone();
+  EXPECT_THROW(kernels->linear(x, draw.values({5, 7}), {}), c10::Error);
+  EXPECT_THROW(kernels->linear(x, draw.values({6, 5}).t(), {}), c10::Error);
+  EXPECT_THROW(kernels->linear(x, w.to(at::kHalf), {}), c10::Error);
+  EXPECT_THROW(kernels->add(x, w, {}), c10::Error);
+  EXPECT_THROW(kernels->add(x, x.to(at::kMeta), {}), c10::Error);
+  EXPECT_TRUE(std::isnan(kernels->head_loss(x, w, {}, draw.indices(4, 5, 5), {}).loss.item<double>()));
+  kernels->embedding_backward(x, draw.indices(4, 5, 9), w);
+  EXPECT_TRUE(w.equal(before));
+}
+
+// While it lives, a new tensor is zeros that take no memory until they are written.
+class SparseTensors final : public ReplacedAllocator {
+  c10::DataPtr allocate(size_t bytes) override {
+    void* pages =
+        mmap(nullptr, bytes + 1, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    TORCH_CHECK(pages != MAP_FAILED);
+    return c10::InefficientStdFunctionContext::makeDataPtr(
+        pages, [=](void*) { munmap(pages, bytes + 1); }, at::kCPU);
+  }
+};
+
+// The last pack of a tensor of more than 2^32 elements must come out as it does from the last row alone.
+TEST(GpuKernels, IndexPastThirtyTwoBits) {
+  constexpr int64_t kWidth = 96, kRows = (int64_t{1} << 26) + 1;
+  const auto kernels = emulated_gpu_kernels({.last_task_only = true});
+  Draw draw(0, at::kBFloat16);
+  const Tensor row = draw.values({1, 1, kWidth}), gain = draw.values(kWidth), angles = draw.floats({1, 16});
+  const auto last_rows = [&](int64_t rows) {
+    const SparseTensors sparse;
+    const auto large = [&](at::ScalarType dtype) {
+      Tensor t = at::empty({rows, 1, kWidth}, dtype);
+      t[-1].copy_(row[0].abs());
+      return t;
+    };
+    const Tensor x = large(at::kBFloat16), qkv = large(at::kBFloat16), rounded = large(at::kBFloat16);
+    const Tensor w = large(at::kFloat);
+    const auto [y, mean, rstd] = kernels->norm(x, gain, gain, NormKind::LayerNorm, 1e-5);
+    kernels->rotate(qkv, {1, 1, 32}, angles, angles, false);
+    kernels->adam({.beta1 = 0.9, .beta2 = 0.9, .step_size = 1}, w, large(at::kFloat), large(at::kFloat),
+                  large(at::kFloat), rounded);
+    std::vector results{y,
+                        qkv,
+                        w,
+                        rounded,
+                        kernels->add(x, x, x),
+                        kernels->activate(x, Activation::Swiglu),
+                        kernels->activate_backward(x, x, Activation::Gelu),
+                        kernels->dropout(x, {0.3, 7, kRows - rows}),
+                        kernels->block_sums_of_squares(w, kWidth)};
+    for (Tensor& result : results) result = result[-1];
+    return results;
+  };
+  const auto expected = last_rows(1);
+  for (const Tensor& result : expected) ASSERT_TRUE(result.any().item<bool>());
+  expect_agreement(last_rows(kRows), expected, Agreement::Exact, at::kBFloat16);
+}
+
+}  // namespace
+}  // namespace baton::testing
