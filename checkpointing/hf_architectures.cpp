@@ -152,6 +152,37 @@ HfArchitecture llama() {
   };
 }
 
+// Llama without biases, and with a mixture of experts for each MLP.
+HfArchitecture mixtral() {
+  HfArchitecture result = llama();
+  result.model_type = "mixtral";
+  result.class_name = "MixtralForCausalLM";
+  ModelConfig& defaults = result.defaults;
+  defaults.num_kv_heads = 8;
+  defaults.intermediate_size = 14336;
+  defaults.max_positions = 131072;
+  defaults.rotary_base = 1e6;
+  defaults.norm_eps = 1e-5;
+  defaults.moe = {.num_experts = 8, .top_k = 2, .aux_loss_weight = 0.001};
+
+  std::erase_if(result.keys, [](const HfKey& key) { return key.name.ends_with("_bias"); });
+  result.keys.push_back({"num_local_experts", &MoeConfig::num_experts, "num_experts"});
+  result.keys.push_back({"num_experts_per_tok", &MoeConfig::top_k});
+  result.keys.push_back({"router_aux_loss_coef", &MoeConfig::aux_loss_weight});
+  result.modules.insert(
+      result.modules.end(),
+      {{"blocks.{}.mlp.router", "layers.{}.block_sparse_moe.gate"},
+       {"blocks.{}.mlp.experts.up", "layers.{}.block_sparse_moe.experts.{}.w1", Order::Same, Rows::FirstHalf},
+       {"blocks.{}.mlp.experts.up", "layers.{}.block_sparse_moe.experts.{}.w3", Order::Same,
+        Rows::SecondHalf},
+       {"blocks.{}.mlp.experts.down", "layers.{}.block_sparse_moe.experts.{}.w2"}});
+  // As transformers 5 holds them in memory, and saves them without `save_original_format`.
+  result.alternatives = {{"blocks.{}.mlp.router.weight", "layers.{}.mlp.gate.weight"},
+                         {"blocks.{}.mlp.experts.up.weight", "layers.{}.mlp.experts.gate_up_proj"},
+                         {"blocks.{}.mlp.experts.down.weight", "layers.{}.mlp.experts.down_proj"}};
+  return result;
+}
+
 // The first row, and how many.
 std::pair<int64_t, int64_t> range_of(Rows rows, int64_t total, const ModelConfig& model) {
   const int64_t keys = model.num_kv_heads * model.head_dim;
@@ -175,7 +206,7 @@ HfTensor arrange(const HfModule& module, const ModelConfig& model, HfTensor tens
   const int64_t width = count_elements(tensor.shape) / tensor.shape.front();
   const auto [first, rows] = range_of(module.rows, tensor.shape.front(), model);
   tensor.shape.front() = rows;
-  tensor.own_offset = first * width;
+  tensor.own_offset += first * width;
   if (module.order == Order::Transposed && tensor.shape.size() == 2) {
     tensor.shape = {width, rows};
     tensor.outer = width;
@@ -191,7 +222,7 @@ HfTensor arrange(const HfModule& module, const ModelConfig& model, HfTensor tens
 }  // namespace
 
 std::span<const HfArchitecture> hf_architectures() {
-  static const std::vector<HfArchitecture> kArchitectures{gpt_neox(), gpt2(), llama()};
+  static const std::vector<HfArchitecture> kArchitectures{gpt_neox(), gpt2(), llama(), mixtral()};
   return kArchitectures;
 }
 
@@ -204,19 +235,26 @@ const HfArchitecture* find_hf_architecture(std::string_view model_type) {
 std::vector<HfTensor> hf_tensors(const HfArchitecture& architecture, const ModelConfig& model) {
   const TensorShapes shapes = weight_shapes(model);
   std::vector<HfTensor> tensors;
-  const auto add = [&](const HfModule& module, const std::string& own, const std::string& name) {
-    if (shapes.contains(own)) tensors.push_back(arrange(module, model, {name, shapes.at(own), own}));
+  const auto add = [&](const HfModule& module, int64_t block, const char* kind) {
+    const std::string own = fmt::format(fmt::runtime(module.own), block) + kind;
+    if (!shapes.contains(own)) return;
+    TensorShape shape = shapes.at(own);
+    const bool stacked = own.find(".experts.") != std::string::npos;
+    if (stacked) shape.erase(shape.begin());
+    for (int64_t expert = 0; expert < (stacked ? model.moe.num_experts : 1); ++expert) {
+      const std::string name =
+          std::string(architecture.prefix) + fmt::format(fmt::runtime(module.name), block, expert) + kind;
+      tensors.push_back(arrange(module, model, {name, shape, own, expert * count_elements(shape)}));
+    }
   };
   for (const HfModule& module : architecture.modules) {
     const int64_t copies = module.own.starts_with("blocks.") ? model.num_layers : 1;
     for (int64_t block = 0; block < copies; ++block) {
-      const std::string own = fmt::format(fmt::runtime(module.own), block);
-      const std::string name =
-          std::string(architecture.prefix) + fmt::format(fmt::runtime(module.name), block);
-      for (const char* kind : {".weight", ".bias"}) add(module, own + kind, name + kind);
+      for (const char* kind : {".weight", ".bias"}) add(module, block, kind);
     }
   }
-  add({}, "head.output.weight", std::string(architecture.head));
+  if (const auto head = shapes.find("head.output.weight"); head != shapes.end())
+    tensors.push_back(arrange({}, model, {std::string(architecture.head), head->second, head->first}));
   std::ranges::sort(tensors, {}, [](const HfTensor& t) { return std::tie(t.own, t.own_offset); });
   return tensors;
 }

@@ -17,7 +17,8 @@ namespace baton {
 // A key of config.json. One that governs several fields is listed for each, and written from the first.
 struct HfKey {
   std::string_view name;
-  std::variant<int64_t ModelConfig::*, double ModelConfig::*, bool ModelConfig::*, Activation ModelConfig::*>
+  std::variant<int64_t ModelConfig::*, double ModelConfig::*, bool ModelConfig::*, Activation ModelConfig::*,
+               int64_t MoeConfig::*, double MoeConfig::*>
       field;
   std::string_view alias = {};  // Read if `name` is absent.
 };
@@ -31,10 +32,16 @@ struct HfModule {
     ByHead,      // Rows are [heads, 3, head_dim], where Baton's are [3, heads, head_dim].
   };
 
-  std::string_view own;  // "{}" stands for the block's number, in both names.
+  std::string_view own;  // "{}" stands for the block's number, in both names; a second, for an expert's.
   std::string_view name;
   Order order = Order::Same;
-  Rows rows = Rows::All;  // Its part of Baton's tensor.
+  Rows rows = Rows::All;  // Its part of Baton's tensor, or of the expert's matrix in it.
+};
+
+// Another name under which one of Baton's tensors may be stored, whole and as it is. Only import knows it.
+struct HfAlternative {
+  std::string_view own;
+  std::string_view name;
 };
 
 struct HfArchitecture {
@@ -46,6 +53,7 @@ struct HfArchitecture {
   std::string_view head;
   std::vector<HfModule> modules;
   std::vector<std::string_view> buffers;  // The endings of stored tensors that are no weights.
+  std::vector<HfAlternative> alternatives;
 };
 
 std::span<const HfArchitecture> hf_architectures();

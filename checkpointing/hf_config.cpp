@@ -19,6 +19,7 @@ using Scaling = RotaryScaling::Type;
 
 constexpr int64_t kMaxSize = int64_t{1} << 30;  // So that no tensor's element count can overflow.
 constexpr int64_t kMaxLayers = 10'000;
+constexpr int64_t kMaxExperts = 100'000;  // In all layers together.
 constexpr int64_t kImportedSeqLength = 1024;
 
 // An activation's first name here is the one written. In a gated MLP the name is that of the gate's function.
@@ -149,6 +150,18 @@ void write_rotary(const ModelConfig& model, bool partial, Json& config) {
   config["rope_parameters"] = rope;
 }
 
+bool has_experts(const ModelConfig& model) { return model.moe.num_experts > 1; }
+
+// The field of `model` that a key names.
+template <typename Value, typename Owner>
+auto& field_of(auto& model, Value Owner::* field) {
+  if constexpr (std::is_same_v<Owner, MoeConfig>) {
+    return model.moe.*field;
+  } else {
+    return model.*field;
+  }
+}
+
 bool has_partial_rotary(const HfArchitecture& architecture) { return architecture.defaults.rotary_pct < 1; }
 
 ModelConfig read_model(const HfArchitecture& architecture, const Reader& config) {
@@ -156,12 +169,18 @@ ModelConfig read_model(const HfArchitecture& architecture, const Reader& config)
   model.type = architecture.model_type;
   for (const HfKey& key : architecture.keys) {
     const std::string_view name = config.find(key.name) || key.alias.empty() ? key.name : key.alias;
-    std::visit([&](auto field) { config.read(name, model.*field); }, key.field);
+    std::visit([&](auto field) { config.read(name, field_of(model, field)); }, key.field);
   }
   if (model.positions == Positions::Rotary) read_rotary(config, model);
   if (model.num_kv_heads == 0) model.num_kv_heads = model.num_attention_heads;
   if (model.head_dim == 0) model.head_dim = model.hidden_size / model.num_attention_heads;
   if (model.intermediate_size == 0) model.intermediate_size = 4 * model.hidden_size;
+  if (has_experts(architecture.defaults)) {
+    // Baton has no sliding window, which changes nothing in a text that fits in it.
+    int64_t window = model.max_positions;
+    config.read("sliding_window", window);
+    model.max_positions = std::min(model.max_positions, window);
+  }
   model.seq_length = std::min(model.max_positions, kImportedSeqLength);
   return model;
 }
@@ -172,9 +191,9 @@ Json write_model(const HfArchitecture& architecture, const ModelConfig& model) {
   config["model_type"] = architecture.model_type;
   config["architectures"].push_back(architecture.class_name);
   for (const HfKey& key : architecture.keys) {
-    const auto write = [&]<typename Value>(Value ModelConfig::* field) {
+    const auto write = [&]<typename Value, typename Owner>(Value Owner::* field) {
       if constexpr (!std::is_same_v<Value, Activation>) {
-        config.emplace(key.name, model.*field);
+        config.emplace(key.name, field_of(model, field));
       } else if (is_gated(model.*field) == is_gated(architecture.defaults.*field)) {
         for (const auto& [name, activation] : kActivations) {
           if (activation == model.*field) config.emplace(key.name, name);
@@ -212,6 +231,20 @@ void check_sizes(const HfArchitecture& architecture, const ModelConfig& model, c
           fmt::format("the rotary width, {} of each head's {}, is odd", model.rotary_dims(), model.head_dim));
 }
 
+void check_experts(const ModelConfig& model, const Reader& config) {
+  const int64_t experts = model.moe.num_experts;
+  const int64_t most = std::min(kMaxExperts / model.num_layers,
+                                kMaxSize * kMaxSize / (model.hidden_size * model.intermediate_size));
+  if (experts < 2 || experts > most)
+    config.refuse("num_local_experts",
+                  fmt::format("at these sizes it must be from 2 to {}", format_count(most)));
+  if (model.moe.top_k > experts)
+    config.refuse("num_experts_per_tok", fmt::format("there are only {} experts", experts));
+  double jitter = 0;
+  config.read("router_jitter_noise", jitter);
+  if (jitter != 0) config.refuse("router_jitter_noise", "Baton trains without it, so set it to 0 there");
+}
+
 // `model`, with everything that cannot change its logits taken from `other`. A new field counts until it is
 // listed here, so an export is refused rather than wrong.
 ModelConfig with_incidentals_of(const ModelConfig& other, ModelConfig model) {
@@ -221,6 +254,8 @@ ModelConfig with_incidentals_of(const ModelConfig& other, ModelConfig model) {
        &M::embedding_dropout, &M::init_method, &M::output_init_method, &M::embedding_init_method,
        &M::head_init_method, &M::init_std, &M::init_range);
   take(&M::rotary_scaling);  // An architecture with rotary positions has every scaling.
+  model.moe.capacity_factor = other.moe.capacity_factor;  // Only training drops tokens.
+  if (!has_experts(other)) take(&M::moe);
   if (other.sparse_attention.layers.empty()) take(&M::sparse_attention);
   if (model.positions != Positions::Rotary || other.positions != Positions::Rotary) {
     take(&M::rotary_pct, &M::rotary_base);
@@ -228,15 +263,21 @@ ModelConfig with_incidentals_of(const ModelConfig& other, ModelConfig model) {
   return model;
 }
 
+void add_differences(const std::string& key, const Json& ours, const Json& theirs,
+                     std::vector<std::string>& lines) {
+  if (ours.is_object() && theirs.is_object()) {
+    for (const auto& [name, value] : ours.get_ref<const Json::object_t&>())
+      add_differences(key + "." + name, value, theirs.value(name, Json()), lines);
+  } else if (!theirs.is_null() && ours != theirs) {
+    lines.push_back(fmt::format("{} {}", key, quote(theirs)));
+  }
+}
+
 // The settings that differ, as a Baton config spells them.
 std::vector<std::string> differences(const ModelConfig& model, const ModelConfig& expressed) {
-  const Json ours = Json::parse(to_json({.model = model})).at("model");
-  Json theirs = Json::parse(to_json({.model = expressed})).at("model");
   std::vector<std::string> lines;
-  for (const auto& [key, value] : ours.get_ref<const Json::object_t&>()) {
-    if (!theirs[key].is_null() && value != theirs[key])
-      lines.push_back(fmt::format("model.{} {}", key, quote(theirs[key])));
-  }
+  add_differences("model", Json::parse(to_json({.model = model})).at("model"),
+                  Json::parse(to_json({.model = expressed})).at("model"), lines);
   return lines;
 }
 
@@ -267,6 +308,7 @@ std::optional<ModelConfig> read_hf_config(const std::filesystem::path& folder) {
   }
   ModelConfig model = read_model(*architecture, config);
   check_sizes(*architecture, model, config, file);
+  if (has_experts(architecture->defaults)) check_experts(model, config);
   return model;
 }
 
@@ -280,6 +322,7 @@ const HfArchitecture& choose_hf_architecture(const ModelConfig& model) {
   const HfArchitecture* nearest = nullptr;
   std::vector<std::string> needs;
   for (const HfArchitecture& architecture : hf_architectures()) {
+    if (has_experts(architecture.defaults) != has_experts(model)) continue;
     const Json config = write_model(architecture, model);
     const ModelConfig expressed = with_incidentals_of(model, read_model(architecture, Reader(config, "")));
     if (expressed == model) return architecture;

@@ -87,10 +87,11 @@ class HfTensors final : public TensorSource {
       : folder_(folder), shapes_(weight_shapes(model)) {
     const HfArchitecture& architecture = *find_hf_architecture(model.type);
     weights_ = read_weights(folder, architecture);
+    for (const HfTensor& tensor : hf_tensors(architecture, model)) parts_[tensor.own].push_back(tensor);
+    for (int64_t block = 0; block < model.num_layers; ++block) take_alternatives(architecture, block);
     TensorShapes expected;
-    for (const HfTensor& tensor : hf_tensors(architecture, model)) {
-      expected[tensor.name] = tensor.shape;
-      parts_[tensor.own].push_back(tensor);
+    for (const auto& [own, parts] : parts_) {
+      for (const HfTensor& part : parts) expected[part.name] = part.shape;
     }
     if (model.tie_embeddings) {
       merge_tied(weights_, parts_.at("embedding.tokens.weight").front().name, std::string(architecture.head));
@@ -118,6 +119,15 @@ class HfTensors final : public TensorSource {
   }
 
  private:
+  void take_alternatives(const HfArchitecture& architecture, int64_t block) {
+    for (const HfAlternative& alternative : architecture.alternatives) {
+      const std::string own = fmt::format(fmt::runtime(alternative.own), block);
+      const std::string name =
+          std::string(architecture.prefix) + fmt::format(fmt::runtime(alternative.name), block);
+      if (weights_.contains(name)) parts_[own] = {HfTensor{name, shapes_.at(own), own}};
+    }
+  }
+
   fs::path folder_;
   TensorShapes shapes_;
   StoredTensors weights_;

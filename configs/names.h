@@ -37,7 +37,8 @@ inline constexpr auto kDeviceNames = words("auto", "cpu", "cuda");
 inline constexpr auto kKernelNames = words("tuned", "portable");
 inline constexpr auto kTransportNames = words("auto", "mpi", "mpi_strict", "nccl");
 
-inline constexpr auto kModelTypeNames = words("gpt_neox", "gpt2", "llama", "early_neox", "fairscale_lm");
+inline constexpr auto kModelTypeNames =
+    words("gpt_neox", "gpt2", "llama", "mixtral", "early_neox", "fairscale_lm");
 inline constexpr auto kPositionNames = words("rotary", "learned", "sinusoidal", "none");
 inline constexpr auto kRotaryScalingNames = words("none", "linear", "llama3");
 inline constexpr auto kNormNames = words("layernorm", "rmsnorm");

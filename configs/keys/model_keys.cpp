@@ -30,7 +30,7 @@ void add_size_keys(ModelConfig& m, Keys& keys) {
   keys.add("model.intermediate_size", &m.intermediate_size, Shape,
            "Width of the MLP. A gated one projects to twice this.")
       .within(kSize)
-      .by_default("4 x hidden_size; llama: 8/3 x, rounded up to 256; fairscale_lm: 1 x");
+      .by_default("4 x hidden_size; llama: 8/3 x, rounded up to 256; mixtral: 3.5 x; fairscale_lm: 1 x");
   keys.add("model.seq_length", &m.seq_length, Numerics, "Tokens in a sample.")
       .within(kSize)
       .by_default("required; with init_from, the length it was trained on, or its context up to 1024");
@@ -210,13 +210,18 @@ ModelConfig model_defaults(std::string_view type) {
     m.activation = Activation::GeluTanh;
     m.tie_embeddings = true;
     set_init_methods(m, Normal, ScaledNormal, Normal, Normal);
-  } else if (type == "llama") {
+  } else if (type == "llama" || type == "mixtral") {
     m.rotary_pct = 1;
     m.norm = NormKind::RmsNorm;
     m.norm_eps = 1e-6;
     m.activation = Activation::Swiglu;
     m.qkv_bias = m.attention_output_bias = m.mlp_bias = false;
     set_init_methods(m, Normal, Normal, Normal, Normal);
+    if (type == "mixtral") {
+      m.rotary_base = 1e6;
+      m.norm_eps = 1e-5;
+      m.moe = {.num_experts = 8, .aux_loss_weight = 0.001};
+    }
   } else if (type == "early_neox") {
     m.head_dim = 64;
     m.positions = Positions::Learned;

@@ -33,6 +33,7 @@ std::string nearest_divisors(int64_t whole, int64_t near) {
 
 int64_t default_intermediate_size(const ModelConfig& m) {
   if (m.type == "llama") return round_up_to((8 * m.hidden_size + 2) / 3, 256);
+  if (m.type == "mixtral") return 7 * m.hidden_size / 2;
   return m.type == "fairscale_lm" ? m.hidden_size : 4 * m.hidden_size;
 }
 

@@ -76,6 +76,7 @@ TEST_F(HuggingFace, DerivesTheSizesThatAreLeftOut) {
             std::tuple(96, 2, 12, 100));
   const ModelConfig llama = read_config("llama", R"("head_dim": 6, "max_position_embeddings": 131072)");
   EXPECT_EQ(std::tuple(llama.head_dim, llama.seq_length, llama.max_positions), std::tuple(6, 1024, 131072));
+  EXPECT_EQ(read_config("mixtral", R"("sliding_window": 4096)").max_positions, 4096);
 }
 
 TEST_F(HuggingFace, RefusesSettingsByName) {
@@ -89,6 +90,10 @@ TEST_F(HuggingFace, RefusesSettingsByName) {
       {"gpt2", R"("n_layer": 1000000000)", "layers"},
       {"gpt_neox", R"("rotary_pct": 0.1)", "odd"},
       {"gpt_neox", R"("use_parallel_residual": 1)", "use_parallel_residual"},
+      {"mixtral", R"("num_local_experts": 1)", "num_local_experts"},
+      {"mixtral", R"("num_local_experts": 1000000000)", "num_local_experts"},
+      {"mixtral", R"("num_experts_per_tok": 9)", "only 8 experts"},
+      {"mixtral", R"("router_jitter_noise": 0.01)", "router_jitter_noise"},
       {"llama", R"("hidden_act": "relu")", "hidden_act"},
       {"llama", R"("num_key_value_heads": 5)", "num_key_value_heads"},
       {"llama", R"("quantization_config": {"bits": 4})", "quantization_config"},
@@ -108,6 +113,7 @@ TEST_F(HuggingFace, ExportThenImportGivesAnySliceOfTheSameWeights) {
       {tiny_model("gpt_neox", {"positions=learned", "parallel_residual=false"}), "GPT2LMHeadModel"},
       {tiny_model("llama", {"num_kv_heads=1", "head_dim=6", "mlp_bias=true", "activation=geglu"}),
        "LlamaForCausalLM"},
+      {tiny_model("llama", {"moe.num_experts=3", "moe.capacity_factor=1.5"}), "MixtralForCausalLM"},
   };
   std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed): the test must repeat.
   for (const auto& [config, architecture] : cases) {
