@@ -1,13 +1,16 @@
 #include "engine/profile.h"
 
+#include <ATen/ops/arange.h>
 #include <ATen/ops/empty.h>
 
 #include <algorithm>
 #include <limits>
 
 #include "engine/comm/failure.h"
+#include "engine/device/copies.h"
 #include "engine/monitor/stopwatch.h"
-#include "engine/optim/weights.h"
+#include "layers/layer.h"
+#include "layers/portion.h"
 #include "layers/random.h"
 
 namespace baton {
@@ -16,63 +19,95 @@ namespace {
 double total(const LayerCost& cost) { return cost.forward + cost.backward_input + cost.backward_weight; }
 
 bool same_kind(const LayerSpec& a, const LayerSpec& b) {
-  return total(a.cost) == total(b.cost) &&
+  return total(a.cost) == total(b.cost) && a.frozen == b.frozen &&
          std::ranges::equal(a.parameters, b.parameters, {}, &ParameterSpec::shape, &ParameterSpec::shape);
 }
 
-at::Tensor draw(const ParameterSpec& spec, const Config& config) {
-  const at::Tensor values = at::empty(spec.shape, at::kFloat);
+// Stands for the peers of the last of `count` ranks. They send what they are sent, or else zeros.
+class Echo final : public Peers {
+ public:
+  explicit Echo(int64_t count) : share_{static_cast<int>(count) - 1, static_cast<int>(count)} {}
+
+  Share share() const override { return share_; }
+
+  void exchange(const std::string& /*what*/, const Tensors& to, const Tensors& from) const override {
+    for (int peer = 0; peer < share_.index; ++peer)
+      from[peer].sizes() == to[peer].sizes() ? from[peer].copy_(to[peer]) : from[peer].zero_();
+  }
+
+ private:
+  Share share_;
+};
+
+at::Tensor draw(const ParameterSpec& spec, at::IntArrayRef shape, const Config& config, at::Device device) {
+  const at::Tensor values = at::empty(shape, at::kFloat);
   RngTracker(config.seed)
       .initialize(spec, 0, {values.mutable_data_ptr<float>(), static_cast<size_t>(values.numel())});
-  return values.to(compute_dtype(config.precision));
+  return values.to(device, spec.role == Role::Buffer ? at::kFloat : compute_dtype(config.precision));
 }
 
-at::Tensor draw_output(const LayerSpec& layer, const Config& config) {
+at::Tensor draw_output(const LayerSpec& layer, const Config& config, at::Device device) {
   ParameterSpec output{layer.name, layer.output_shape, {Initializer::Kind::Normal, 1}};
   output.shape.insert(output.shape.begin(), config.batch.micro);
-  return draw(output, config);
+  return draw(output, output.shape, config, device);
 }
 
-LayerCost time_layer(const std::vector<LayerSpec>& specs, size_t index, const Config& config) {
+LayerCost time_layer(const std::vector<LayerSpec>& specs, size_t index, const Config& config,
+                     at::Device device) {
   const LayerSpec& spec = specs[index];
+  const Echo tensor_peers(config.tensor_parallel_size);
+  const Echo expert_peers(config.expert_parallel_size);
+  const PeerGroups peers{&tensor_peers, &expert_peers};
+
   std::vector<Parameter> parameters(spec.parameters.size());
   std::vector<const Parameter*> addresses(parameters.size());
   for (size_t i = 0; i < parameters.size(); ++i) {
-    parameters[i] = {draw(spec.parameters[i], config),
-                     at::empty(spec.parameters[i].shape, at::kFloat).zero_()};
+    const ParameterSpec& parameter = spec.parameters[i];
+    const at::Tensor value = draw(parameter, Portion(parameter, peers.seat()).shape(), config, device);
+    const bool trained = parameter.role == Role::Trained && !spec.frozen;
+    parameters[i] = {value, trained ? value.new_zeros(value.sizes(), at::kFloat) : at::Tensor()};
     addresses[i] = &parameters[i];
   }
-  const auto layer = spec.build(addresses, {});
-  const at::Tensor tokens = at::empty({config.batch.micro, config.model.seq_length}, at::kLong).zero_();
-  const MicroBatch batch{.inputs = tokens, .targets = tokens};
-  const at::Tensor input = index == 0 ? tokens : draw_output(specs[index - 1], config);
-  const at::Tensor gradient = index + 1 == specs.size() ? at::Tensor() : draw_output(spec, config);
+  const auto layer = spec.build(addresses, peers);
+  const at::Tensor tokens = at::arange(config.batch.micro * config.model.seq_length, at::kLong)
+                                .remainder_(config.model.vocab_size)
+                                .view({config.batch.micro, -1})
+                                .to(device);
+  const MicroBatch batch{.inputs = tokens, .targets = tokens, .training = !spec.frozen};
+  const at::Tensor input = index == 0 ? tokens : draw_output(specs[index - 1], config, device);
+  const at::Tensor gradient = index + 1 == specs.size() ? at::Tensor() : draw_output(spec, config, device);
 
   constexpr double kUnknown = std::numeric_limits<double>::infinity();
-  LayerCost best{kUnknown, kUnknown, kUnknown};
+  LayerCost best = spec.frozen ? LayerCost{kUnknown, 0, 0} : LayerCost{kUnknown, kUnknown, kUnknown};
   const Stopwatch whole;
+  Stopwatch pass;
+  const auto lap = [&](double& least) {
+    synchronize(device);
+    least = std::min(least, pass.lap());
+  };
   for (int trial = 0; trial < 3 || (trial < 50 && whole.seconds() < 0.2); ++trial) {
-    Stopwatch pass;
     Tensors saved = layer->forward(input, batch).saved;
-    best.forward = std::min(best.forward, pass.lap());
+    lap(best.forward);
+    if (spec.frozen) continue;
     Tensors pending = layer->backward_input(gradient, std::move(saved), batch).pending;
-    best.backward_input = std::min(best.backward_input, pass.lap());
+    lap(best.backward_input);
     layer->backward_weight(std::move(pending), batch);
-    best.backward_weight = std::min(best.backward_weight, pass.lap());
+    lap(best.backward_weight);
   }
   return best;
 }
 
 }  // namespace
 
-void profile_costs(std::vector<LayerSpec>& specs, const Config& config, const Communicator& world) {
+void profile_costs(std::vector<LayerSpec>& specs, const Config& config, at::Device device,
+                   const Communicator& world) {
   std::vector<LayerCost> times(specs.size());
   together(world, [&] {
     for (size_t i = 0; world.is_first() && i < specs.size(); ++i) {
       world.activity().begin("timing " + specs[i].name);
       const size_t twin =
           std::ranges::find_if(specs, std::bind_front(same_kind, std::cref(specs[i]))) - specs.begin();
-      times[i] = twin < i ? times[twin] : time_layer(specs, i, config);
+      times[i] = twin < i ? times[twin] : time_layer(specs, i, config, device);
     }
   });
   world.broadcast(std::as_writable_bytes(std::span(times)), 0);

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <c10/core/Device.h>
+
 #include <vector>
 
 #include "configs/config.h"
@@ -9,7 +11,9 @@
 namespace baton {
 
 // Replaces each layer's cost by the time that its passes take on the first rank, scaled to the same total.
-// Builds one layer at a time, and only one of each kind. All ranks call it together.
-void profile_costs(std::vector<LayerSpec>& specs, const Config& config, const Communicator& world);
+// Builds one layer at a time, and only one of each kind; of a divided layer, the largest part, whose
+// exchanges are left to the planner. All ranks call it together.
+void profile_costs(std::vector<LayerSpec>& specs, const Config& config, at::Device device,
+                   const Communicator& world);
 
 }  // namespace baton

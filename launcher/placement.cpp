@@ -42,7 +42,7 @@ Placement place_model(Job& job, const Config& config, const Device& device) {
   // The first rank's estimates stand for all, so that all make the same plan.
   for (LayerSpec& spec : placement.specs) world.broadcast(bytes_of(spec.memory), 0);
   if (config.pipeline.partition.method == PartitionMethod::Profile)
-    profile_costs(placement.specs, config, world);
+    profile_costs(placement.specs, config, device.hardware.device, world);
 
   const auto [users, available, place] = room_of(world, device);
   const int64_t least_share = world.min(available / users.size());
