@@ -95,6 +95,25 @@ int64_t replica_count(const Config& config, int64_t ranks) {
   return replicas;
 }
 
+void require_tensor_groups_on_nodes(const Config& config, const std::vector<int64_t>& nodes) {
+  const auto first_stray = [&](int64_t size) {
+    int64_t rank = 0;
+    while (rank < std::ssize(nodes) && nodes[rank] == nodes[rank - rank % size]) ++rank;
+    return rank;
+  };
+  const int64_t size = config.tensor_parallel_size;
+  const int64_t stray = first_stray(size);
+  if (stray == std::ssize(nodes)) return;
+  std::vector<int64_t> sizes = tensor_sizes(config.model);
+  std::erase_if(sizes, [&](int64_t other) {
+    return std::ssize(nodes) % other != 0 || first_stray(other) < std::ssize(nodes);
+  });
+  throw InputError(
+      "tensor_parallel.size is {0}, but ranks {1} and {2} would divide a layer between two nodes. Give each "
+      "node consecutive ranks, a multiple of {0} (mpirun --map-by slot), or use a size of {3}.",
+      size, stray - stray % size, stray, listed(sizes, "or"));
+}
+
 int64_t most_replicas(const Config& config, int64_t ranks) {
   int64_t most = replica_count(config, ranks);
   if (config.freeze.alpha == 0 || !config.freeze.elastic) return most;

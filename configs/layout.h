@@ -32,6 +32,9 @@ inline int64_t fewest_ranks(const Config& config) {
 // The number of replicas that `ranks` make. Refuses a count that the layout does not divide.
 int64_t replica_count(const Config& config, int64_t ranks);
 
+// Refuses a job in which the ranks that divide a layer are not on one node. `nodes` tells each rank's.
+void require_tensor_groups_on_nodes(const Config& config, const std::vector<int64_t>& nodes);
+
 // The most replicas that freezing can make of `ranks`, each with a micro-batch. Needs the batch resolved.
 int64_t most_replicas(const Config& config, int64_t ranks);
 

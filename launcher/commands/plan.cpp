@@ -14,8 +14,9 @@ constexpr int64_t kMostRanks = int64_t{1} << 20;
 
 void search(Job& job, const Arguments& arguments, const Config& config, int64_t ranks, int64_t memory) {
   const auto kernels = choose_kernels(config);
-  const SearchResult result =
-      search_layouts(config, [&](const Config& tried) { return gpt_specs(tried, kernels); }, ranks, memory);
+  const SearchResult result = search_layouts(
+      config, [&](const Config& tried) { return gpt_specs(tried, kernels); }, ranks, memory,
+      arguments.integer("ranks-per-node", kUsualNodeRanks, 1, kMostRanks));
   if (arguments.has("json")) job.console().write(search_json(result));
   if (result.ranked.empty()) throw InputError("{}", describe_search(result));
   if (!arguments.has("json")) job.console().write(describe_search(result));
@@ -23,6 +24,10 @@ void search(Job& job, const Arguments& arguments, const Config& config, int64_t 
 
 void show(Job& job, const Arguments& arguments, Config config, int64_t ranks, int64_t memory) {
   settle_batch(config, ranks, std::nullopt, job.notifier());
+  const int64_t node_ranks = arguments.integer("ranks-per-node", ranks, 1, kMostRanks);
+  std::vector<int64_t> nodes(ranks);
+  for (int64_t rank = 0; rank < ranks; ++rank) nodes[rank] = rank / node_ranks;
+  require_tensor_groups_on_nodes(config, nodes);
   if (config.pipeline.partition.method == PartitionMethod::Profile) {
     job.console().notice(
         "the profile partition times the layers when training starts; this plan counts their operations");
@@ -60,11 +65,12 @@ ExitStatus plan(Job& job, const Arguments& arguments) {
 
 Command plan_command() {
   return {"plan",
-          "Check a config and show its partition, schedule and memory, with no data or weights",
+          "Check a config and show its partition, schedule, memory and traffic, with no data or weights",
           Command::Operands::Configs,
           {{"ranks", "N", "The job's ranks (default: the fewest that the config runs on)"},
            {"search", "", "Rank the layouts that fit, and print the flags of the best"},
            {"device-memory", "SIZE", "What one rank may use, such as 80GB (default: no limit)"},
+           {"ranks-per-node", "N", "A tensor group must fit in a node (default for --search: 8)"},
            {"json", "", "Print JSON"}},
           plan};
 }

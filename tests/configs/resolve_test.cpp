@@ -111,6 +111,16 @@ TEST(Resolve, TensorAndExpertRanksComeOutOfTheReplicas) {
   EXPECT_TRUE(refuses([&] { replica_count(config, 12); }, {"the 3 replicas", "a size of 1 or 3."}));
 }
 
+TEST(Resolve, ATensorGroupStaysOnOneNode) {
+  const Config config = read({kTiny}, {"tensor_parallel.size=4"}).config;
+  const auto place = [&](const std::vector<int64_t>& nodes) {
+    require_tensor_groups_on_nodes(config, nodes);
+  };
+  place({0, 0, 0, 0, 4, 4, 4, 4});
+  EXPECT_TRUE(refuses([&] { place({0, 0, 0, 0, 0, 0, 6, 6}); }, {"ranks 4 and 6", "a size of 1 or 2."}));
+  EXPECT_TRUE(refuses([&] { place({0, 1, 0, 1, 0, 1, 0, 1}); }, {"ranks 0 and 1", "a size of 1."}));
+}
+
 TEST(Batch, GroupsDefaultToTheReplicasThatFreezingCanReach) {
   const auto groups = [](Strings overrides, const std::optional<BatchConfig>& saved = {}) {
     overrides.insert(overrides.begin(), {"pipeline.stages=4", "train_batch_size=16",
@@ -125,7 +135,7 @@ TEST(Batch, GroupsDefaultToTheReplicasThatFreezingCanReach) {
   EXPECT_EQ(groups({"freeze.min_stages=9"}), 2);
   EXPECT_EQ(groups({"train_batch_size=6"}), 4);
   EXPECT_EQ(groups({"freeze.elastic=false"}), 2);
-  EXPECT_EQ(groups({"freeze=null"}), 2);
+  EXPECT_EQ(groups({"freeze=null", "freeze.layers=1"}), 2);
   EXPECT_EQ(groups({"gradient_groups=3"}), 3);
   EXPECT_EQ(groups({}, BatchConfig{16, 1, 8, 2}), 2);
 }
