@@ -1,9 +1,10 @@
 """`baton plan` against published tables and against what a job really holds."""
 
 import json
+import math
 
 import pytest
-from harness import the_error
+from harness import THOROUGH, the_error
 
 PYTHIA = {
     "14m": 14_067_712,
@@ -17,6 +18,25 @@ PYTHIA = {
     "6.9b": 6_857_302_016,
     "12b": 11_846_072_320,
 }
+
+EXPERTS = {"model.moe.num_experts": 4}
+RECOMPUTE = {"activation_checkpointing.mode": "always"}
+WIDER_LAYOUTS = [
+    (1, EXPERTS | {"model.moe.capacity_factor": 1, "bf16.enabled": True}),
+    (2, {"zero_optimization.stage": 3, "zero_optimization.offload_optimizer.device": "cpu", "device": "cpu"}),
+    (2, {"pipeline.stages": 2, "freeze.layers": 3, "freeze.cache": False}),
+    (4, RECOMPUTE | {"tensor_parallel.size": 4, "bf16.enabled": True}),
+    (4, RECOMPUTE | {"tensor_parallel.size": 2, "zero_optimization.stage": 3, "model.type": "llama"}),
+    (4, {"pipeline.stages": 2, "pipeline.schedule": "zero_bubble", "zero_optimization.stage": 3}),
+    (4, EXPERTS | {"pipeline.stages": 2, "pipeline.schedule": "zero_bubble", "expert_parallel.size": 2}),
+    (
+        4,
+        EXPERTS
+        | RECOMPUTE
+        | {"expert_parallel.size": 2, "zero_optimization.stage": 3, "train_batch_size": 8},
+    ),
+    (4, EXPERTS | {"tensor_parallel.size": 2, "expert_parallel.size": 2}),
+]
 
 
 def plan(baton, *arguments, settings=None):
@@ -41,6 +61,10 @@ def test_pythias_parameter_counts(baton):
         (3, {"pipeline.stages": 3, "pipeline.schedule": "zero_bubble", "model.tie_embeddings": False}),
         (2, {"zero_optimization.stage": 2, "gradient_groups": 6}),
         (4, {"pipeline.stages": 2, "pipeline.schedule": "interleaved", "zero_optimization.stage": 1}),
+        (4, {"pipeline.stages": 2, "tensor_parallel.size": 2, "model.type": "llama"}),
+        (3, {"zero_optimization.stage": 3, "gradient_groups": 6, "bf16.enabled": True}),
+        (2, EXPERTS | {"expert_parallel.size": 2, "zero_optimization.stage": 1}),
+        *(WIDER_LAYOUTS if THOROUGH else []),
     ],
 )
 def test_planned_memory_is_within_a_tenth_of_the_measured_peak(baton, ranks, layout):
@@ -64,6 +88,17 @@ def test_the_search_prints_flags_that_reproduce_its_best_layout(baton):
     assert "GiB" in the_error(nothing)
 
 
+def test_a_layout_that_the_model_or_the_ranks_do_not_allow_lists_those_that_work(baton):
+    for settings, flags, advice in [
+        ({"tensor_parallel.size": 3}, [], "4 attention heads. Use 1, 2 or 4."),
+        ({"tensor_parallel.size": 4, "model.num_kv_heads": 2}, [], "2 KV heads. Use 1 or 2."),
+        (EXPERTS | {"expert_parallel.size": 3}, [], "4 experts. Use 1, 2 or 4."),
+        (EXPERTS | {"expert_parallel.size": 4}, ["--ranks", 6], "a size of 1 or 2."),
+        ({"tensor_parallel.size": 4}, ["--ranks", 12, "--ranks-per-node", 6], "a size of 1 or 2."),
+    ]:
+        assert advice in the_error(baton("plan", "tiny.json", *flags, settings=settings, status=2))
+
+
 def test_training_warns_when_the_plan_exceeds_the_memory(baton):
     huge = {"model.hidden_size": 2**17, "model.vocab_size": 2**24}
     result = baton.train("run", huge, status=1).result
@@ -85,9 +120,6 @@ def test_every_sample_config_is_planned_or_refused_by_name(baton, samples):
     cases += [[early / "gpt3_small.json", early / f"deepspeed_zero{n}.json"] for n in (1, 2)]
     cases += [[early / "base_model.json", early / "checkpoints_config.json"]]
     missing = {
-        "examples-tensor-parallel.json": "tensor parallelism",
-        "20B.yml": "tensor parallelism",
-        "125M-dmoe.yml": "experts",
         "examples-bert-lamb.json": "sparse attention",
         "examples-bf16-full.json": "master",
         "deepspeed_zero2.json": "OneBitAdam",
@@ -97,3 +129,58 @@ def test_every_sample_config_is_planned_or_refused_by_name(baton, samples):
         feature = next((missing[file.name] for file in files if file.name in missing), None)
         result = baton("plan", *files, status=2 if feature else 0)
         assert feature in the_error(result) if feature else "Bubble" in result.stdout
+
+
+LLAMA_7B = {
+    "type": "llama",
+    "num_layers": 32,
+    "hidden_size": 4096,
+    "num_attention_heads": 32,
+    "seq_length": 512,
+}
+SMALL = {
+    "model.num_layers": 2,
+    "model.hidden_size": 32,
+    "model.num_attention_heads": 4,
+    "model.seq_length": 16,
+}
+
+
+@pytest.mark.parametrize(
+    ("name", "full_ranks", "expected", "ranks", "settings", "layout"),
+    [
+        (
+            "neox/20B.yml",
+            96,
+            {"parameters": 20_554_567_680, "tensor_parallel_size": 2, "stages": 4, "train_batch_size": 1536},
+            4,
+            {"pipe_parallel_size": 2, "gradient_accumulation_steps": 2, "eval_iters": 1},
+            "2 tensor ranks x 2 stages",
+        ),
+        (
+            "neox/125M-dmoe.yml",
+            8,
+            # Seven more MLPs and a router in each block of the dense model.
+            {"parameters": 162_322_944 + 12 * (7 * (8 * 768**2 + 5 * 768) + 8 * 768)},
+            2,
+            {"expert_parallel.size": 2},
+            "experts over 2 replicas",
+        ),
+        ("deepspeed/alpaca-zero3-offload-auto.json", 4, {"offload_optimizer": True}, 2, {}, "ZeRO 3"),
+        ("deepspeed/deepspeed-zero3.json", 8, {"zero_stage": 3}, 2, {}, "ZeRO 3"),
+        ("deepspeed/deepspeed-gpt2-zero2-offload.json", 8, {"offload_optimizer": True}, 2, {}, "ZeRO 2"),
+        ("deepspeed/examples-tensor-parallel.json", 8, {"replicas": 2}, 4, {}, "4 tensor ranks"),
+    ],
+)
+def test_large_sample_configs_plan_at_full_size_and_train_scaled_down(
+    baton, samples, text_file, name, full_ranks, expected, ranks, settings, layout
+):
+    path = samples / "configs" / name
+    model = {"model": LLAMA_7B} if name.startswith("deepspeed") else {}
+    full = plan(baton, path, "--ranks", full_ranks, settings=model)
+    assert {key: full[key] for key in expected} == expected and len(full["ranks"]) == full_ranks
+
+    data = {"data.train": str(text_file), "data.tokenizer": "bytes", "train_steps": 3, "threads": 1}
+    run = baton.train("run", SMALL | data | settings, ranks, config=path)
+    assert layout in run.result.stdout
+    assert [m["loss"] for m in run.metrics()] == pytest.approx([math.log(256)] * 3, rel=0.15)
