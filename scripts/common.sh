@@ -144,6 +144,8 @@ use_local_mpi() {
   use_mpi
   export PRTE_MCA_rmaps_default_mapping_policy=${PRTE_MCA_rmaps_default_mapping_policy:-:oversubscribe}
   export OMPI_MCA_pml=${OMPI_MCA_pml:-ob1} OMPI_MCA_btl=${OMPI_MCA_btl:-self,sm}
+  # As it loads, UCX takes 0.4 s to hook the allocator, which only its own transfers need.
+  if [[ $OMPI_MCA_pml == ob1 && $OMPI_MCA_btl == self,sm ]]; then export UCX_MEM_EVENTS=${UCX_MEM_EVENTS:-n}; fi
 }
 
 # configure DIR [CMAKE_ARGUMENT...]
