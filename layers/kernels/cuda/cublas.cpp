@@ -24,6 +24,8 @@ uint32_t column_alignment(const Gemm::Matrix& m) {
   return static_cast<uint32_t>(std::gcd(bytes, int64_t{kOperandAlignment}));
 }
 
+}  // namespace
+
 // Owns one of cuBLASLt's descriptors.
 template <class Pointer, auto Create, auto Set, auto Destroy>
 class Descriptor {
@@ -62,8 +64,6 @@ struct Layout : Descriptor<cublasLtMatrixLayout_t, cublasLtMatrixLayoutCreate,
     set<int64_t>(CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET, m.batch_stride);
   }
 };
-
-}  // namespace
 
 class Cublas::Plan {
  public:
