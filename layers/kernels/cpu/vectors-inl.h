@@ -109,10 +109,18 @@ HWY_INLINE void store(V v, Array to, int64_t i, int64_t end) {
 
 // Both matrices lie row by row.
 HWY_NOINLINE inline void copy_rows(Matrix from, int64_t rows, int64_t columns, Matrix to) {
+  // Every bf16 product ends by rounding, so that case takes two vectors at a time.
+  const bool rounds = from.first.dtype == Dtype::Fp32 && to.first.dtype == Dtype::Bf16;
+  const int64_t paired = rounds ? columns / (2 * kLanes) * (2 * kLanes) : 0;
+  const hn::Repartition<hwy::bfloat16_t, Floats> halves;
   for (int64_t row = 0; row < rows; ++row) {
     const Array source = from.at(row, 0);
     const Array target = to.at(row, 0);
-    for (int64_t i = 0; i < columns; i += kLanes) store(load(source, i, columns), target, i, columns);
+    for (int64_t i = 0; i < paired; i += 2 * kLanes) {
+      hn::StoreU(hn::OrderedDemote2To(halves, load(source.floats() + i), load(source.floats() + i + kLanes)),
+                 halves, static_cast<hwy::bfloat16_t*>(target.data) + i);
+    }
+    for (int64_t i = paired; i < columns; i += kLanes) store(load(source, i, columns), target, i, columns);
   }
 }
 
