@@ -90,7 +90,7 @@ class Attention final : public Branch {
     if (options_.sparse_block != 0)
       keys = std::min(keys, options_.sparse_block / 2.0 + options_.sparse_global);
     const double scores = gpt_.work(keys * options_.layout.heads);
-    const double product = scores * 2 * model_.head_dim;
+    const double product = scores * 2 * model_.head_dim * kSmallProductCost;
     const double rest = scores * (kExponentialCost + (dropout_.enabled() ? kDropoutCost : 0)) +
                         gpt_.work(kStreamingCost * (query_width() + kv_width()));
     return qkv_.cost() + out_.cost() + LayerCost{2 * product + rest, 5 * product + rest, 0};

@@ -172,7 +172,7 @@ class Head final : public Layer {
   void describe(LayerSpec& spec) const {
     const int64_t stream = gpt_->bytes(model_.hidden_size);
     const LayerCost norm = norm_ ? norm_->cost() : LayerCost{};
-    const double per_logit = 6.0 * model_.hidden_size + kExponentialCost + kStreamingCost;
+    const double per_logit = 6.0 * model_.hidden_size + kExponentialCost;
     spec.cost.backward_input = gpt_->work(per_logit * own_.size()) + norm.forward + norm.backward_input;
     spec.fused_backward = true;
     if (!team_.alone()) spec.tensor_traffic = split_head_traffic(team_, gpt_->tokens(), stream);

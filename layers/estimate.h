@@ -23,6 +23,9 @@ inline constexpr double kNormCost = 30;         // Its backward pass costs twice
 inline constexpr double kExponentialCost = 40;  // An activation or a softmax.
 inline constexpr double kDropoutCost = 80;
 
+// What an operation costs in attention's products, which are small and waste a part along the diagonal.
+inline constexpr double kSmallProductCost = 1.3;
+
 // Follows the bytes of tensors through one pass, from zero at its start.
 class Tally {
  public:
