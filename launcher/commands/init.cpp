@@ -38,6 +38,11 @@ std::string write_config(const Arguments& arguments, const Notify& notify) {
   }
   if (is_here && !folder.empty()) data = fs::absolute(data).lexically_normal();
   config["data"]["train"] = data;
+  if (data != "synthetic" && config["model"].value("type", "") == "fairscale_lm") {
+    // That benchmark has a vocabulary of its own only for random tokens; otherwise it takes the text's words.
+    config["data"]["tokenizer"] = "words";
+    config["model"].erase("vocab_size");
+  }
   config["output_dir"] =
       (folder.empty() ? fs::path("runs") : fs::absolute(folder / "runs").lexically_normal()) / preset;
 
