@@ -7,7 +7,7 @@ add_executable(baton)
 baton_configure(baton TORCH
   SOURCES
     cards.cpp device.cpp kernel_choice.cpp loaded_model.cpp memory_advice.cpp placement.cpp
-    benchmark.cpp command_line.cpp main.cpp sources.cpp summary.cpp version.cpp
+    baseline.cpp benchmark.cpp command_line.cpp main.cpp sources.cpp summary.cpp version.cpp
     commands/bench.cpp commands/init.cpp commands/inspect.cpp commands/export.cpp commands/plan.cpp
     commands/prepare.cpp commands/tokenize.cpp commands/eval.cpp commands/generate.cpp commands/train.cpp
     commands/report.cpp commands/selftest.cpp selftest/findings.cpp selftest/same_bits.cpp selftest/transports.cpp

@@ -3,32 +3,53 @@
 #include <ATen/ops/empty.h>
 
 #include <algorithm>
+#include <cmath>
 
 #include "configs/resolve.h"
+#include "configs/units.h"
+#include "engine/device/copies.h"
+#include "engine/device/memory.h"
 #include "engine/engine.h"
 #include "launcher/machine.h"
+#include "launcher/proc_files.h"
 #include "launcher/sources.h"
 #include "launcher/summary.h"
 #include "layers/gpt.h"
+#include "layers/kernels/cpu/cpu_kernels.h"
 #include "layers/kernels/kernels.h"
-#include "layers/kernels/tensor_pool.h"
 
 namespace baton {
 namespace {
 
-// Tries LibTorch's matmul and the kernels' own.
-double matmul_gflops(const Communicator& world, const Kernels& kernels, Precision precision) {
-  constexpr int64_t kSize = 2048;
+// The processor's number tells apart the generations that a virtual machine gives one name.
+std::string describe_machine(const Device& device) {
+  const std::string processor = fmt::format(
+      "{} (family {}, model {}), {}", processor_name(), proc::field("/proc/cpuinfo", "cpu family"),
+      proc::field("/proc/cpuinfo", "model"), plural(machine_cores(), "core"));
+  return device.card ? fmt::format("{} with {}", device.name(), processor) : processor;
+}
+
+// Tries the kernels' own matmul, and LibTorch's where that has instructions for the precision.
+double matmul_gflops(const Communicator& world, const Hardware& hardware, Precision precision) {
+  const bool on_card = hardware.device.is_cuda();
+  const bool tries_torch =
+      precision == Precision::Fp32 || (precision == Precision::Bf16 && cpu_has_fast_bf16());
+  const int64_t size = on_card ? 8192 : 2048;
   world.activity().begin("measuring the matmul rate");
-  const at::Tensor x = at::empty({kSize, kSize}, compute_dtype(precision)).fill_(0.01);
+  // Random numbers, since a chip that is short of power multiplies constants faster.
+  const at::Tensor x =
+      at::empty({size, size}).uniform_(-1, 1).to(compute_dtype(precision)).to(hardware.device);
+  const auto settle = [&] {
+    synchronize(hardware.device);
+    world.barrier();
+  };
   double best = 0;
   for (int trial = 0; trial < 8; ++trial) {
-    world.barrier();
+    settle();
     const Stopwatch clock;
-    const at::Tensor product =
-        trial % 4 == 0 && precision == Precision::Fp32 ? x.mm(x) : kernels.linear(x, x, {});
-    world.barrier();
-    best = std::max(best, 2e-9 * kSize * kSize * kSize * world.size() / clock.seconds());
+    const at::Tensor product = tries_torch && trial % 4 == 0 ? x.mm(x) : hardware.kernels->linear(x, x, {});
+    settle();
+    best = std::max(best, 2e-9 * std::pow(size, 3) * world.size() / clock.seconds());
     world.activity().beat();
   }
   return best;
@@ -47,6 +68,7 @@ void time_steps(Job& job, const Config& config, const Placement& placement, cons
                            fmt::format("timing step {} of {}", step + 1, steps + 1));
     const Stopwatch clock;
     engine.train_batch(loader.next());
+    synchronize(device.hardware.device);
     job.world().barrier();
     if (step == 0) {
       result.first_step_seconds = seconds_since_process_start();
@@ -56,20 +78,20 @@ void time_steps(Job& job, const Config& config, const Placement& placement, cons
   }
   std::ranges::sort(seconds);
   const double median = (seconds[(steps - 1) / 2] + seconds[steps / 2]) / 2;
-  result.tokens_per_second = static_cast<double>(result.tokens_per_step) / median;
+  result.tokens_per_second = static_cast<double>(result.tokens_per_step()) / median;
   result.gflops = result.tokens_per_second * operations_per_token(config.model) / 1e9;
 }
 
 }  // namespace
 
-BenchmarkResult run_benchmark(Job& job, const Settings& settings, int64_t steps) {
+BenchmarkResult run_benchmark(Job& job, const Settings& settings, int64_t steps,
+                              const std::function<void(const BenchmarkResult&)>& approve) {
   const Communicator& world = job.world();
   Config config = configure(job, settings, ModelParts::Config).config;
   settle_vocabulary(job, config);
   together(world, [&] {
     assume_batch(config, job.notifier());
-    config.batch =
-        resolve_batch(config.batch, replica_count(config, world.size()), std::nullopt, job.notifier());
+    settle_batch(config, world.size(), std::nullopt, job.notifier());
   });
   config.data = {.train = {{"synthetic"}}};
   config.checkpoint.interval = 0;
@@ -79,22 +101,25 @@ BenchmarkResult run_benchmark(Job& job, const Settings& settings, int64_t steps)
 
   BenchmarkResult result{.model = describe_model(config.model, placement.plan.parameters),
                          .layout = describe_layout(config, placement.plan),
-                         .device = fmt::format("{}: {}", processor_name(), device.describe()),
-                         .precision = config.precision,
-                         .tokens_per_step = config.batch.global * config.model.seq_length};
-  tensor_pool::trim();
-  tensor_pool::reset_peak();
+                         .device = fmt::format("{}: {}", device.name(), device.describe()),
+                         .machine = describe_machine(device),
+                         .config = config,
+                         .ranks = std::vector<BenchmarkResult::Rank>(world.size())};
+  together(world, [&] { approve(result); });
+
+  const at::Device place = device.hardware.device;
+  release_kept_memory(place);
+  reset_peak_tensor_bytes(place);
   reset_peak_resident_bytes();
   time_steps(job, config, placement, device, corpus, steps, result);
 
   const std::vector<int64_t> resident = world.all_gather(peak_resident_bytes());
-  const std::vector<int64_t> tensors = world.all_gather(tensor_pool::peak_bytes());
-  for (int rank = 0; rank < world.size(); ++rank) {
-    result.ranks.push_back(
-        {resident[rank], tensors[rank], placement.plan.memory[rank % placement.plan.stages].peak()});
-  }
-  tensor_pool::trim();
-  result.matmul_gflops = matmul_gflops(world, *device.hardware.kernels, config.precision);
+  const std::vector<int64_t> tensors = world.all_gather(peak_tensor_bytes(place));
+  const Plan& plan = placement.plan;
+  for (int rank = 0; rank < world.size(); ++rank)
+    result.ranks[rank] = {resident[rank], tensors[rank], plan.memory[plan.position_of(rank).stage].peak()};
+  release_kept_memory(place);
+  result.matmul_gflops = matmul_gflops(world, device.hardware, config.precision);
   return result;
 }
 

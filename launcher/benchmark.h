@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <string>
 #include <vector>
 
@@ -17,17 +18,21 @@ struct BenchmarkResult {
 
   std::string model;
   std::string layout;
-  std::string device;
-  Precision precision = Precision::Fp32;
-  int64_t tokens_per_step = 0;
+  std::string device;   // And how it is used.
+  std::string machine;  // The hardware alone.
+  Config config;
   double tokens_per_second = 0;   // Of the median step, after the first.
   double gflops = 0;              // Of the model's matmuls; recomputation does not count.
   double matmul_gflops = 0;       // The best that all ranks reach at once on large square matrices.
   double first_step_seconds = 0;  // From the start of the process to the end of the first step.
   std::vector<Rank> ranks;
+
+  int64_t tokens_per_step() const { return config.batch.global * config.model.seq_length; }
 };
 
-// Times whole training steps on random tokens: one to warm up, then `steps`. All ranks call it together.
-BenchmarkResult run_benchmark(Job& job, const Settings& settings, int64_t steps);
+// Times whole training steps on random tokens: one to warm up, then `steps`. Before that, `approve` sees the
+// result without its figures. All ranks call it together.
+BenchmarkResult run_benchmark(Job& job, const Settings& settings, int64_t steps,
+                              const std::function<void(const BenchmarkResult&)>& approve);
 
 }  // namespace baton

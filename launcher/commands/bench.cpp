@@ -1,10 +1,11 @@
 #include <fmt/ranges.h>
 
 #include <nlohmann/json.hpp>
+#include <optional>
 
 #include "configs/names.h"
 #include "configs/units.h"
-#include "launcher/benchmark.h"
+#include "launcher/baseline.h"
 #include "launcher/commands/commands.h"
 
 namespace baton {
@@ -15,9 +16,11 @@ struct Workload {
   std::string_view name;
   int layers, hidden, heads, vocabulary, sequence, micro_batch;
 };
-constexpr std::array kWorkloads{Workload{"bytes-6m", 8, 256, 4, 256, 256, 4},
-                                Workload{"pythia-14m", 6, 128, 4, 50304, 512, 1},
-                                Workload{"pythia-70m", 6, 512, 8, 50304, 512, 1}};
+constexpr std::array kWorkloads{
+    Workload{"bytes-6m", 8, 256, 4, 256, 256, 4}, Workload{"pythia-14m", 6, 128, 4, 50304, 512, 1},
+    Workload{"pythia-70m", 6, 512, 8, 50304, 512, 1}, Workload{"pythia-410m", 24, 1024, 16, 50304, 2048, 8},
+    Workload{"pythia-1.4b", 24, 2048, 16, 50304, 2048, 4}};
+constexpr int kDefaultWorkloads = 3;  // The others are for a GPU.
 
 Settings settings_of(const Workload& w, const Arguments& arguments) {
   const nlohmann::json config{
@@ -40,8 +43,9 @@ std::vector<std::pair<std::string, Settings>> chosen_workloads(const Arguments& 
   }
   std::vector<std::string> known(kWorkloads.size());
   std::ranges::transform(kWorkloads, known.begin(), [](const Workload& w) { return std::string(w.name); });
+  const std::vector<std::string> usual(known.begin(), known.begin() + kDefaultWorkloads);
   std::vector<std::pair<std::string, Settings>> chosen;
-  for (const std::string& name : arguments.has("workload") ? arguments.all("workload") : known) {
+  for (const std::string& name : arguments.has("workload") ? arguments.all("workload") : usual) {
     const auto* const workload = std::ranges::find(kWorkloads, name, &Workload::name);
     if (workload == kWorkloads.end())
       throw InputError("--workload is \"{}\", but must be one of {}.", name, fmt::join(known, ", "));
@@ -50,30 +54,10 @@ std::vector<std::pair<std::string, Settings>> chosen_workloads(const Arguments& 
   return chosen;
 }
 
-std::string as_json(const std::string& name, const BenchmarkResult& result, bool first) {
-  nlohmann::ordered_json line{{"workload", name},
-                              {"model", result.model},
-                              {"layout", result.layout},
-                              {"device", result.device},
-                              {"precision", name_of(result.precision)},
-                              {"tokens_per_step", result.tokens_per_step},
-                              {"tokens_per_second", result.tokens_per_second},
-                              {"gflops", result.gflops},
-                              {"matmul_gflops", result.matmul_gflops},
-                              {"matmul_share", result.gflops / result.matmul_gflops}};
-  if (first) line["first_step_seconds"] = result.first_step_seconds;
-  for (const BenchmarkResult::Rank& rank : result.ranks) {
-    line["ranks"].push_back({{"peak_resident_bytes", rank.peak_resident_bytes},
-                             {"peak_tensor_bytes", rank.peak_tensor_bytes},
-                             {"planned_tensor_bytes", rank.planned_tensor_bytes}});
-  }
-  return line.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
-}
-
 std::string as_text(const std::string& name, const BenchmarkResult& result) {
   std::string text = fmt::format(
       "{}\n  {}\n  {}; {}; {}\n  {} tokens/s, {:.0f} GFLOP/s, {:.0f}% of the matmul rate of {:.0f}",
-      printable(name), result.model, result.layout, name_of(result.precision), result.device,
+      printable(name), result.model, result.layout, name_of(result.config.precision), result.device,
       format_count(std::llround(result.tokens_per_second)), result.gflops,
       100 * result.gflops / result.matmul_gflops, result.matmul_gflops);
   for (size_t rank = 0; rank < result.ranks.size(); ++rank) {
@@ -84,18 +68,54 @@ std::string as_text(const std::string& name, const BenchmarkResult& result) {
   return text;
 }
 
+// A baseline of another layout is still a standard for the same work, but the user should know.
+void check_comparable(Job& job, const Baseline& baseline, const BenchmarkRecord& now) {
+  const BenchmarkRecord& then = baseline.counterpart(now);
+  for (const char* key : {"layout", "device"}) {
+    if (then.contains(key) && then[key].is_string() && then[key] != now[key])
+      job.console().notice(
+          fmt::format("the baseline ran as \"{}\"", printable(then[key].get<std::string>())));
+  }
+}
+
 ExitStatus bench(Job& job, const Arguments& arguments) {
   std::vector<std::pair<std::string, Settings>> workloads;
+  std::optional<Baseline> baseline;  // On the first rank only.
   int64_t steps = 0;
+  double tolerance = 0;
   together(job.world(), [&] {
     workloads = chosen_workloads(arguments);
     steps = arguments.integer("steps", 3, 1, 1'000'000);
+    tolerance = arguments.number("tolerance", 0.1, 0, 1);
+    if (arguments.has("tolerance") && !arguments.has("baseline"))
+      throw InputError("--tolerance needs --baseline.");
+    if (arguments.has("baseline") && job.world().rank() == 0) baseline.emplace(arguments.string("baseline"));
   });
-  for (size_t i = 0; i < workloads.size(); ++i) {
-    const auto& [name, settings] = workloads[i];
-    const BenchmarkResult result = run_benchmark(job, settings, steps);
-    job.console().line(arguments.has("json") ? as_json(name, result, i == 0) : as_text(name, result));
+
+  std::vector<std::string> regressions;
+  for (const auto& workload : workloads) {
+    const std::string& name = workload.first;
+    const BenchmarkResult result =
+        run_benchmark(job, workload.second, steps, [&](const BenchmarkResult& coming) {
+          if (baseline) check_comparable(job, *baseline, record_of(name, coming));
+        });
+    BenchmarkRecord record = record_of(name, result);
+    if (&workload != &workloads.front()) record.erase("first_step_seconds");
+    std::string text = as_text(name, result);
+    if (baseline) {
+      for (const auto& [comparison, regressed] : baseline->compare(record, tolerance)) {
+        text += "\n  " + comparison;
+        if (regressed) regressions.push_back(fmt::format("{} has {}", printable(name), comparison));
+      }
+    }
+    job.console().line(arguments.has("json")
+                           ? record.dump(-1, ' ', false, BenchmarkRecord::error_handler_t::replace)
+                           : text);
   }
+  together(job.world(), [&] {
+    if (!regressions.empty())
+      throw Error("a regression of more than {:g}%: {}.", 100 * tolerance, fmt::join(regressions, "; "));
+  });
   return ExitStatus::Finished;
 }
 
@@ -105,8 +125,11 @@ Command bench_command() {
   return {"bench",
           "Time training steps of a config, or of three standard workloads, on random tokens",
           Command::Operands::OptionalConfigs,
-          {{"workload", "NAME", "Only bytes-6m, pythia-14m or pythia-70m; repeatable"},
+          {{"workload", "NAME",
+            "bytes-6m, pythia-14m, pythia-70m; for a GPU, pythia-410m, pythia-1.4b; repeatable"},
            {"steps", "N", "Steps to time, after one to warm up (default: 3)"},
+           {"baseline", "FILE", "An earlier output of --json; exit 1 if speed or memory is now worse"},
+           {"tolerance", "SHARE", "How much worse than the baseline still passes (default: 0.1)"},
            {"json", "", "Print a line of JSON for each workload"}},
           bench,
           Command::Span::Long};
