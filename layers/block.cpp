@@ -44,6 +44,9 @@ struct Sublayer {
     tally.make(0, dropout.result_bytes());
   }
 
+  // The gradient that dropout made for the branch, if the branch leaves it pending.
+  int64_t dropout_pending() const { return branch->keeps_gradient() ? dropout.result_bytes() : 0; }
+
   Norm norm;
   std::unique_ptr<Branch> branch;
   DropoutSite dropout;
@@ -105,9 +108,12 @@ class Block final : public Layer {
     spec.tensor_traffic = team_.sum_traffic(stream);
 
     // Each branch leaves its input and its output's gradient; without dropout, they share that gradient.
-    spec.memory.pending = model.hidden_dropout > 0 ? 0 : stream;
-    for (const auto& [norm, branch, dropout] : sublayers_) {
-      spec.memory.pending += stream + dropout.result_bytes() + branch->pending_bytes() + norm.pending_bytes();
+    spec.memory.pending =
+        model.hidden_dropout == 0 && sublayers_.front().branch->keeps_gradient() ? stream : 0;
+    for (const Sublayer& sublayer : sublayers_) {
+      const auto& [norm, branch, dropout] = sublayer;
+      spec.memory.pending +=
+          stream + sublayer.dropout_pending() + branch->pending_bytes() + norm.pending_bytes();
       const double residual = dropout.cost() + gpt_->work(kStreamingCost * model.hidden_size);
       spec.cost = spec.cost + norm.cost() + branch->cost() + LayerCost{residual, residual, 0};
       spec.tensor_traffic = spec.tensor_traffic + team_.sum_traffic(stream);
@@ -149,6 +155,7 @@ class Block final : public Layer {
     tally.make(sublayer.dropout.result_bytes());
     sublayer.branch->tally_backward_input(tally);
     tally.make(0, sum_scratch());
+    tally.release(sublayer.dropout.result_bytes() - sublayer.dropout_pending());
   }
 
   // `stream` is the bytes of one [B, S, hidden] tensor.
@@ -175,7 +182,7 @@ class Block final : public Layer {
       tally.release(stream);  // The sum.
       tally_f_backward(only, tally);
       tally.make(stream);
-      tally.release(stream + only.dropout.result_bytes());
+      tally.release(stream + only.dropout_pending());
     } else {
       int64_t earlier_dx = 0;
       for (const Sublayer& sublayer : sublayers_ | std::views::reverse) {
@@ -186,7 +193,7 @@ class Block final : public Layer {
     }
     for (const Sublayer& sublayer : sublayers_) {
       sublayer.branch->tally_backward_weight(tally);
-      tally.release(sublayer.branch->pending_bytes() + stream + sublayer.dropout.result_bytes());
+      tally.release(sublayer.branch->pending_bytes() + stream + sublayer.dropout_pending());
     }
     return tally;
   }

@@ -21,6 +21,7 @@ class Branch {
   virtual void describe(LayerSpec& /*spec*/) const {}  // Adds its own traffic and statistics.
   virtual LayerCost cost() const = 0;
   virtual int64_t pending_bytes() const = 0;
+  virtual bool keeps_gradient() const { return true; }  // Its output's gradient does stay pending.
   virtual void tally_forward(Tally& tally) const = 0;
   virtual void tally_backward_input(Tally& tally) const = 0;
   virtual void tally_backward_weight(Tally& tally) const = 0;

@@ -6,6 +6,7 @@
 #include <ATen/ops/empty.h>
 
 #include <algorithm>
+#include <utility>
 
 #include "layers/branches.h"
 #include "layers/dispatch.h"
@@ -98,6 +99,8 @@ class Mixture final : public Branch {
   int64_t pending_bytes() const override {
     return router_.pending_bytes() + own_experts() * (expert_->pending_bytes() + 2 * matrix_bytes());
   }
+
+  bool keeps_gradient() const override { return false; }
 
   void tally_forward(Tally& tally) const override {
     router_.tally_forward(tally);

@@ -69,7 +69,9 @@ void Router::backward_weight(Tape& tape) const {
 
 int64_t Router::capacity(int64_t tokens) const {
   if (moe_.capacity_factor == 0) return tokens;
-  const double places = std::ceil(moe_.capacity_factor * (moe_.top_k * tokens) / moe_.num_experts);
+  // Just under, so that 1.1 x 100 is 110 and not the next number up.
+  const double factor = moe_.capacity_factor * (1 - 1e-12);
+  const double places = std::ceil(factor * (moe_.top_k * tokens) / moe_.num_experts);
   return static_cast<int64_t>(std::min(places, static_cast<double>(tokens)));
 }
 
