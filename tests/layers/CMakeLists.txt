@@ -1,3 +1,4 @@
 baton_test(layers_test TORCH
-  SOURCES harness.cpp memory_test.cpp model_test.cpp portable_test.cpp random_test.cpp reference.cpp
+  SOURCES divided_test.cpp harness.cpp memory_test.cpp model_test.cpp portable_test.cpp random_test.cpp reference.cpp
+          threads.cpp
   PRIVATE baton_layers)

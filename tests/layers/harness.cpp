@@ -1,10 +1,12 @@
 #include "tests/layers/harness.h"
 
 #include <ATen/ops/arange.h>
+#include <ATen/ops/cat.h>
 #include <ATen/ops/empty.h>
 
 #include <algorithm>
 #include <cmath>
+#include <stdexcept>
 
 #include "layers/gpt.h"
 #include "layers/kernels/cpu/cpu_kernels.h"
@@ -142,19 +144,40 @@ MicroBatch random_batch(const Config& config) {
   return ::testing::AssertionFailure() << "off by " << error << " among values up to " << largest;
 }
 
-Model::Model(const Config& config, const std::shared_ptr<const Kernels>& kernels)
+Tensor portion_of(const Tensor& whole, const ParameterSpec& spec, const Seat& seat) {
+  const auto share_of = [](const Tensor& x, int dimension, Share share) {
+    const auto [begin, end] = share.of(x.size(dimension));
+    return x.slice(dimension, begin, end);
+  };
+  const Tensor own = spec.per_expert ? share_of(whole, 0, seat.experts) : whole;
+  if (!spec.split) return own;
+  const auto& [dimension, sections] = *spec.split;
+  Tensors parts = sections.empty() ? Tensors{own} : own.split_with_sizes(sections, dimension);
+  for (Tensor& part : parts) part = share_of(part, dimension, seat.tensor);
+  return at::cat(parts, dimension);
+}
+
+Model::Model(const Config& config, const std::shared_ptr<const Kernels>& kernels, const PeerGroups& peers)
     : specs(gpt_specs(config, kernels)) {
   for (const LayerSpec& spec : specs) {
     std::vector<const Parameter*> own;
     for (const ParameterSpec& parameter : spec.parameters) {
-      const Tensor value = noise(parameter.name, parameter.shape);
-      value.mul_(parameter.shape.size() == 2 ? 1 / std::sqrt(static_cast<double>(parameter.shape[1])) : 0.2);
+      const Tensor value = portion_of(noise(parameter.name, parameter.shape), parameter, peers.seat());
+      value.mul_(parameter.decays ? 1 / std::sqrt(static_cast<double>(parameter.shape.back())) : 0.2);
       if (parameter.name.ends_with("norm.weight")) value.add_(1);
       const Parameter made{value.to(compute_dtype(config.precision)), value.new_zeros(value.sizes())};
       own.push_back(&parameters.try_emplace(parameter.name, made).first->second);
     }
-    layers.push_back(spec.build(own, {}));
+    layers.push_back(spec.build(own, peers));
   }
+}
+
+const ParameterSpec& Model::spec_of(const std::string& name) const {
+  for (const LayerSpec& spec : specs) {
+    const auto found = std::ranges::find(spec.parameters, name, &ParameterSpec::name);
+    if (found != spec.parameters.end()) return *found;
+  }
+  throw std::out_of_range(name);
 }
 
 NamedTensors Model::weights() const {
@@ -186,7 +209,9 @@ Trace Model::train(const MicroBatch& batch) const {
     gradient = input_gradient.tensor();
     if (gradient.defined()) trace.output_gradients.insert(trace.output_gradients.begin(), gradient);
     if (loss.defined()) trace.loss = loss;
+    if (statistics.defined()) trace.statistics.insert(trace.statistics.begin(), statistics);
   }
+  before_weight_pass();
   for (size_t i = 0; i < layers.size(); ++i) layers[i]->backward_weight(std::move(kept[i]), batch);
   trace.gradients = gradients();
   return trace;

@@ -2,6 +2,7 @@
 
 #include <gtest/gtest.h>
 
+#include <functional>
 #include <map>
 #include <memory>
 #include <string>
@@ -34,6 +35,9 @@ MicroBatch random_batch(const Config& config);
 // Succeeds if no element is further off than `tolerance` times the largest expected magnitude.
 ::testing::AssertionResult close(const at::Tensor& actual, const at::Tensor& expected, double tolerance);
 
+// The part of a parameter, or of its gradient, that the rank in `seat` holds.
+at::Tensor portion_of(const at::Tensor& whole, const ParameterSpec& spec, const Seat& seat);
+
 using NamedTensors = std::map<std::string, at::Tensor>;
 
 // What a training pass over one micro-batch gives.
@@ -42,12 +46,14 @@ struct Trace {
   Tensors output_gradients;  // Likewise.
   at::Tensor loss;
   NamedTensors gradients;
+  Tensors statistics;  // Of each layer that has any.
 };
 
 // All layers of a config, with random weights: no bias is zero and no gain is one.
 struct Model {
-  Model(const Config& config, const std::shared_ptr<const Kernels>& kernels);
+  Model(const Config& config, const std::shared_ptr<const Kernels>& kernels, const PeerGroups& peers = {});
 
+  const ParameterSpec& spec_of(const std::string& name) const;
   NamedTensors weights() const;
   NamedTensors gradients() const;  // Copies.
 
@@ -57,6 +63,7 @@ struct Model {
   std::vector<LayerSpec> specs;
   std::map<std::string, Parameter> parameters;
   std::vector<std::unique_ptr<Layer>> layers;
+  std::function<void()> before_weight_pass = [] {};
 };
 
 }  // namespace baton::testing

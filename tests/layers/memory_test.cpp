@@ -97,11 +97,13 @@ void expect_memory_as_specified(const Layer& layer, const LayerSpec& spec, const
   const LayerMemory& memory = spec.memory;
   // The embedding leaves out the one fp32 tile that the portable kernels make; any block's peak hides it.
   const double uncounted = spec.name == "embedding" ? 256 << 10 : 0;
+  // A mixture's padding depends on the load, and so does the share of a rank that has only some experts.
+  const double leeway = (spec.statistics.empty() ? 0 : 0.04) + (spec.expert_traffic.bytes == 0 ? 0 : 0.04);
   const auto margin = [&](int64_t bytes) { return std::max(0.1 * bytes, uncounted); };
   const Meter meter;
   const auto users = input.use_count();
   auto [output, saved] = layer.forward(input, batch);
-  EXPECT_EQ(meter.live(), memory.output + memory.saved);
+  EXPECT_NEAR(meter.live(), memory.output + memory.saved, leeway * meter.live());
   EXPECT_EQ(input.use_count() > users, memory.saves_input);
   EXPECT_LE(meter.peak() - margin(meter.peak()), meter.live() + memory.forward_scratch);
 
@@ -115,7 +117,7 @@ void expect_memory_as_specified(const Layer& layer, const LayerSpec& spec, const
   int64_t pending = meter.live() - (backward.loss.defined() ? backward.loss.nbytes() : 0);
   if (backward.input_gradient.tensor().defined() && input.use_count() == users)
     pending -= backward.input_gradient.tensor().nbytes();
-  EXPECT_EQ(pending, memory.pending);
+  EXPECT_NEAR(pending, memory.pending, leeway * pending);
   layer.backward_weight(std::move(backward.pending), batch);
 
   const int64_t held = memory.output + memory.saved;
@@ -123,25 +125,55 @@ void expect_memory_as_specified(const Layer& layer, const LayerSpec& spec, const
   EXPECT_NEAR(planned, meter.peak(), margin(meter.peak()));
 }
 
-TEST_F(TensorPool, AgreesWithEachLayersSpec) {
-  for (auto [name, config] : architectures()) {
-    config.batch.micro = 16;
-    config.model.num_layers = 1;
-    config.model.attention_dropout = 0;  // Slow in the portable kernels, and it saves nothing.
-    const MicroBatch batch = random_batch(config);
-    for (const auto& kernels : all_kernels()) {
-      for (const Precision precision : {Precision::Fp32, Precision::Bf16}) {
-        SCOPED_TRACE(name + ", " + kernels->name() + ", " + c10::toString(compute_dtype(precision)));
-        config.precision = precision;
-        const Model model(config, kernels);
-        const Tensors outputs = model.evaluate(batch);
-        for (size_t i = 0; i < model.layers.size(); ++i) {
-          expect_memory_as_specified(*model.layers[i], model.specs[i],
-                                     i == 0 ? batch.inputs.tensor() : outputs[i - 1],
-                                     i + 1 < outputs.size() ? outputs[i] : Tensor(), batch);
-        }
+// The last of several ranks, whose peers send back what it sends.
+class Mirror final : public Peers {
+ public:
+  explicit Mirror(int count) : count_(count) {}
+  Share share() const override { return {count_ - 1, count_}; }
+  void exchange(const std::string& /*what*/, const Tensors& to, const Tensors& from) const override {
+    for (int peer = 0; peer + 1 < count_; ++peer)
+      from[peer].sizes() == to[peer].sizes() ? from[peer].copy_(to[peer]) : from[peer].zero_();
+  }
+
+ private:
+  int count_;
+};
+
+void expect_memory_as_specified(const std::string& name, Config config) {
+  config.batch.micro = 16;
+  config.model.num_layers = 1;
+  config.model.attention_dropout = 0;  // Slow in the portable kernels, and it saves nothing.
+  const MicroBatch batch = random_batch(config);
+  const Mirror tensor_peers(static_cast<int>(config.tensor_parallel_size));
+  const Mirror expert_peers(static_cast<int>(config.expert_parallel_size));
+  for (const auto& kernels : all_kernels()) {
+    for (const Precision precision : {Precision::Fp32, Precision::Bf16}) {
+      SCOPED_TRACE(name + ", " + kernels->name() + ", " + c10::toString(compute_dtype(precision)));
+      config.precision = precision;
+      const Model model(config, kernels, {&tensor_peers, &expert_peers});
+      const Tensors outputs = model.evaluate(batch);
+      for (size_t i = 0; i < model.layers.size(); ++i) {
+        expect_memory_as_specified(*model.layers[i], model.specs[i],
+                                   i == 0 ? batch.inputs.tensor() : outputs[i - 1],
+                                   i + 1 < outputs.size() ? outputs[i] : Tensor(), batch);
       }
     }
+  }
+}
+
+TEST_F(TensorPool, AgreesWithEachLayersSpec) {
+  for (const auto& [name, config] : architectures()) expect_memory_as_specified(name, config);
+}
+
+TEST_F(TensorPool, AgreesWithTheSpecsOfDividedLayers) {
+  for (const auto& [name, tensor, experts, ranks] :
+       {std::tuple{"neox", 3, 1, 1}, {"post_norm", 3, 1, 1}, {"llama", 2, 4, 1}, {"neox_dropout", 1, 4, 2}}) {
+    Config config = architecture(name);
+    config.tensor_parallel_size = tensor;
+    config.expert_parallel_size = ranks;
+    config.model.moe.num_experts = experts;
+    config.model.vocab_size = 1001;
+    expect_memory_as_specified(name, config);
   }
 }
 

@@ -28,12 +28,14 @@ class Textbook {
     for (const auto& [name, value] : weights) weights_[name] = value.to(at::kDouble).requires_grad_();
   }
 
-  Reference run() const {
+  Reference run() {
     Tensors outputs{embedding()};
     for (int64_t block = 0; block < m_.num_layers; ++block) {
       const std::string prefix = "blocks." + std::to_string(block);
       const auto attend = [&](const Tensor& x) { return attention(x, prefix + ".attention", block); };
-      const auto feed = [&](const Tensor& x) { return mlp(x, prefix + ".mlp"); };
+      const auto feed = [&](const Tensor& x) {
+        return m_.moe.in_block(block) ? mixture(x, prefix + ".mlp") : mlp(x, prefix + ".mlp");
+      };
       const auto residual = [&](const Tensor& x, const std::string& name, const auto& f) {
         return m_.norm_placement == NormPlacement::Post ? norm(x + f(x), name) : x + f(norm(x, name));
       };
@@ -50,9 +52,13 @@ class Textbook {
     const Tensor loss = at::cross_entropy_loss(logits.flatten(0, 1), batch_.targets.tensor().flatten(), {},
                                                at::Reduction::Sum, /*ignore_index=*/-1);
     for (const Tensor& output : outputs) output.retain_grad();
-    (loss * batch_.loss_weight).backward();
+    Tensor objective = loss * batch_.loss_weight;
+    for (const Tensor& values : statistics_)
+      objective =
+          objective + values[0] * m_.moe.aux_loss_weight * batch_.auxiliary_weight / std::ssize(statistics_);
+    objective.backward();
 
-    Trace trace{.outputs = outputs, .loss = loss};
+    Trace trace{.outputs = outputs, .loss = loss, .statistics = statistics_};
     for (const Tensor& output : outputs) trace.output_gradients.push_back(output.grad());
     for (const auto& [name, weight] : weights_) trace.gradients[name] = weight.grad();
     return {trace, logits};
@@ -166,11 +172,50 @@ class Textbook {
     return dropout(linear(activated, name + ".down", m_.mlp_bias), name, m_.hidden_dropout);
   }
 
+  // Every expert sees every token, and `taken` says which results count.
+  Tensor mixture(const Tensor& input, const std::string& name) {
+    const MoeConfig& moe = m_.moe;
+    const Tensor x = input.flatten(0, 1);
+    const int64_t tokens = x.size(0);
+    const Tensor p = linear(x, name + ".router", false).softmax(1);
+    const bool limited = batch_.training && moe.capacity_factor != 0;
+    const int64_t hundredths = limited ? std::llround(100 * moe.capacity_factor) : 100 * moe.num_experts;
+
+    const Tensor chosen = at::empty(p.sizes(), at::kDouble).zero_();
+    const Tensor taken = chosen.clone();
+    const auto probability = p.accessor<double, 2>();
+    auto is_chosen = chosen.accessor<double, 2>();
+    std::vector<int64_t> load(moe.num_experts);
+    for (int64_t choice = 0; choice < moe.top_k; ++choice) {
+      for (int64_t t = 0; t < tokens; ++t) {
+        int64_t best = -1;
+        for (int64_t e = 0; e < moe.num_experts; ++e) {
+          if (is_chosen[t][e] == 0 && (best < 0 || probability[t][e] > probability[t][best])) best = e;
+        }
+        is_chosen[t][best] = 1;
+        if (100 * moe.num_experts * load[best]++ < hundredths * moe.top_k * tokens)
+          taken.accessor<double, 2>()[t][best] = 1;
+      }
+    }
+    Tensors values{(moe.num_experts * chosen.mean(0).dot(p.mean(0))).view(1), chosen.mean(0) / moe.top_k};
+    if (limited) values.push_back((1 - taken.sum() / chosen.sum()).view(1));
+    statistics_.push_back(at::cat(values));
+
+    const auto each = [&](const Tensor& rows, const std::string& part) {
+      const Tensor y = rows.matmul(weights_.at(name + part + ".weight").transpose(1, 2));
+      return m_.mlp_bias ? y + weights_.at(name + part + ".bias").unsqueeze(1) : y;
+    };
+    const Tensor results = each(activation(each(x, ".experts.up")), ".experts.down");  // [E, T, hidden]
+    const Tensor weights = moe.normalize_weights ? p * taken / (p * chosen).sum(1, true) : p * taken;
+    return dropout((results * weights.t().unsqueeze(2)).sum(0).view(input.sizes()), name, m_.hidden_dropout);
+  }
+
   const ModelConfig& m_;
   RngTracker rng_;
   const MicroBatch& batch_;
   int64_t length_;
   NamedTensors weights_;
+  Tensors statistics_;  // Of each mixture, with its auxiliary loss first.
 };
 
 }  // namespace
