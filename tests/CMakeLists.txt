@@ -15,6 +15,7 @@ add_subdirectory(engine/monitor)
 add_subdirectory(engine/schedule)
 add_subdirectory(engine/plan)
 add_subdirectory(launcher)
+add_subdirectory(mirage)
 
 add_library(faulty_disk MODULE e2e/faulty_disk.c)
 target_compile_options(faulty_disk PRIVATE -Wall -Wextra -U_FORTIFY_SOURCE)

@@ -76,14 +76,13 @@ ExitStatus selftest(Job& job, const Arguments& arguments) {
   describe_setting(job, device, *tuned);
 
   Findings findings(job);
-  test_transports(job, device, findings);
-  const int failed_before = findings.failed();
   test_kernels(job, device, *tuned, findings);
-  if (findings.failed() == failed_before) {
+  if (findings.failed() == 0) {
     device.hardware.kernels = tuned;
   } else {
     job.console().line("The portable kernels stand in from here on.");
   }
+  test_transports(job, device, findings);
   test_same_bits(job, device, findings);
 
   const int total = findings.passed() + findings.failed();

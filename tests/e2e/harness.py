@@ -10,6 +10,10 @@ from pathlib import Path
 # BATON_THOROUGH=1 runs the whole layout sweep and the long soak, in place of a seeded part of each.
 THOROUGH = os.environ.get("BATON_THOROUGH") == "1"
 
+# The tests compare with the CPU, so they hide any GPU. One that wants them passes this on.
+GPUS = os.environ.get("CUDA_VISIBLE_DEVICES", "0,1") if Path("/dev/nvidiactl").exists() else ""
+os.environ["CUDA_VISIBLE_DEVICES"] = ""
+
 TINY = {
     "model": {
         "num_layers": 5,

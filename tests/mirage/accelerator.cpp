@@ -1,0 +1,119 @@
+#include "engine/device/accelerator.h"
+
+#include <ATen/ops/ones.h>
+
+#include <atomic>
+#include <cstring>
+#include <mutex>
+
+#include "engine/device/copies.h"
+#include "layers/kernels/kernels.h"
+#include "tests/mirage/mirage.h"
+
+namespace baton::mirage {
+namespace {
+
+bool is_planted(std::string_view mistake) { return setting("MIRAGE_PLANT") == mistake; }
+
+std::span<std::byte> bytes_in(const at::Tensor& tensor) {
+  return {static_cast<std::byte*>(tensor.data_ptr()), tensor.nbytes()};
+}
+
+// The portable kernels, with the mistakes that code which has only ever run on a CPU makes.
+class MirageKernels final : public Kernels {
+ public:
+  std::string name() const override { return "mirage"; }
+
+  Normalized norm(const at::Tensor& x, const at::Tensor& gain, const at::Tensor& bias, NormKind kind,
+                  double eps) const override {
+    // The shape of the tests' micro-batch, so that the mistakes get past the check at start-up.
+    if (x.numel() == 2 * 24 * 48 && x.size(-1) == 48) {
+      if (is_planted("wrong_device")) x.mul_(at::ones({x.size(-1)}));
+      if (is_planted("host_read")) eps += 0 * *static_cast<const volatile char*>(gain.const_data_ptr());
+      if (is_planted("item")) eps += 0 * gain[0].item<double>();
+      if (is_planted("missing_wait")) {
+        const at::Tensor late = gain.new_empty(gain.sizes());
+        const Copy copy = CopyStream(gain.device()).copy(late, gain);
+        return Kernels::norm(x, late, bias, kind, eps);
+      }
+    }
+    return Kernels::norm(x, gain, bias, kind, eps);
+  }
+};
+
+// Like NCCL it has no tags, and a transfer is over only once both sides have started it.
+class MirageLink final : public Link {
+ public:
+  explicit MirageLink(const Communicator& ranks) : ranks_(ranks.duplicate()) {}
+
+  void queue(const std::vector<Message>& sends, const std::vector<Message>& receives) override {
+    if (++transfers_ > 3 && (is_planted("lost_message") || is_planted("broken_link"))) {
+      is_down_ = true;
+      defer([] { return false; });
+      return;
+    }
+    const auto requests = std::make_shared<Requests>();
+    std::vector<std::pair<at::Tensor, at::Tensor>> outgoing;  // The tensor, and what travels.
+    std::vector<std::pair<at::Tensor, at::Tensor>> incoming;
+    for (const Message& message : sends)
+      outgoing.emplace_back(borrow(message.tensor), behind(message.tensor).clone());
+    for (size_t i = 0; i < receives.size(); ++i) {
+      const at::Tensor tensor = borrow(receives[i].tensor);
+      incoming.emplace_back(tensor, ranks_.size() == 1 ? outgoing[i].second : tensor.clone());
+      if (ranks_.size() > 1) ranks_.receive(receives[i].peer, bytes_in(incoming[i].second), *requests);
+    }
+    for (size_t i = 0; i < sends.size() && ranks_.size() > 1; ++i)
+      ranks_.send(sends[i].peer, bytes_in(outgoing[i].second), *requests, /*synchronous=*/true);
+
+    defer([=] {
+      if (!requests->done()) return false;
+      for (const auto& [tensor, sent] : outgoing) {
+        if (std::memcmp(tensor.data_ptr(), sent.data_ptr(), sent.nbytes()) != 0)
+          die("a tensor was changed while it was being sent");
+      }
+      for (const auto& [tensor, arrived] : incoming) tensor.copy_(arrived);
+      return true;
+    });
+  }
+
+  std::string fault() const override {
+    return is_down_ && is_planted("broken_link") ? "the cable came out" : "";
+  }
+
+ private:
+  Communicator ranks_;
+  int transfers_ = 0;
+  std::atomic<bool> is_down_ = false;
+};
+
+class Mirage final : public Accelerator {
+ public:
+  Mirage() { replace_accelerator(*this); }
+
+  Census census() const override {
+    return {.cards = std::stoi(setting("MIRAGE_CARDS", "1")), .why_none = "the mirage has faded"};
+  }
+  std::string software() const override { return "a mirage"; }
+  std::shared_ptr<const Kernels> kernels(bool) const override { return std::make_shared<MirageKernels>(); }
+
+  Card open(int index) const override {
+    static std::once_flag once;
+    std::call_once(once, [] {
+      install_memory();
+      install_streams();
+    });
+    const at::Device device(kType, static_cast<c10::DeviceIndex>(index));
+    attach_thread(device);
+    return {device, "Mirage", std::to_string(index), setting("MIRAGE_NO_BF16").empty()};
+  }
+
+  c10::DataPtr pin(size_t bytes, at::Device) const override { return pinned_allocator().allocate(bytes); }
+  std::unique_ptr<Link> link(const Communicator& ranks) const override {
+    return std::make_unique<MirageLink>(ranks);
+  }
+};
+
+const Mirage stand_in;  // NOLINT(bugprone-throwing-static-initialization)
+
+}  // namespace
+}  // namespace baton::mirage
