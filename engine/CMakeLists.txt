@@ -1,5 +1,6 @@
 add_subdirectory(schedule)
 add_subdirectory(plan)
+add_subdirectory(elastic)
 
 # The parts that need no tensors, and so no LibTorch.
 baton_library(baton_engine_core

@@ -14,6 +14,7 @@ add_subdirectory(engine)
 add_subdirectory(engine/monitor)
 add_subdirectory(engine/schedule)
 add_subdirectory(engine/plan)
+add_subdirectory(engine/elastic)
 add_subdirectory(launcher)
 add_subdirectory(mirage)
 

@@ -1,0 +1,174 @@
+#include "engine/elastic/activation_cache.h"
+
+#include <ATen/ops/empty.h>
+#include <ATen/ops/from_blob.h>
+
+#include <algorithm>
+
+#include "engine/loader.h"
+
+namespace baton {
+namespace {
+
+std::span<std::byte> host_bytes(const at::Tensor& contiguous) {
+  return {static_cast<std::byte*>(contiguous.data_ptr()), contiguous.nbytes()};
+}
+
+SampleKey key_of_row(const MicroBatch& batch, int64_t row) {
+  Tensors seen = batch.inputs.tensors;
+  if (batch.document_starts.defined()) seen.push_back(batch.document_starts);
+  std::vector<std::span<const std::byte>> parts;
+  for (at::Tensor& tensor : seen) {
+    tensor = tensor[row].contiguous();
+    parts.emplace_back(host_bytes(tensor));
+  }
+  return sample_key(parts);
+}
+
+// Replaces each value by `combine` of all the ranks' values at its index.
+template <typename Combine>
+void combine_across(const Communicator& ranks, std::vector<int>& values, Combine combine) {
+  if (ranks.size() == 1) return;
+  std::vector<double> table(ranks.size() * values.size());
+  std::ranges::copy(values, table.begin() + ranks.rank() * std::ssize(values));
+  ranks.merge(table);
+  for (size_t i = 0; i < table.size(); ++i)
+    values[i % values.size()] = combine(values[i % values.size()], static_cast<int>(table[i]));
+}
+
+// Keeps the input of one layer for each slot.
+struct InputTap final : Shortcut {
+  explicit InputTap(int tapped) : depth(tapped) {}
+
+  int first_layer(int /*slot*/) const override { return 0; }
+  Payload enter(int /*slot*/, int layer, Payload input) override {
+    if (layer == depth) inputs.push_back(input.tensor().cpu());
+    return input;
+  }
+
+  int depth;
+  Tensors inputs;
+};
+
+}  // namespace
+
+ActivationCache::ActivationCache(SampleStore store, at::Device device, at::ScalarType dtype)
+    : store_(std::move(store)), device_(device), dtype_(dtype), stream_(device) {}
+
+void ActivationCache::follow(const Model& model, int depth) {
+  model_ = &model;
+  depth_ = depth;
+  stage_.reset();
+  stage_bytes_ = std::vector<std::byte>();
+}
+
+bool ActivationCache::holds(int layer) const {
+  const Plan& plan = model_->plan();
+  const auto chunk = std::ranges::upper_bound(plan.chunks, layer, {}, &LayerRange::end) - plan.chunks.begin();
+  return plan.schedule.rank_of_chunk[chunk] == model_->grid().stage();
+}
+
+std::span<const int> ActivationCache::depths_of(int slot) const {
+  return std::span(depths_).subspan(slot * rows_per_slot_, rows_per_slot_);
+}
+
+std::span<std::byte> ActivationCache::staged(size_t row) const {
+  return host_bytes(stage_[static_cast<int64_t>(row)]);
+}
+
+// It is the cache's memory and not the model's, so on the CPU too it stays out of the tensor pool.
+void ActivationCache::make_stage() {
+  if (stage_.defined()) return;
+  std::vector<int64_t> shape = model_->specs()[depth_ - 1].output_shape;
+  shape.insert(shape.begin(), std::ssize(depths_));
+  if (device_.is_cpu()) {
+    stage_bytes_.resize(depths_.size() * store_.shape().entry_bytes);
+    stage_ = at::from_blob(stage_bytes_.data(), shape, dtype_);
+  } else {
+    stage_ = host_buffer(shape, dtype_, device_);
+  }
+}
+
+void ActivationCache::fetch(const Slots& slots, bool keeps) {
+  const Grid& grid = model_->grid();
+  grid.activity().begin("reading the activation cache");
+  for (const std::optional<MicroBatch>& batch : slots) {
+    if (batch) rows_per_slot_ = batch->inputs.tensor().size(0);
+  }
+  keys_.assign(slots.size() * rows_per_slot_, {});
+  depths_.assign(keys_.size(), 0);
+  keeps_ = keeps;
+  if (holds(depth_)) make_stage();
+
+  for (size_t row = 0; row < keys_.size(); ++row) {
+    const std::optional<MicroBatch>& batch = slots[row / rows_per_slot_];
+    if (!batch) continue;
+    keys_[row] = key_of_row(*batch, static_cast<int64_t>(row) % rows_per_slot_);
+    const int depth = store_.depth_of(keys_[row]);
+    if (depth == 0 || !holds(depth)) continue;
+    make_stage();
+    if (store_.read(keys_[row], depth, staged(row))) depths_[row] = depth;
+    grid.activity().beat();
+  }
+  // Every tensor rank of a stage needs the row, and of two stages that have it, the later saves more.
+  combine_across(grid.tensor, depths_, [](int own, int other) { return own == other ? own : 0; });
+  combine_across(grid.pipeline, depths_, [](int own, int other) { return std::max(own, other); });
+}
+
+int ActivationCache::first_layer(int slot) const {
+  return depths_.empty() ? 0 : std::ranges::min(depths_of(slot));
+}
+
+Payload ActivationCache::enter(int slot, int layer, Payload input) {
+  if (layer == 0 || layer > depth_) return input;
+  const std::span<const int> depths = depths_of(slot);
+  if (layer == first_layer(slot)) {
+    at::DimVector shape(stage_.sizes());
+    shape[0] = rows_per_slot_;
+    input = at::empty(shape, at::TensorOptions(dtype_).device(device_));
+    if (std::ranges::max(depths) > layer) input.tensor().zero_();  // Stand-ins for the rows that join later.
+  }
+
+  const at::Tensor x = input.tensor();
+  std::vector<std::pair<at::Tensor, at::Tensor>> copies;
+  for (int64_t i = 0; i < rows_per_slot_; ++i) {
+    const int64_t row = slot * rows_per_slot_ + i;
+    if (depths[i] == layer) {
+      copies.emplace_back(x[i], stage_[row]);
+    } else if (layer == depth_ && keeps_) {
+      copies.emplace_back(stage_[row], x[i]);
+      computed_.push_back(row);
+    }
+  }
+  if (!copies.empty()) stream_.copy(copies).precede_compute();
+  return input;
+}
+
+void ActivationCache::flush() {
+  Activity& activity = model_->grid().activity();
+  activity.begin("writing the activation cache");
+  stream_.start({}, [] {}).wait(activity);  // Behind all of the step's copies.
+  for (const size_t row : std::exchange(computed_, {})) {
+    store_.write(keys_[row], depth_, staged(row));
+    activity.beat();
+  }
+}
+
+// The second micro-batch is the first moved up by a row, so each row is compared with its neighbour.
+bool rows_are_independent(Model& model, const Config& config, const Dataset& data, int depth) {
+  const int64_t rows = config.batch.micro;
+  if (rows == 1) return true;
+  Batch batch;
+  for (const int64_t first : {0, 1}) {
+    add_micro_batch(batch, data, config, first, rows);
+    batch.slots.back()->training = false;
+  }
+  InputTap tap(depth);
+  model.evaluate(std::move(batch.slots), &tap);
+  const bool same =
+      tap.inputs.empty() || std::ranges::equal(host_bytes(tap.inputs[0].narrow(0, 1, rows - 1)),
+                                               host_bytes(tap.inputs[1].narrow(0, 0, rows - 1)));
+  return model.grid().world.min(same ? 1 : 0) == 1;
+}
+
+}  // namespace baton
