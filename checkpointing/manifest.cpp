@@ -18,6 +18,10 @@ namespace {
 constexpr const char* kVersionKey = "format_version";
 constexpr const char* kChecksumKey = "checksum";
 
+// Not every checkpoint of format 1 has these.
+constexpr const char* kFrozenKey = "frozen_blocks";
+constexpr const char* kNormsKey = "block_gradient_norms";
+
 // Hashes what the JSON means, so that an editor or `jq` may change spacing, key order and 1.0 to 1.
 void add_meaning(Checksum& checksum, const Json& value) {
   if (value.is_object()) {
@@ -62,6 +66,8 @@ std::string manifest_text(const Manifest& manifest) {
   std::vector<FileRecord> files = manifest.files;
   std::ranges::sort(files, {}, &FileRecord::name);
   Json json = manifest.state;
+  json[kFrozenKey] = manifest.state.frozen_blocks;
+  json[kNormsKey] = manifest.state.block_gradient_norms;
   json[kVersionKey] = kCheckpointFormat;
   json["config"] = parse_json_object(manifest.config_json, "the config of a checkpoint");
   json["data_fingerprint"] = manifest.data_fingerprint;
@@ -87,6 +93,8 @@ Manifest read_manifest(const std::filesystem::path& checkpoint) {
   try {
     manifest.config_json = json_file_text(json.at("config"));
     json.get_to(manifest.state);
+    if (json.contains(kFrozenKey)) json.at(kFrozenKey).get_to(manifest.state.frozen_blocks);
+    if (json.contains(kNormsKey)) json.at(kNormsKey).get_to(manifest.state.block_gradient_norms);
     json.at("data_fingerprint").get_to(manifest.data_fingerprint);
     json.at("tokenizer_fingerprint").get_to(manifest.tokenizer_fingerprint);
     json.at("environment").get_to(manifest.environment);

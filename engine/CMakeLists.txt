@@ -20,9 +20,10 @@ add_subdirectory(report)
 baton_library(baton_engine TORCH
   SOURCES
     comm/grid.cpp
+    elastic/activation_cache.cpp elastic/freezer.cpp
     optim/gradients.cpp optim/handover.cpp optim/optimizer.cpp optim/square_sums.cpp optim/update_rules.cpp
     optim/weight_stream.cpp optim/weights.cpp
     pipeline/chunk.cpp pipeline/courier.cpp pipeline/pipeline.cpp
     run/resume_guard.cpp run/saver.cpp run/state_writer.cpp run/trainer.cpp
     engine.cpp inference.cpp loader.cpp measure.cpp model.cpp profile.cpp
-  PUBLIC baton_engine_core baton_device baton_monitors baton_plan baton_layers baton_data)
+  PUBLIC baton_engine_core baton_device baton_elastic baton_monitors baton_plan baton_layers baton_data)

@@ -20,8 +20,6 @@ Trainer::Trainer(Parts parts, int64_t run_length)
       world_(parts_.engine.model().grid().world),
       run_length_(run_length),
       last_step_(last_step(config_, run_length)),
-      loader_(parts_.corpus.train, config_, parts_.engine.model().plan().rounds,
-              parts_.engine.model().grid().replica(), state_.samples_consumed),
       progress_(parts_.console, last_step_, config_.steps_per_print) {}
 
 void Trainer::write_to(const RunFolder& folder, Saver::Contents contents) {
@@ -29,19 +27,42 @@ void Trainer::write_to(const RunFolder& folder, Saver::Contents contents) {
   const Plan& plan = parts_.engine.model().plan();
   monitors_.write_to(folder.metrics_file(),
                      {state_.step, state_.samples_consumed, plan.stages, plan.replicas});
-  saver_.emplace(parts_.engine, folder, config_.checkpoint.keep, std::move(contents),
-                 parts_.console.notifier());
+  contents_ = std::move(contents);
+}
+
+void Trainer::attach() {
+  const Model& model = parts_.engine.model();
+  loader_.emplace(parts_.corpus.train, config_, model.plan().rounds, model.grid().replica(),
+                  state_.samples_consumed);
+  if (folder_ != nullptr) {
+    saver_.emplace(parts_.engine, *folder_, config_.checkpoint.keep, contents_, parts_.console.notifier());
+  } else {
+    idle_writer_.emplace(parts_.engine);
+  }
+}
+
+// A save under way is committed first, so a job that dies while the model moves loses nothing of it. The saver
+// is gone before the finite step that would let it prune.
+void Trainer::detach() {
+  if (saver_) saver_->finish();
+  prune_owed_ = saver_ && world_.is_first();
+  loader_.reset();
+  saver_.reset();
+  idle_writer_.reset();
 }
 
 ExitStatus Trainer::run() {
   StopReason stop = StopReason::None;
+  attach();
   try {
     step_clock_.lap();
-    while (state_.step < last_step_ && stop == StopReason::None) {
+    while (state_.step < last_step_) {
       report(step());
       require_progress();
       stop = agree_on_stop();
-      if (saver_ && state_.step < last_step_ && stop == StopReason::None) save_if_due();
+      if (state_.step == last_step_ || stop != StopReason::None) break;
+      if (saver_) save_if_due();
+      if (parts_.freezer != nullptr && parts_.freezer->advance([&] { detach(); })) attach();
     }
   } catch (const AgreedExit&) {
     if (saver_) saver_->finish();
@@ -56,11 +77,16 @@ StepMetrics Trainer::step() {
   world_.activity().set_step(state_.step + 1);
   world_.activity().begin("reading the training data");
   monitors_.begin_step();
-  const StepResult result = parts_.engine.train_batch(loader_.next(), [&] {
+  const auto before_update = [&] {
     if (saver_) saver_->before_update();
-  });
+    if (std::exchange(prune_owed_, false))
+      CheckpointStore(folder_->path()).prune(config_.checkpoint.keep, parts_.console.notifier());
+  };
+  StepResult result = parts_.freezer != nullptr ? parts_.freezer->train_batch(loader_->next(), before_update)
+                                                : parts_.engine.train_batch(loader_->next(), before_update);
   monitors_.end_step();
   const double seconds = step_clock_.lap();
+  const Plan& plan = parts_.engine.model().plan();
   return {.step = state_.step,
           .samples = state_.samples_consumed,
           .loss = result.loss,
@@ -70,7 +96,11 @@ StepMetrics Trainer::step() {
           .tokens_per_second = static_cast<double>(config_.batch.global * config_.model.seq_length) / seconds,
           .step_seconds = seconds,
           .loss_scale = result.loss_scale,
-          .skipped = result.skipped};
+          .skipped = result.skipped,
+          .frozen_layers = state_.frozen_blocks,
+          .stages = plan.stages,
+          .replicas = plan.replicas,
+          .statistics = std::move(result.statistics)};
 }
 
 void Trainer::report(StepMetrics metrics) {

@@ -6,14 +6,17 @@
 
 #include "data/corpus.h"
 #include "engine/comm/failure.h"
+#include "engine/elastic/freezer.h"
 #include "engine/monitor/monitors.h"
 #include "engine/monitor/progress_report.h"
 #include "engine/run/run_folder.h"
 #include "engine/run/saver.h"
+#include "engine/run/state_writer.h"
 
 namespace baton {
 
-// The training loop: steps, and between them validation, samples, logs, checkpoints and the decision to stop.
+// The training loop: steps, and between them validation, samples, logs, checkpoints, freezing and the decision
+// to stop.
 class Trainer {
  public:
   struct Parts {
@@ -24,6 +27,7 @@ class Trainer {
     Console& console;
     const Stopwatch& job_clock;
     std::function<bool()> signalled;  // Whether this rank has been asked to stop.
+    Freezer* freezer = nullptr;  // In a run that freezes layers.
   };
 
   // The run ends after step `run_length`.
@@ -38,6 +42,8 @@ class Trainer {
   // Ranks agree on the highest.
   enum class StopReason : int64_t { None, TimeBudget, StopFile, Signal };
 
+  void attach();
+  void detach();
   StepMetrics step();
   void report(StepMetrics metrics);
   double validate();
@@ -50,16 +56,22 @@ class Trainer {
   Parts parts_;
   const Config& config_;
   const RunState& state_;
-  const Communicator& world_;
+  Communicator world_;
   int64_t run_length_;
   int64_t last_step_;  // Of this job.
-  Loader loader_;
   ProgressReport progress_;
   Monitors monitors_{config_, world_, parts_.console};
   Stopwatch step_clock_;
   const RunFolder* folder_ = nullptr;
+  Saver::Contents contents_;
+
+  // These belong to one layout of the model.
+  std::optional<Loader> loader_;
   std::optional<Saver> saver_;
+  std::optional<StateWriter> idle_writer_;  // So that a dry run holds the memory of a real one.
+
   bool save_owed_ = false;
+  bool prune_owed_ = false;
   bool told_of_empty_steps_ = false;
 };
 
