@@ -41,8 +41,8 @@ void Trainer::attach() {
   }
 }
 
-// A save under way is committed first, so a job that dies while the model moves loses nothing of it. The saver
-// is gone before the finite step that would let it prune.
+// A save under way is committed first, so a job that dies while the model moves loses nothing of it. The
+// saver is gone before the finite step that would let it prune.
 void Trainer::detach() {
   if (saver_) saver_->finish();
   prune_owed_ = saver_ && world_.is_first();

@@ -15,8 +15,8 @@
 
 namespace baton {
 
-// The training loop: steps, and between them validation, samples, logs, checkpoints, freezing and the decision
-// to stop.
+// The training loop: steps, and between them validation, samples, logs, checkpoints, freezing and the
+// decision to stop.
 class Trainer {
  public:
   struct Parts {
@@ -27,7 +27,7 @@ class Trainer {
     Console& console;
     const Stopwatch& job_clock;
     std::function<bool()> signalled;  // Whether this rank has been asked to stop.
-    Freezer* freezer = nullptr;  // In a run that freezes layers.
+    Freezer* freezer = nullptr;       // In a run that freezes layers.
   };
 
   // The run ends after step `run_length`.

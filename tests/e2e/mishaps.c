@@ -1,0 +1,53 @@
+// Preloaded into Baton, strikes at moments that a test could not hit from outside.
+//   MISHAP_CUE         once this text has been printed, the process dies as it posts its second message
+//   MISHAP_FULL_UNDER  files with this in their path have room for 64 KiB of pwrite
+#define _GNU_SOURCE
+#include <dlfcn.h>
+#include <errno.h>
+#include <limits.h>
+#include <mpi.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#define NEXT(name) ((__typeof__(&(name)))dlsym(RTLD_NEXT, #name))
+
+static atomic_int messages_left;
+
+size_t fwrite(const void* bytes, size_t size, size_t count, FILE* stream) {
+  const char* cue = getenv("MISHAP_CUE");
+  if (cue != NULL && memmem(bytes, size * count, cue, strlen(cue)) != NULL) messages_left = 2;
+  return NEXT(fwrite)(bytes, size, count, stream);
+}
+
+static void count_message(void) {
+  if (messages_left > 0 && --messages_left == 0) raise(SIGKILL);
+}
+
+int MPI_Isend(const void* bytes, int count, MPI_Datatype type, int peer, int tag, MPI_Comm group,
+              MPI_Request* request) {
+  count_message();
+  return NEXT(MPI_Isend)(bytes, count, type, peer, tag, group, request);
+}
+
+int MPI_Irecv(void* bytes, int count, MPI_Datatype type, int peer, int tag, MPI_Comm group,
+              MPI_Request* request) {
+  count_message();
+  return NEXT(MPI_Irecv)(bytes, count, type, peer, tag, group, request);
+}
+
+ssize_t pwrite(int descriptor, const void* bytes, size_t count, off_t offset) {
+  const char* under = getenv("MISHAP_FULL_UNDER");
+  char link[64];
+  char path[PATH_MAX] = {0};
+  snprintf(link, sizeof link, "/proc/self/fd/%d", descriptor);
+  if (under != NULL && offset + count > 65536 && readlink(link, path, sizeof path - 1) > 0 &&
+      strstr(path, under) != NULL) {
+    errno = ENOSPC;
+    return -1;
+  }
+  return NEXT(pwrite)(descriptor, bytes, count, offset);
+}
