@@ -43,7 +43,9 @@ class Bench:
         self.ranks = ranks
 
     def ask(self, *arguments: str) -> Any:
-        done = subprocess.run(["baton", *arguments, "--json"], cwd=self.folder, check=True, capture_output=True)
+        done = subprocess.run(
+            ["baton", *arguments, "--json"], cwd=self.folder, check=True, capture_output=True
+        )
         return json.loads(done.stdout)
 
     def train(self, name: str, config: dict[str, Any]) -> Result:
@@ -67,7 +69,11 @@ def adamw(lr: float) -> dict[str, Any]:
 
 def ablate(bench: Bench, options: argparse.Namespace) -> None:
     model = {"num_layers": 12, "hidden_size": options.hidden, "num_attention_heads": 4, "seq_length": 128}
-    pretraining = {"model": model, "data": {"train": str(options.pretraining.resolve())}, "optimizer": adamw(3e-3)}
+    pretraining = {
+        "model": model,
+        "data": {"train": str(options.pretraining.resolve())},
+        "optimizer": adamw(3e-3),
+    }
     pretrained = bench.train("pretrained", pretraining | {"train_steps": options.pretraining_steps})
 
     tuning = {"init_from": "pretrained", "data": {"train": "tuning.txt"}, "optimizer": adamw(1e-3)}
@@ -115,7 +121,10 @@ def main() -> None:
         parser.error(f"{options.tuning} needs more than {options.tuning_bytes + HELD_OUT_BYTES} bytes")
     with tempfile.TemporaryDirectory() as scratch:
         # A cut may fall inside a character.
-        for name, part in [("tuning", text[: options.tuning_bytes + 1]), ("held-out", text[-HELD_OUT_BYTES:])]:
+        for name, part in [
+            ("tuning", text[: options.tuning_bytes + 1]),
+            ("held-out", text[-HELD_OUT_BYTES:]),
+        ]:
             Path(scratch, f"{name}.txt").write_bytes(part.decode(errors="ignore").encode())
         ablate(Bench(Path(scratch), options.ranks), options)
 

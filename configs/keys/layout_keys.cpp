@@ -69,7 +69,7 @@ void add_freeze_keys(FreezeConfig& freeze, Keys& keys) {
       .only_if(enabled);
   keys.add("freeze.min_stages", &freeze.min_stages, Neutral, "The shortest that the pipeline may become.")
       .within(kRanks)
-      .only_if(enabled)
+      .only_if(progressive)
       .only_if(elastic);
   keys.add("freeze.cache", &freeze.cache, Neutral, "Keep each sample's output of the frozen layers.")
       .only_if(enabled);

@@ -66,8 +66,9 @@ std::string describe_frozen(int64_t frozen, int64_t blocks) {
 }
 
 std::string describe_phases(const Config& config, const Phases& phases) {
+  if (!config.freeze.enabled()) return {};
   constexpr auto kRow = "  {:>7}  {:>6}  {:>6}  {:>8}  {:<13}  {:>6}  {:>6}  {:>10}  {}\n";
-  std::string text = "Phases of freezing";
+  std::string text = "\nPhases of freezing";
   text +=
       config.freeze.rule == FreezeRule::GradientNorm ? ", at the earliest that the gradients allow\n" : "\n";
   text += fmt::format(kRow, counts_epochs(config) ? "epoch" : "step", "frozen", "stages", "replicas",
@@ -88,6 +89,7 @@ std::string describe_phases(const Config& config, const Phases& phases) {
 }
 
 std::string add_phases_json(const std::string& object, const Config& config, const Phases& phases) {
+  if (!config.freeze.enabled()) return object;
   auto json = nlohmann::ordered_json::parse(object);
   json["cache_bytes_per_sample"] = config.freeze.cache ? cached_sample_bytes(config, phases.specs()) : 0;
   for (const auto& [start, depths, placement, work] : phase_rows(config, phases)) {

@@ -110,11 +110,14 @@ def test_a_run_killed_in_its_transitions_resumes_on_any_ranks(baton, elastic, fr
 @pytest.mark.parametrize("index", range(48 if THOROUGH else 6))
 def test_every_layout_gives_the_bits_of_plain_freezing(baton, freezing, plain, index):
     rng = random.Random(index)
-    fixed = freezing | [
-        {},
-        {"bf16.enabled": True, "model.parallel_residual": False, "model.tie_embeddings": False},
-        {"freeze.rule": "gradient_norm", "freeze.interval": 2, "freeze.layers": 1},
-    ][(index + index // 6) % 3]
+    fixed = (
+        freezing
+        | [
+            {},
+            {"bf16.enabled": True, "model.parallel_residual": False, "model.tie_embeddings": False},
+            {"freeze.rule": "gradient_norm", "freeze.interval": 2, "freeze.layers": 1},
+        ][(index + index // 6) % 3]
+    )
     stages, replicas = rng.choice([(2, 1), (3, 1), (2, 2), (4, 1)])
     layout = {
         "pipeline.stages": stages,
@@ -223,7 +226,12 @@ def test_the_gradient_rule_and_its_updates_match_pytorch(baton):
 
 def test_frozen_layers_have_no_dropout_no_state_and_no_change(baton):
     source = baton.train("source", {"train_steps": 1}).tensors()
-    settings = {"init_from": "source", "freeze.layers": 5, "bf16.enabled": True, "model.embedding_dropout": 0.1}
+    settings = {
+        "init_from": "source",
+        "freeze.layers": 5,
+        "bf16.enabled": True,
+        "model.embedding_dropout": 0.1,
+    }
     run = baton.train("run", settings | {"pipeline.stages": 2}, ranks=2)
     tensors = run.tensors()
     trained = {name for name in source if name.startswith("head.norm")}
