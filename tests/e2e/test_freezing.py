@@ -94,7 +94,11 @@ def test_the_plan_shows_the_phases_of_the_run(baton, elastic, freezing):
 def test_a_run_killed_in_its_transitions_resumes_on_any_ranks(baton, elastic, freezing, plain):
     spill = baton.folder / "spill"
     spill.mkdir()
-    settings = freezing | FOUR_STAGES | {"checkpoint.interval": 2, "freeze.cache_limit": 40_000, "freeze.cache_disk_limit": "1MB"}
+    settings = (
+        freezing
+        | FOUR_STAGES
+        | {"checkpoint.interval": 2, "freeze.cache_limit": 40_000, "freeze.cache_disk_limit": "1MB"}
+    )
     for stages in (2, 1):
         step = next(m["step"] for m in elastic.metrics() if m["stages"] == stages) - 1
         env = mishap(cue=f"After step {step}: freezing") | {"TMPDIR": str(spill)}
