@@ -3,6 +3,7 @@
 #include <fmt/ranges.h>
 
 #include "configs/units.h"
+#include "engine/elastic/phases.h"
 #include "engine/plan/search.h"
 #include "layers/gpt.h"
 
@@ -17,7 +18,9 @@ constexpr int kMostGrowth = 8;
 
 std::string suggest_layout(const Config& config, const std::shared_ptr<const Kernels>& kernels, int ranks,
                            int64_t limit) {
-  const auto make_specs = [&](const Config& tried) { return gpt_specs(tried, kernels); };
+  const auto make_specs = [&](const Config& tried) {
+    return freeze_specs(gpt_specs(tried, kernels), {tried.freeze.layers});
+  };
   for (int tried = ranks; tried <= kMostGrowth * ranks; tried *= 2) {
     const SearchResult result = search_layouts(config, make_specs, tried, limit);
     if (result.ranked.empty()) continue;

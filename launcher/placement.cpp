@@ -34,23 +34,27 @@ Room room_of(const Communicator& world, const Device& device) {
 
 }  // namespace
 
-Placement place_model(Job& job, const Config& config, const Device& device) {
+Phases plan_job(Job& job, const Config& config, const Device& device, int64_t frozen_blocks,
+                std::vector<LayerSpec> specs) {
   const Communicator& world = job.world();
   job.activity().begin("planning the layout");
-  Placement placement;
-  together(world, [&] { placement.specs = gpt_specs(config, device.hardware.kernels); });
+  together(world, [&] {
+    if (specs.empty()) specs = gpt_specs(config, device.hardware.kernels);
+  });
   // The first rank's estimates stand for all, so that all make the same plan.
-  for (LayerSpec& spec : placement.specs) world.broadcast(bytes_of(spec.memory), 0);
+  for (LayerSpec& spec : specs) world.broadcast(bytes_of(spec.memory), 0);
   if (config.pipeline.partition.method == PartitionMethod::Profile)
-    profile_costs(placement.specs, config, device.hardware.device, world);
+    profile_costs(specs, config, device.hardware.device, world);
 
   const auto [users, available, place] = room_of(world, device);
   const int64_t least_share = world.min(available / users.size());
+  std::optional<Phases> phases;
+  Plan plan;
   together(world, [&] {
-    placement.plan = make_plan(config, placement.specs, world.size(), job.notifier(), least_share);
+    phases.emplace(config, std::move(specs), world.size(), least_share).explain(job.notifier());
+    plan = phases->place({frozen_blocks}).plan;
   });
 
-  const Plan& plan = placement.plan;
   job.advise_on_memory(memory_advice(config, plan, device.hardware.kernels, world.size(), least_share));
 
   const int64_t needed = users.sum(plan.memory[plan.position_of(world.rank()).stage].peak());
@@ -62,7 +66,13 @@ Placement place_model(Job& job, const Config& config, const Device& device) {
                                     format_bytes(needed), place, format_bytes(available)),
                         static_cast<int>(fullest)));
   }
-  return placement;
+  return std::move(*phases);
+}
+
+Placement place_model(Job& job, Config config, const Device& device, std::vector<LayerSpec> specs) {
+  if (std::exchange(config.freeze, {}).enabled())
+    job.console().notice("freeze has no effect here: only `baton train` freezes layers");
+  return plan_job(job, config, device, 0, std::move(specs)).place({});
 }
 
 }  // namespace baton

@@ -5,10 +5,10 @@
 #include <utility>
 
 #include "configs/names.h"
-#include "configs/units.h"
 #include "engine/comm/failure.h"
 #include "engine/elastic/cache_policy.h"
 #include "engine/elastic/phase_report.h"
+#include "engine/plan/report.h"
 
 namespace baton {
 namespace {
@@ -121,10 +121,10 @@ bool Freezer::advance(const std::function<void()>& let_go) {
 void Freezer::rearrange(Placement placement, int64_t frozen) {
   const Plan& plan = placement.plan;
   parts_.console.line(fmt::format(
-      "After step {}: {} {}; {} x {}, {}", state_.step,
+      "After step {}: {} {}; {}, {}", state_.step,
       frozen > depths_.frozen ? "freezing" : "cutting again, as the cache has filled for",
       describe_frozen(frozen > depths_.frozen ? frozen : fully_cached_blocks(), parts_.phases.blocks()),
-      plural(plan.stages, "stage"), plural(plan.replicas, "replica"), name_of(plan.schedule_kind)));
+      describe_ranks(plan), name_of(plan.schedule_kind)));
   parts_.engine.rearrange(std::move(placement));
 }
 

@@ -3,8 +3,8 @@
 #include <array>
 
 #include "configs/units.h"
+#include "engine/device/memory.h"
 #include "engine/inference.h"
-#include "layers/kernels/tensor_pool.h"
 
 namespace baton {
 namespace {
@@ -106,7 +106,8 @@ StepMetrics Trainer::step() {
 void Trainer::report(StepMetrics metrics) {
   const bool validates = is_due(state_.step, config_.eval_interval) || state_.step == run_length_;
   if (validates && parts_.corpus.validation) metrics.validation_loss = validate();
-  if (state_.step == last_step_) metrics.peak_tensor_bytes = world_.all_gather(tensor_pool::peak_bytes());
+  if (state_.step == last_step_)
+    metrics.peak_tensor_bytes = world_.all_gather(peak_tensor_bytes(parts_.engine.model().hardware().device));
 
   monitors_.record(metrics);
   if (metrics.skipped) {

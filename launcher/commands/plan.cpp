@@ -1,5 +1,6 @@
 #include "configs/resolve.h"
 #include "configs/units.h"
+#include "engine/elastic/phase_report.h"
 #include "engine/plan/report.h"
 #include "engine/plan/search.h"
 #include "launcher/commands/commands.h"
@@ -15,8 +16,9 @@ constexpr int64_t kMostRanks = int64_t{1} << 20;
 void search(Job& job, const Arguments& arguments, const Config& config, int64_t ranks, int64_t memory) {
   const auto kernels = choose_kernels(config);
   const SearchResult result = search_layouts(
-      config, [&](const Config& tried) { return gpt_specs(tried, kernels); }, ranks, memory,
-      arguments.integer("ranks-per-node", kUsualNodeRanks, 1, kMostRanks));
+      config,
+      [&](const Config& tried) { return freeze_specs(gpt_specs(tried, kernels), {tried.freeze.layers}); },
+      ranks, memory, arguments.integer("ranks-per-node", kUsualNodeRanks, 1, kMostRanks));
   if (arguments.has("json")) job.console().write(search_json(result));
   if (result.ranked.empty()) throw InputError("{}", describe_search(result));
   if (!arguments.has("json")) job.console().write(describe_search(result));
@@ -32,10 +34,12 @@ void show(Job& job, const Arguments& arguments, Config config, int64_t ranks, in
     job.console().notice(
         "the profile partition times the layers when training starts; this plan counts their operations");
   }
-  const std::vector<LayerSpec> specs = gpt_specs(config, choose_kernels(config));
-  const Plan plan = make_plan(config, specs, ranks, job.notifier(), memory);
-  job.console().write(arguments.has("json") ? plan_json(config, specs, plan)
-                                            : describe_plan(config, specs, plan));
+  const Phases phases(config, gpt_specs(config, choose_kernels(config)), ranks, memory);
+  phases.explain(job.notifier());
+  const auto [specs, plan] = phases.place({config.freeze.layers});
+  job.console().write(arguments.has("json")
+                          ? add_phases_json(plan_json(config, specs, plan), config, phases)
+                          : describe_plan(config, specs, plan) + describe_phases(config, phases));
   if (memory > 0 && plan.peak_bytes() > memory) {
     job.console().warning(fmt::format(
         "the fullest rank needs {}, which is {} more than --device-memory. --search finds layouts that fit",

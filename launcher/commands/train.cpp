@@ -4,9 +4,9 @@
 #include "configs/units.h"
 #include "engine/device/memory.h"
 #include "engine/run/resume_guard.h"
-#include "engine/run/state_writer.h"
 #include "engine/run/trainer.h"
 #include "launcher/commands/commands.h"
+#include "launcher/machine.h"
 #include "launcher/signals.h"
 #include "launcher/sources.h"
 #include "launcher/summary.h"
@@ -46,6 +46,7 @@ class Training {
     const Saver::Contents contents = checkpoint_contents();
     if (const IntactCheckpoint* saved = checkpoint()) {
       together(world_, [&] {
+        freeze_rules().require_no_thaw(saved->manifest.state, config_.output_dir);
         check_resume(saved->config, saved->manifest, config_, contents.manifest, job_.notifier());
       });
     }
@@ -56,6 +57,8 @@ class Training {
   const IntactCheckpoint* checkpoint() const {
     return folder_ && folder_->checkpoint() ? &*folder_->checkpoint() : nullptr;
   }
+
+  FreezeRules freeze_rules() const { return {config_, config_.model.num_layers, corpus_.train->size()}; }
 
   void read_config() {
     Configured configured = configure(job_, *arguments_.settings, ModelParts::Weights);
@@ -141,21 +144,31 @@ class Training {
     Config counted = config_;
     counted.train_steps = run_length_;
     counted.train_epochs = 0;
-    const Placement placement = place_model(job_, counted, device_);
+    const int64_t frozen = freeze_rules()
+                               .decide(checkpoint() != nullptr ? checkpoint()->manifest.state : RunState{})
+                               .frozen_blocks;
+    const Phases phases = plan_job(job_, counted, device_, frozen);
+    const Placement placement = phases.place({frozen});
     job_.console().write(
         start_summary(config_, placement, device_, corpus_, *tokenizer_, run_length_, describe_start()));
     Engine engine(config_, device_.hardware, placement, world_, run_length_);
     set_state(engine);
 
-    std::optional<StateWriter> idle_writer;  // So that a dry run holds the memory of a real one.
     if (folder_) {
       folder_->claim();
       folder_->write_config(config_);
     } else {
-      idle_writer.emplace(engine);
+      if (config_.freeze.alpha > 0)
+        job_.console().notice("a dry run covers only the start of freezing; `baton plan` shows every phase");
       config_.stop.at_step = std::min(kDryRunSteps, last_step(config_, run_length_));
     }
-    Trainer trainer({config_, engine, corpus_, *tokenizer_, job_.console(), job_.clock(), stop_signalled},
+    std::optional<Freezer> freezer;
+    if (config_.freeze.enabled())
+      freezer.emplace(
+          Freezer::Parts{config_, phases, engine, *corpus_.train, job_.console(), available_memory},
+          run_length_);
+    Trainer trainer({config_, engine, corpus_, *tokenizer_, job_.console(), job_.clock(), stop_signalled,
+                     freezer ? &*freezer : nullptr},
                     run_length_);
     if (folder_) trainer.write_to(*folder_, contents);
     const ExitStatus status = job_.guard([&] { return trainer.run(); });
