@@ -12,6 +12,7 @@ from harness import Baton
 from safetensors.torch import load_file
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, PreTrainedTokenizerFast
+from transformers.models.mixtral.modeling_mixtral import load_balancing_loss_func
 
 SEQ_LENGTH = 16
 BATCH = 8
@@ -110,6 +111,14 @@ MODELS: dict[str, dict[str, Any]] = {
         "mlp_bias": True,
         "hidden_act": "gelu",
     },
+    "mixtral": {
+        "model_type": "mixtral",
+        **SIZES,
+        "num_key_value_heads": 2,
+        "num_local_experts": 4,
+        "num_experts_per_tok": 3,
+        "router_aux_loss_coef": 0.0,
+    },
 }
 
 
@@ -192,7 +201,10 @@ def test_inference_matches(baton: Baton, source: Path, corpus: Corpus) -> None:
     assert text == corpus.tokenizer.decode(greedy, skip_special_tokens=True) + "\n"
 
 
-def test_three_sgd_steps_match(baton: Baton, source: Path, corpus: Corpus, tmp_path: Path) -> None:
+def three_sgd_steps(
+    baton: Baton, source: Path, corpus: Corpus, tmp_path: Path, settings: dict[str, Any]
+) -> None:
+    """Trains on four ranks into `run`, and exports that to `export`."""
     config = {
         "init_from": str(source),
         "model": {"seq_length": SEQ_LENGTH},
@@ -204,12 +216,14 @@ def test_three_sgd_steps_match(baton: Baton, source: Path, corpus: Corpus, tmp_p
         "optimizer": {"type": "SGD", "params": {"lr": 0.1}},
         "gradient_clipping": 0,
         "threads": 1,
-        "pipeline": {"stages": 2},
     }
     (tmp_path / "config.json").write_text(json.dumps(config))
-    baton(tmp_path / "config.json", ranks=4)
+    baton(tmp_path / "config.json", ranks=4, settings=settings)
     baton("export", tmp_path / "run", "--out", tmp_path / "export")
 
+
+def test_three_sgd_steps_match(baton: Baton, source: Path, corpus: Corpus, tmp_path: Path) -> None:
+    three_sgd_steps(baton, source, corpus, tmp_path, {"pipeline.stages": 2})
     reference = load(source)
     optimizer = torch.optim.SGD(reference.parameters(), lr=0.1)
     for _ in range(3):
@@ -224,6 +238,33 @@ def test_three_sgd_steps_match(baton: Baton, source: Path, corpus: Corpus, tmp_p
     assert AutoTokenizer.from_pretrained(tmp_path / "export").encode(PROMPT) == corpus.tokenizer.encode(
         PROMPT
     )
+
+
+@pytest.mark.parametrize("source", ["mixtral"], indirect=True)
+def test_divided_experts_and_their_auxiliary_loss_match(
+    baton: Baton, source: Path, corpus: Corpus, tmp_path: Path
+) -> None:
+    reference = load(source)
+    reference.config.router_aux_loss_coef = weight = 0.5
+    stacked = tmp_path / "stacked"
+    reference.save_pretrained(stacked, save_original_format=False)
+    corpus.tokenizer.save_pretrained(stacked)
+    assert "model.layers.0.mlp.experts.gate_up_proj" in saved_tensors(stacked)
+    layout = {"tensor_parallel.size": 2, "expert_parallel.size": 2, "train_micro_batch_size_per_gpu": 1}
+    three_sgd_steps(baton, stacked, corpus, tmp_path, layout)
+
+    optimizer = torch.optim.SGD(reference.parameters(), lr=0.1)
+    for step in baton.run("run").metrics():
+        optimizer.zero_grad()
+        blocks = reference(corpus.samples[:, :-1], output_router_logits=True).router_logits
+        terms = [load_balancing_loss_func((rows,), 4, 3) for block in blocks for rows in block.chunk(BATCH)]
+        loss, auxiliary = loss_of(reference, corpus.samples), torch.stack(terms).mean()
+        assert (step["loss"], step["aux_loss"]) == pytest.approx((loss.item(), auxiliary.item()), abs=1e-5)
+        (loss + weight * auxiliary).backward()
+        optimizer.step()
+    exported = load(tmp_path / "export")
+    assert exported.config.router_aux_loss_coef == weight
+    torch.testing.assert_close(exported.state_dict(), reference.state_dict(), atol=1e-5, rtol=0)
 
 
 def test_import_then_export_changes_nothing(
