@@ -47,6 +47,12 @@ HWY_INLINE void narrow(hn::Vec<D> v, void* to) {
 // Without instructions for fp16, Highway's conversions lose NaN and infinity. The compiler's keep them.
 inline constexpr bool kConvertsFp16 = kIsAvx512 || HWY_TARGET == HWY_AVX2 || HWY_ARCH_ARM_A64;
 
+#if HWY_ARCH_ARM_A64
+using Half = __fp16;  // Before version 13, GCC has no other name for it there.
+#else
+using Half = _Float16;
+#endif
+
 template <class From, class To>
 HWY_NOINLINE void convert_each(const void* from, size_t count, void* to) {
   From source[kLanes];
@@ -63,7 +69,7 @@ HWY_INLINE hn::Vec<D> load_whole(D d, Array from, int64_t i) {
   if (from.dtype == Dtype::Bf16) return widen<hwy::bfloat16_t>(d, words);
   if constexpr (kConvertsFp16) return widen<hwy::float16_t>(d, words);
   float lanes[kLanes];
-  convert_each<_Float16, float>(words, hn::MaxLanes(d), lanes);
+  convert_each<Half, float>(words, hn::MaxLanes(d), lanes);
   return hn::LoadU(d, lanes);
 }
 
@@ -75,7 +81,7 @@ HWY_INLINE void store_whole(D d, hn::Vec<D> v, Array to, int64_t i) {
   if constexpr (kConvertsFp16) return narrow<hwy::float16_t, D>(v, words);
   float lanes[kLanes];
   hn::StoreU(v, d, lanes);
-  convert_each<float, _Float16>(lanes, hn::MaxLanes(d), words);
+  convert_each<float, Half>(lanes, hn::MaxLanes(d), words);
 }
 
 template <class D>

@@ -129,15 +129,15 @@ HWY_NOINLINE void pack_across(Matrix from, int64_t depth, int64_t columns, int64
 #pragma GCC unroll 32
         for (int64_t i = 0; i < kRun * Width; i += kCount) {
           const int64_t at = i / Width * kNumbers * stride + column + i % Width;
-          hn::Store(Words::across(d, {source.data, Words::kDtype}, at, at + kCount, stride), d, target + i);
+          hn::StoreU(Words::across(d, {source.data, Words::kDtype}, at, at + kCount, stride), d, target + i);
         }
         continue;
       }
       for (int64_t i = 0; i < std::min(Width, columns - column); i += kCount) {
         for (int64_t row = 0; row < rows; row += kNumbers) {
           const int64_t at = row * stride;
-          hn::Store(Words::across(d, source, at + column + i, at + readable, row + 1 < rows ? stride : 0), d,
-                    target + row / kNumbers * Width + i);
+          hn::StoreU(Words::across(d, source, at + column + i, at + readable, row + 1 < rows ? stride : 0), d,
+                     target + row / kNumbers * Width + i);
         }
       }
     }
