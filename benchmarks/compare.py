@@ -133,7 +133,7 @@ def steps_for(run: Run, options: argparse.Namespace) -> int:
 
 
 def fill_caches(options: argparse.Namespace, results: Results, device: str, cores: int) -> None:
-    """So that no timed run waits for a compiler. DeepSpeed's one extension is the same for every model."""
+    """So that no later run waits for a compiler. DeepSpeed's one extension is the same for every model."""
     runs = [Run("tiny", "fp32", peer, "cache") for peer in options.peers if peer.startswith("ds-")][:1]
     runs += [
         Run(workload, precision, peer, "cache")
@@ -173,7 +173,8 @@ def main() -> int:
         if earlier > 0:
             print(f"Going on from {options.results}; delete it to start afresh.", file=sys.stderr)
         device, cores = "cuda" if options.cuda else "cpu", physical_cores()
-        fill_caches(options, results, device, cores)
+        if options.rounds == 0:
+            fill_caches(options, results, device, cores)
         for run in planned_runs(options, results):
             script = HERE / "peers.py" if run.name == "matmul" else options.peers_script
             if not results.where(**vars(run)):
