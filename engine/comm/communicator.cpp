@@ -38,7 +38,7 @@ bool Requests::done() {
 }
 
 void Requests::wait(Activity& activity) {
-  if (done()) return;
+  if (requests_.empty()) return;
   const Activity::Waiting waiting(activity);
   poll_until([this] { return done(); });
 }

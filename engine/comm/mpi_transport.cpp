@@ -52,10 +52,8 @@ class MpiTransfer final : public Transfer {
   bool done() override { return has_arrived() && upload_.done(); }
 
   void wait() override {
-    if (!requests_.done()) {
-      activity_.begin(operation_);
-      requests_.wait(activity_);
-    }
+    activity_.begin(operation_);
+    requests_.wait(activity_);
     if (has_arrived()) upload_.precede_compute();
   }
 

@@ -11,12 +11,16 @@ namespace {
 
 class StreamTransfer final : public Transfer {
  public:
-  explicit StreamTransfer(Copy copy) : copy_(std::move(copy)) {}
+  StreamTransfer(Trace& trace, Copy copy) : trace_(trace), copy_(std::move(copy)) {}
 
   bool done() override { return copy_.done(); }
-  void wait() override { copy_.precede_compute(); }
+  void wait() override {
+    const auto span = trace_.span(Phase::Waiting);
+    copy_.precede_compute();
+  }
 
  private:
+  Trace& trace_;
   Copy copy_;
 };
 
@@ -58,8 +62,8 @@ class StreamTransport final : public Transport {
         tensors.push_back(tensor);
       }
     }
-    if (tensors.empty()) return std::make_unique<StreamTransfer>(Copy());
-    return std::make_unique<StreamTransfer>(stream_.start(std::move(tensors), [&] {
+    if (tensors.empty()) return std::make_unique<StreamTransfer>(activity_.trace(), Copy());
+    return std::make_unique<StreamTransfer>(activity_.trace(), stream_.start(std::move(tensors), [&] {
       backlog_->track(describe_transfer(what, sends, receives), [&] { link_->queue(sends, receives); });
     }));
   }
