@@ -59,7 +59,7 @@ bool LogReader::parse() try {
         fields_.push_back({name, number_in(element.raw_json_token()).value_or(NAN), index++});
     }
   }
-  return true;
+  return document.at_end();
 } catch (const simdjson::simdjson_error&) {
   return false;
 }

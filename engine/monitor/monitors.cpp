@@ -29,8 +29,7 @@ void Monitors::write_to(const std::filesystem::path& metrics_file, const Start& 
     logs_job_ = try_to_write([&] {
       log_job_start(folder_, {start.step, world_.size(), start.stages, start.replicas, unix_time()});
     });
-    mirrors_.emplace(MirroredRun{config_, folder_, start.samples}, metrics_file,
-                     [this](const std::string& text) { console_.warning(text); });
+    mirrors_.emplace(MirroredRun{config_, folder_, start.samples}, metrics_file, console_);
   });
 }
 

@@ -21,10 +21,8 @@ void Series::Bucket::merge(const Bucket& later) {
 
 void Series::add(int64_t step, double value) {
   Bucket single{.first = step, .last = step, .not_finite = 1};
-  if (std::isfinite(value)) {
-    single = {step, step, 1, 0, value, value, value, step};
-    latest_ = value;
-  }
+  if (std::isfinite(value)) single = {step, step, 1, 0, value, value, value, step};
+  latest_ = value;
   if (!buckets_.empty() && buckets_.back().finite + buckets_.back().not_finite < bucket_size_)
     return buckets_.back().merge(single);
 

@@ -20,7 +20,6 @@ class Series {
   // were not finite] once values have been merged.
   std::string json() const;
 
-  // The last value that was finite, or NaN.
   double latest() const { return latest_; }
 
  private:

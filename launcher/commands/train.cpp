@@ -101,6 +101,10 @@ class Training {
     const RunState& state = checkpoint()->manifest.state;
     folder_->claim();
     folder_->close(config_.checkpoint.keep, state);
+    if (world_.is_first()) {  // A monitor that was off, or was cut short, catches up with the log.
+      const Mirrors mirrors({config_, folder_->path(), state.samples_consumed}, folder_->metrics_file(),
+                            job_.console());
+    }
     const char* limit = state.step < run_length_  ? "stop.at_step"
                         : config_.train_steps > 0 ? "train_steps"
                                                   : "train_epochs";

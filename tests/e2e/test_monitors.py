@@ -68,8 +68,16 @@ def test_no_step_is_there_twice_after_a_kill_or_a_roll_back(baton, read_with):
     assert [samples for samples, _ in csv_rows(logs, "train_loss")] == [12, 24, 36, 48, 60]
 
     back = {"checkpoint.resume_from": "global_step2", "optimizer.params.lr": 1e-4, "stop.at_step": 4}
+    followed = max(logs.glob("*tfevents*"), key=lambda file: file.stat().st_size)
     check(baton.train("run", settings | back))
+    assert followed.exists(), "a running TensorBoard would stall"
     assert [lr for _, lr in csv_rows(logs, "lr")] == [3e-3, 3e-3, 1e-4, 1e-4]
+    # A run that is over gets a monitor too, by default in its own folder.
+    baton.train(
+        "run", settings | {"stop.at_step": 4, "csv_monitor.output_path": "", "csv_monitor.job_name": ""}
+    )
+    assert csv_rows(run.path / "csv_monitor" / "DeepSpeedJobName", "train_loss") == logged(run, "loss")
+
     jobs = [json.loads(line) for line in (run.path / "jobs.jsonl").read_text().splitlines()]
     assert [job["step"] for job in jobs if "started" in job] == [0, 2, 2, 2]
 

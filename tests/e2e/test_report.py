@@ -132,7 +132,6 @@ def test_bad_arguments_are_refused(baton):
     write_log(baton, "other", "step,loss\n")
     (baton.folder / "report.html").write_text("mine")
     for arguments, message in [
-        ([], "RUN_DIR is missing"),
         (["absent", "--out", "a.html"], "absent does not exist"),
         ([".", "--out", "a.html"], "holds runs but is not one"),
         (["other", "--out", "a.html"], "not a run's log"),

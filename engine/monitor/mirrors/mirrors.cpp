@@ -74,7 +74,7 @@ struct Mirrors::Shared {
   void follow(std::string_view key, Open open) {
     const Notify tell = [this](const std::string& text) {
       const std::scoped_lock lock(mutex);
-      if (warn) warn(text);
+      if (console != nullptr) console->warning(text);
     };
     try {
       StepFeed feed(run, log);
@@ -105,15 +105,15 @@ struct Mirrors::Shared {
 
   std::mutex mutex;
   std::condition_variable changed;
-  Notify warn;
+  Console* console = nullptr;  // Null once the job has stopped waiting.
   std::set<std::string_view> running;
   bool finishing = false;
 };
 
-Mirrors::Mirrors(const MirroredRun& run, const std::filesystem::path& log, Notify warn)
+Mirrors::Mirrors(const MirroredRun& run, const std::filesystem::path& log, Console& console)
     : shared_(std::make_shared<Shared>(run, log)) {
   const std::scoped_lock lock(shared_->mutex);
-  shared_->warn = std::move(warn);
+  shared_->console = &console;
   const auto start = [&](std::string_view key, Shared::Open open) {
     threads_.emplace_back(key, std::thread(&Shared::follow, shared_, key, open));
     shared_->running.insert(key);
@@ -136,14 +136,14 @@ Mirrors::~Mirrors() {
                             [&] { return shared_->running.empty(); });
   for (auto& [key, thread] : threads_) {
     if (shared_->running.contains(key)) {
-      shared_->warn(fmt::format("{} has not caught up with the log in {:g} s, and is no longer waited for",
-                                key, patience));
+      shared_->console->warning(fmt::format(
+          "{} has not caught up with the log in {:g} s, and is no longer waited for", key, patience));
       thread.detach();
     } else {
       thread.join();
     }
   }
-  shared_->warn = nullptr;
+  shared_->console = nullptr;
 }
 
 }  // namespace baton

@@ -6,6 +6,7 @@
 #include <thread>
 #include <vector>
 
+#include "engine/monitor/console.h"
 #include "engine/monitor/mirrors/mirror.h"
 
 namespace baton {
@@ -14,8 +15,7 @@ namespace baton {
 // file, so training never waits for one. One that fails draws a warning and is left off.
 class Mirrors {
  public:
-  // `warn` is called from those threads, and never after the destructor.
-  Mirrors(const MirroredRun& run, const std::filesystem::path& log, Notify warn);
+  Mirrors(const MirroredRun& run, const std::filesystem::path& log, Console& console);
 
   // Lets them catch up, but gives up on one that takes too long.
   ~Mirrors();

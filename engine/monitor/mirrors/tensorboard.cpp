@@ -34,12 +34,19 @@ std::string proto_field(int id, const std::string& value) {
 }
 std::string proto_field(int id, float value) { return varint(id << 3 | 5) + little_endian(value); }
 
+// A running TensorBoard whose file vanishes never moves on to the next. So one job empties it, and the next
+// removes it.
+void retire_event_file(const std::filesystem::path& file) {
+  if (std::filesystem::file_size(file) == 0) return remove_tree(file);
+  std::filesystem::resize_file(file, 0);
+}
+
 class TensorBoardMirror : public Mirror {
  public:
   explicit TensorBoardMirror(const std::filesystem::path& folder) {
     constexpr std::string_view kOurs = ".baton";
     for (const std::string& name : list_folder(folder)) {
-      if (name.starts_with("events.out.tfevents.") && name.ends_with(kOurs)) remove_tree(folder / name);
+      if (name.starts_with("events.out.tfevents.") && name.ends_with(kOurs)) retire_event_file(folder / name);
     }
     const double now = unix_time();
     path_ = folder / fmt::format("events.out.tfevents.{:.0f}.{}.{}{}", now, host_name(), ::getpid(), kOurs);

@@ -63,7 +63,7 @@ def relay(settings: dict[str, Any], folder: Path) -> None:
     if not run.offline:
         bookmark.samples = run.step - 1  # The server knows what has arrived.
 
-    message = None
+    message: Any = None
     for line in sys.stdin:
         if not line.endswith("\n") or (message := json.loads(line)) == "end":
             break

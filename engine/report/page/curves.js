@@ -11,9 +11,14 @@ function toBucket(row) {
 // The value at `step` of a series that only grows.
 function runningTotal(series, step) {
   const buckets = series.buckets;
-  const at = Math.min(buckets.length - 1, bisect(buckets, (bucket) => bucket.last >= step));
+  const at = Math.min(
+    buckets.length - 1,
+    bisect(buckets, (bucket) => bucket.last >= step),
+  );
   const before = buckets[at - 1] ?? { last: 0, most: 0 };
-  return before.most + ((buckets[at].most - before.most) * (step - before.last)) / (buckets[at].last - before.last);
+  return (
+    before.most + ((buckets[at].most - before.most) * (step - before.last)) / (buckets[at].last - before.last)
+  );
 }
 
 function median(buckets) {
@@ -27,7 +32,8 @@ function toColumns(points, x) {
   const columns = [];
   for (const point of points.slice(from, bisect(points, (p) => p.at > x.high) + 1)) {
     const pixel = x(point.at);
-    if (!(pixel - columns.at(-1)?.pixel < 1)) columns.push({ pixel, count: 0, mean: 0, least: Infinity, most: -Infinity });
+    if (!(pixel - columns.at(-1)?.pixel < 1))
+      columns.push({ pixel, count: 0, mean: 0, least: Infinity, most: -Infinity });
     const column = columns.at(-1);
     column.notFinite ||= point.notFinite > 0;
     if (point.mean === null) continue;
@@ -49,7 +55,9 @@ function smoothed(columns) {
 }
 
 function verticalScale(columns, chart, bottom, top) {
-  const values = columns.flatMap((column) => [column.least, column.most]).filter((value) => !chart.logarithmic || value > 0);
+  const values = columns
+    .flatMap((column) => [column.least, column.most])
+    .filter((value) => !chart.logarithmic || value > 0);
   let low = values.reduce((a, b) => Math.min(a, b), values[0] ?? 1);
   const high = values.reduce((a, b) => Math.max(a, b), low);
   if (chart.logarithmic) {
@@ -63,56 +71,100 @@ function verticalScale(columns, chart, bottom, top) {
 
 function curveMarks({ run, columns }, view, chart, x, y) {
   const finite = columns.filter((column) => column.count > 0);
-  const point = (column, value) => `${column.pixel.toFixed(1)},${Math.min(y.from, y(value) || y.from).toFixed(1)}`;
+  const point = (column, value) =>
+    `${column.pixel.toFixed(1)},${Math.min(y.from, y(value) || y.from).toFixed(1)}`;
   const means = view.smooth && !chart.exact ? smoothed(finite) : finite.map((column) => column.mean);
   const line = finite.map((column, at) => point(column, means[at]));
   const outline = [...finite.map((c) => point(c, c.most)), ...finite.map((c) => point(c, c.least)).reverse()];
-  const path = (kind, parts, joint = "") => parts.length > 0 && svg("path", { class: kind, d: "M" + parts.join(joint) });
-  return svg("g", { style: coloured(run.colour) },
-    path("restart", run.restarts.map((job) => `${x(view.axis.at(run, job.step))},${y.from}V${y.to}`), "M"),
+  const path = (kind, parts, joint = "") =>
+    parts.length > 0 && svg("path", { class: kind, d: "M" + parts.join(joint) });
+  return svg(
+    "g",
+    { style: coloured(run.colour) },
+    path(
+      "restart",
+      run.restarts.map((job) => `${x(view.axis.at(run, job.step))},${y.from}V${y.to}`),
+      "M",
+    ),
     path("spread", outline, "L"),
     path("curve", line, "L"),
-    line.length <= (chart.dotted ? 40 : 1) && path("curve dots", line.map((place) => place + "h0"), "M"),
-    path("cross", columns.filter((c) => c.notFinite).map((c) => `${c.pixel - 3},${y.to}l6,6m0,-6l-6,6`), "M"));
+    line.length <= (chart.dotted ? 40 : 1) &&
+      path(
+        "curve dots",
+        line.map((place) => place + "h0"),
+        "M",
+      ),
+    path(
+      "cross",
+      columns.filter((c) => c.notFinite).map((c) => `${c.pixel - 3},${y.to}l6,6m0,-6l-6,6`),
+      "M",
+    ),
+  );
 }
 
 function describePoint({ run, points }, at) {
   const next = bisect(points, (point) => point.at >= at);
-  const [point] = points.slice(Math.max(0, next - 1), next + 1).sort((a, b) => Math.abs(a.at - at) - Math.abs(b.at - at));
+  const [point] = points
+    .slice(Math.max(0, next - 1), next + 1)
+    .sort((a, b) => Math.abs(a.at - at) - Math.abs(b.at - at));
   const merged = point.first < point.last;
   const details = [
-    merged ? `mean of steps ${formatCount(point.first)} to ${formatCount(point.last)}` : `step ${formatCount(point.first)}`,
-    merged && point.mean !== null && `highest ${formatNumber(point.most, 5)} at ${formatCount(point.stepOfMost)}`,
+    merged
+      ? `mean of steps ${formatCount(point.first)} to ${formatCount(point.last)}`
+      : `step ${formatCount(point.first)}`,
+    merged &&
+      point.mean !== null &&
+      `highest ${formatNumber(point.most, 5)} at ${formatCount(point.stepOfMost)}`,
     merged && point.notFinite > 0 && `${point.notFinite} not finite`,
   ];
   const value = point.mean === null ? "not finite" : formatNumber(point.mean, 5);
-  return html("div", {}, swatch(run.colour), html("b", {}, value), " ", run.name, note(details.filter(Boolean).join("; ")));
+  return html(
+    "div",
+    {},
+    swatch(run.colour),
+    html("b", {}, value),
+    " ",
+    run.name,
+    note(details.filter(Boolean).join("; ")),
+  );
 }
 
 function drawChart(chart, view) {
   const { width, height } = chart.plot.getBoundingClientRect();
-  const x = makeScale(...view.range, 46, width - 16);
-  const curves = view.runs.filter((run) => run.series.has(chart.name)).map((run) => {
-    const points = run.series.get(chart.name).buckets
-      .map((bucket) => ({ ...bucket, at: view.axis.at(run, (bucket.first + bucket.last) / 2) }));
-    return { run, points, columns: toColumns(points, x) };
-  });
-  const y = verticalScale(curves.flatMap((curve) => curve.columns).filter((c) => c.count > 0), chart, height - 24, 10);
+  const x = makeScale(...view.range, 46, Math.max(100, width - 16));
+  const curves = view.runs
+    .filter((run) => run.series.has(chart.name))
+    .map((run) => {
+      const points = run.series
+        .get(chart.name)
+        .buckets.map((bucket) => ({ ...bucket, at: view.axis.at(run, (bucket.first + bucket.last) / 2) }));
+      return { run, points, columns: toColumns(points, x) };
+    });
+  const y = verticalScale(
+    curves.flatMap((curve) => curve.columns).filter((c) => c.count > 0),
+    chart,
+    height - 24,
+    10,
+  );
   const ticks = y.ticks(height / 45);
   const gridLine = (text, i) => [
     svg("path", { class: "grid", d: `M${x.from},${Math.round(y(ticks[i])) + 0.5}H${x.to}` }),
     svg("text", { x: x.from - 6, y: y(ticks[i]) + 4, "text-anchor": "end" }, text),
   ];
   // An inner svg element clips what lies outside the range.
-  const window = { x: x.from - 4, width: x.to - x.from + 8, height };
-  const contents = curves.length === 0
-    ? svg("text", { x: width / 2, y: height / 2, "text-anchor": "middle" }, chart.absent ?? "Not logged")
-    : [
-      tickLabels(ticks).map(gridLine),
-      horizontalAxis(x, height - 6, view.axis.finest, view.axis.unit),
-      svg("svg", { ...window, viewBox: `${window.x} 0 ${window.width} ${height}` },
-        curves.map((curve) => curveMarks(curve, view, chart, x, y))),
-    ];
+  const frame = { x: x.from - 4, width: x.to - x.from + 8, height };
+  const contents =
+    curves.length === 0
+      ? svg("text", { x: width / 2, y: height / 2, "text-anchor": "middle" }, chart.absent ?? "Not logged")
+      : [
+          tickLabels(ticks).map(gridLine),
+          horizontalAxis(x, height - 6, view.axis.finest, view.axis.unit),
+          svg(
+            "svg",
+            { ...frame, viewBox: `${frame.x} 0 ${frame.width} ${height}` },
+            curves.map((curve) => curveMarks(curve, view, chart, x, y)),
+          ),
+        ];
   chart.plot.replaceChildren(svg("g", {}, contents));
   followPointer(chart.plot, x, y.from, (at) => curves.map((curve) => describePoint(curve, at)), view.zoom);
 }

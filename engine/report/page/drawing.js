@@ -18,11 +18,11 @@ const note = (...children) => html("p", { class: "note" }, children);
 const formatCount = (count) => Math.round(count).toLocaleString("en");
 const plural = (count, noun) => `${formatCount(count)} ${noun}${count === 1 ? "" : "s"}`;
 
-function formatNumber(value, digits = 4) {
+function formatNumber(value, digits = 4, smallestPlain = 0.01) {
   if (!Number.isFinite(value)) return "–";
   const rounded = Number(value.toPrecision(digits));
   const size = Math.abs(rounded);
-  if (size > 0 && (size < 0.01 || size >= 1e15)) return rounded.toExponential().replace("+", "");
+  if (size > 0 && (size < smallestPlain || size >= 1e15)) return rounded.toExponential().replace("+", "");
   if (size < 1e3) return String(rounded);
   const power = Math.floor(Math.log10(size) / 3);
   return Number((rounded / 1000 ** power).toPrecision(digits)) + " kMBT"[power];
@@ -30,7 +30,14 @@ function formatNumber(value, digits = 4) {
 
 function formatDuration(seconds) {
   if (!Number.isFinite(seconds)) return "–";
-  const [size, unit] = seconds >= 172800 ? [86400, "days"] : seconds >= 7200 ? [3600, "h"] : seconds >= 120 ? [60, "min"] : [1, "s"];
+  const [size, unit] =
+    seconds >= 172800
+      ? [86400, "days"]
+      : seconds >= 7200
+        ? [3600, "h"]
+        : seconds >= 120
+          ? [60, "min"]
+          : [1, "s"];
   return `${formatNumber(seconds / size, 3)} ${unit}`;
 }
 
@@ -40,7 +47,10 @@ function roundNumbers(low, high, count, finest = 0) {
   const power = 10 ** Math.floor(Math.log10(rough));
   const gap = Math.max(finest, power * [1, 2, 5, 10].find((factor) => factor * power >= rough * 0.8));
   const first = Math.ceil(low / gap);
-  return Array.from({ length: Math.min(40, Math.floor(high / gap) - first + 1) || 0 }, (_, i) => (first + i) * gap);
+  return Array.from(
+    { length: Math.min(40, Math.floor(high / gap) - first + 1) || 0 },
+    (_, i) => (first + i) * gap,
+  );
 }
 
 // Maps values from `low` to `high` onto pixels from `from` to `to`.
@@ -48,7 +58,10 @@ function makeScale(low, high, from, to, logarithmic = false) {
   const warp = logarithmic ? Math.log10 : (value) => value;
   const scale = (value) => from + ((warp(value) - warp(low)) / (warp(high) - warp(low))) * (to - from);
   return Object.assign(scale, {
-    low, high, from, to,
+    low,
+    high,
+    from,
+    to,
     invert: (pixel) => low + ((pixel - from) / (to - from)) * (high - low),
     ticks(count, finest) {
       const decades = warp(high) - warp(low);
@@ -61,13 +74,12 @@ function makeScale(low, high, from, to, logarithmic = false) {
   });
 }
 
-// With as many digits as it takes to tell them apart.
+// In one notation where that is short, and with as many digits as it takes to tell them apart.
 function tickLabels(ticks) {
-  for (let digits = 3; ; ++digits) {
-    const labels = ticks.map((tick) => formatNumber(tick, digits));
-    const exact = ticks.every((tick) => Math.abs(tick.toPrecision(digits) - tick) <= Math.abs(tick) * 1e-12);
-    if (exact || digits === 9) return labels;
-  }
+  const smallestPlain = ticks.some((tick) => tick >= 0.01) ? 1e-3 : 0.01;
+  const isExact = (digits) =>
+    ticks.every((tick) => Math.abs(tick.toPrecision(digits) - tick) <= Math.abs(tick) * 1e-12);
+  return ticks.map((tick) => formatNumber(tick, [3, 4, 5, 6, 7, 8].find(isExact) ?? 9, smallestPlain));
 }
 
 function horizontalAxis(x, y, finest, unit = "") {
@@ -97,10 +109,12 @@ function showTip(event, lines) {
   tip.style.top = place(event.clientY, tip.offsetHeight, innerHeight);
 }
 
-// Shows what `describe` says of the point under the pointer. A drag zooms to a range of `x`, a double click out.
+// Shows what `describe` says of the point under the pointer. A drag zooms to a range of `x`, a double click
+// out.
 function followPointer(plot, x, height, describe, zoom) {
   const cursor = plot.appendChild(svg("rect", { class: "cursor", height }));
-  const pixel = (event) => Math.min(x.to, Math.max(x.from, event.clientX - plot.getBoundingClientRect().left));
+  const pixel = (event) =>
+    Math.min(x.to, Math.max(x.from, event.clientX - plot.getBoundingClientRect().left));
   let anchor = null;
   const range = (event) => [anchor ?? pixel(event), pixel(event)].sort((a, b) => a - b);
   plot.onpointermove = (event) => {

@@ -1,8 +1,18 @@
 // The parts of the page that are text: each run's summary, its jobs and its settings.
 
 function table(headings, rows) {
-  const row = (tag, cells) => html("tr", {}, cells.map((cell) => html(tag, {}, cell)));
-  return html("table", {}, row("th", headings), rows.map((cells) => row("td", cells)));
+  const row = (tag, cells) =>
+    html(
+      "tr",
+      {},
+      cells.map((cell) => html(tag, {}, cell)),
+    );
+  return html(
+    "table",
+    {},
+    row("th", headings),
+    rows.map((cells) => row("td", cells)),
+  );
 }
 
 const runName = (run) => [swatch(run.colour), run.name];
@@ -11,28 +21,35 @@ const layoutOf = (job) => `${plural(job.stages, "stage")} × ${plural(job.replic
 function describeRun(run) {
   const setting = (key) => run.settings.get(key);
   return [
-    setting("model.num_layers") && `${setting("model.type") ?? "model"}, ${setting("model.num_layers")} × ${setting("model.hidden_size")}`,
+    setting("model.num_layers") &&
+      `${setting("model.type") ?? "model"}, ${setting("model.num_layers")} × ${setting("model.hidden_size")}`,
     run.jobs.length > 0 && layoutOf(run.jobs.at(-1)),
     setting("pipeline.schedule"),
-  ].filter(Boolean).join(" · ");
+  ]
+    .filter(Boolean)
+    .join(" · ");
 }
 
 function runSummary(run, toggle) {
   const latest = (name) => run.series.get(name)?.latest;
+  const loss = (name) => (run.series.has(name) ? (latest(name)?.toFixed(4) ?? "not finite") : "–");
   const planned = Number(run.settings.get("train_steps"));
   const figures = [
     [planned > run.lastStep ? `Step, of ${formatCount(planned)}` : "Step", formatCount(run.lastStep)],
-    ["Loss", latest("loss")?.toFixed(4) ?? "–"],
-    ["Validation loss", latest("validation_loss")?.toFixed(4) ?? "–"],
+    ["Loss", loss("loss")],
+    ["Validation loss", loss("validation_loss")],
     ["Tokens/s, median", formatNumber(median(run.series.get("tokens_per_second")?.buckets ?? []), 3)],
     ["Time in steps", formatDuration(latest("seconds"))],
     ["Restarts", run.jobs.length > 0 ? formatCount(run.jobs.filter(isRestart).length) : "–"],
   ];
   const checkbox = html("input", { type: "checkbox", checked: "" });
   checkbox.onchange = () => toggle(checkbox.checked);
-  return html("div", { class: "run", style: coloured(run.colour) },
+  return html(
+    "div",
+    { class: "run", style: coloured(run.colour) },
     html("div", {}, html("label", {}, checkbox, run.name), note(describeRun(run))),
-    figures.map(([label, figure]) => html("div", {}, note(label), html("b", {}, figure))));
+    figures.map(([label, figure]) => html("div", {}, note(label), html("b", {}, figure))),
+  );
 }
 
 const isRestart = (job, at) => at > 0 || job.step > 0;
@@ -43,11 +60,18 @@ function describeEnd(job, next) {
 }
 
 function jobsTable(runs) {
-  const when = (job) => new Date(1000 * job.started).toLocaleString([], { dateStyle: "medium", timeStyle: "short" });
-  const rowsOf = (run) => run.jobs.length === 0
-    ? [[runName(run), "not recorded", "", "", ""]]
-    : run.jobs.map((job, at) =>
-      [runName(run), when(job), formatCount(job.step + 1), layoutOf(job), describeEnd(job, run.jobs[at + 1])]);
+  const when = (job) =>
+    new Date(1000 * job.started).toLocaleString([], { dateStyle: "medium", timeStyle: "short" });
+  const rowsOf = (run) =>
+    run.jobs.length === 0
+      ? [[runName(run), "not recorded", "", "", ""]]
+      : run.jobs.map((job, at) => [
+          runName(run),
+          when(job),
+          formatCount(job.step + 1),
+          layoutOf(job),
+          describeEnd(job, run.jobs[at + 1]),
+        ]);
   return table(["Run", "Started", "First step", "Layout", "Ended"], runs.flatMap(rowsOf));
 }
 
@@ -55,7 +79,8 @@ function jobsTable(runs) {
 function flatSettings(text) {
   const flat = new Map();
   const visit = (value, path) => {
-    if (value?.constructor !== Object) flat.set(path.join("."), typeof value === "string" ? value : JSON.stringify(value));
+    if (value?.constructor !== Object)
+      flat.set(path.join("."), typeof value === "string" ? value : JSON.stringify(value));
     else for (const [key, inner] of Object.entries(value)) visit(inner, [...path, key]);
   };
   try {
@@ -70,9 +95,23 @@ function settingsTables(allRuns) {
   const runs = allRuns.filter((run) => run.settings.size > 0);
   const keys = [...new Set(runs.flatMap((run) => [...run.settings.keys()]))];
   const differs = (key) => key !== "output_dir" && new Set(runs.map((run) => run.settings.get(key))).size > 1;
-  const section = (title, shown, attributes) => shown.length > 0 && html("details", attributes,
-    html("summary", {}, title),
-    html("div", { class: "scrolls" }, table(["Key", ...runs.map(runName)],
-      shown.map((key) => [key, ...runs.map((run) => run.settings.get(key) ?? "–")]))));
-  return [section("Settings that differ", keys.filter(differs), { open: "" }), section("All settings", keys, {})];
+  const section = (title, shown, attributes) =>
+    shown.length > 0 &&
+    html(
+      "details",
+      attributes,
+      html("summary", {}, title),
+      html(
+        "div",
+        { class: "scrolls" },
+        table(
+          ["Key", ...runs.map(runName)],
+          shown.map((key) => [key, ...runs.map((run) => run.settings.get(key) ?? "–")]),
+        ),
+      ),
+    );
+  return [
+    section("Settings that differ", keys.filter(differs), { open: "" }),
+    section("All settings", keys, {}),
+  ];
 }

@@ -5,20 +5,26 @@ const runs = JSON.parse(byId("data").textContent).map((run, at) => ({
   colour: `run${at % 8}`,
   shown: true,
   settings: flatSettings(run.config),
-  series: new Map(run.series.map(({ name, latest, rows }) => [name, { latest, buckets: rows.map(toBucket) }])),
+  series: new Map(
+    run.series.map(({ name, latest, rows }) => [name, { latest, buckets: rows.map(toBucket) }]),
+  ),
   // A restart that a later job went back behind is no part of the curves.
-  restarts: run.jobs.filter((job, i) => job.step > 0 && run.jobs.slice(i).every((later) => later.step >= job.step)),
+  restarts: run.jobs.filter(
+    (job, i) => job.step > 0 && run.jobs.slice(i).every((later) => later.step >= job.step),
+  ),
 }));
 
 function horizontalAxes() {
   const allHave = (name) => runs.every((run) => run.series.get(name)?.latest > 0 || run.lastStep === 0);
-  const total = (name, factor) => (run, step) => (run.series.has(name) ? factor(run) * runningTotal(run.series.get(name), step) : 0);
+  const total = (name, factor) => (run, step) =>
+    run.series.has(name) ? factor(run) * runningTotal(run.series.get(name), step) : 0;
   const tokensOf = (run) => Number(run.settings.get("model.seq_length"));
   const longest = Math.max(...runs.map((run) => run.series.get("seconds")?.latest ?? 0));
   const [seconds, unit] = longest > 10800 ? [3600, " h"] : longest > 180 ? [60, " min"] : [1, " s"];
   return [
     { name: "Steps", at: (_, step) => step, finest: 1 },
-    allHave("samples") && runs.every((run) => tokensOf(run) > 0) && { name: "Tokens", at: total("samples", tokensOf), finest: 1 },
+    allHave("samples") &&
+      runs.every((run) => tokensOf(run) > 0) && { name: "Tokens", at: total("samples", tokensOf), finest: 1 },
     allHave("seconds") && { name: "Time", at: total("seconds", () => 1 / seconds), unit },
   ].filter(Boolean);
 }
@@ -27,7 +33,13 @@ function listCharts() {
   const counted = { exact: true, fromZero: true };
   const standard = [
     { name: "loss", title: "Loss" },
-    { name: "validation_loss", title: "Validation loss", exact: true, dotted: true, absent: "No validation was logged" },
+    {
+      name: "validation_loss",
+      title: "Validation loss",
+      exact: true,
+      dotted: true,
+      absent: "No validation was logged",
+    },
     { name: "lr", title: "Learning rate", ...counted },
     { name: "grad_norm", title: "Gradient norm", fromZero: true },
     { name: "tokens_per_second", title: "Throughput, tokens/s", fromZero: true },
@@ -40,7 +52,9 @@ function listCharts() {
   ];
   const logged = new Set(runs.flatMap((run) => [...run.series.keys()]));
   const known = ["samples", "seconds", ...[...standard, ...optional].map((chart) => chart.name)];
-  const statistics = [...logged].filter((name) => !known.includes(name)).map((name) => ({ name, title: name }));
+  const statistics = [...logged]
+    .filter((name) => !known.includes(name))
+    .map((name) => ({ name, title: name }));
   return [...standard, ...optional.filter((chart) => logged.has(chart.name)), ...statistics];
 }
 
@@ -51,14 +65,20 @@ const isSpiky = (series) => {
 };
 
 function chartCard(chart) {
-  chart.logarithmic = !chart.exact && runs.some((run) => run.series.has(chart.name) && isSpiky(run.series.get(chart.name)));
+  chart.logarithmic =
+    !chart.exact && runs.some((run) => run.series.has(chart.name) && isSpiky(run.series.get(chart.name)));
   chart.plot = svg("svg", { class: "plot", role: "img", "aria-label": chart.title });
   const button = html("button", { "aria-pressed": chart.logarithmic, title: "Logarithmic scale" }, "log");
   button.onclick = () => {
     button.setAttribute("aria-pressed", (chart.logarithmic = !chart.logarithmic));
     drawCharts();
   };
-  return html("div", { class: "card" }, html("div", { class: "heading" }, html("h2", {}, chart.title), button), chart.plot);
+  return html(
+    "div",
+    { class: "card" },
+    html("div", { class: "heading" }, html("h2", {}, chart.title), button),
+    chart.plot,
+  );
 }
 
 const axes = horizontalAxes();
@@ -75,25 +95,39 @@ function drawCharts() {
   const shown = runs.filter((run) => run.shown);
   const axis = axes[byId("axis").selectedIndex];
   const range = zoomed ?? [0, Math.max(0, ...shown.map((run) => axis.at(run, run.lastStep))) || 1];
-  for (const chart of charts) drawChart(chart, { runs: shown, axis, range, smooth: byId("smooth").checked, zoom: zoomTo });
+  for (const chart of charts)
+    drawChart(chart, { runs: shown, axis, range, smooth: byId("smooth").checked, zoom: zoomTo });
 }
 
-const drawChosenTimeline = () => drawTimeline(byId("timeline"), runs[byId("timeline-run").selectedIndex].picture, null);
+const drawChosenTimeline = () =>
+  drawTimeline(byId("timeline"), runs[byId("timeline-run").selectedIndex].picture, null);
 
 const toggle = (run) => (shown) => {
   run.shown = shown;
   drawCharts();
 };
 const add = (id, ...children) => fill(byId(id), {}, children);
-add("runs", runs.map((run) => runSummary(run, toggle(run))));
-add("axis", axes.map((axis) => html("option", {}, axis.name)));
+add(
+  "runs",
+  runs.map((run) => runSummary(run, toggle(run))),
+);
+add(
+  "axis",
+  axes.map((axis) => html("option", {}, axis.name)),
+);
 add("charts", charts.map(chartCard));
-add("timeline-run", runs.map((run) => html("option", {}, run.name)));
+add(
+  "timeline-run",
+  runs.map((run) => html("option", {}, run.name)),
+);
 add("jobs", jobsTable(runs));
 add("settings", settingsTables(runs)).hidden = runs.every((run) => run.settings.size === 0);
 
 byId("timeline-run").hidden = runs.length === 1;
-byId("timeline-run").selectedIndex = Math.max(0, runs.findIndex((run) => run.picture?.step > 0));
+byId("timeline-run").selectedIndex = Math.max(
+  0,
+  runs.findIndex((run) => run.picture?.step > 0),
+);
 byId("timeline-run").onchange = drawChosenTimeline;
 byId("smooth").onchange = drawCharts;
 byId("axis").onchange = byId("unzoom").onclick = () => zoomTo(null);

@@ -74,8 +74,8 @@ TEST(RecentSteps, KeepsTheLatestAndIsBounded) {
 
 TEST(LogReader, WaitsForALineToBeWholeAndPassesOverDamage) {
   const testing::TempDir folder;
-  const auto path =
-      folder.write("log", "{\"a\": NaN, \"t\": \"x\", \"b\": [1, null]}\r\n\n{\"a\": 2, \"b\n{\"a\": 1");
+  const auto path = folder.write(
+      "log", "{\"a\": NaN, \"t\": \"x\", \"b\": [1, null]}\r\n\n{\"a\": 2, \"b\n{}{}\n{\"a\": 1");
   LogReader log(path);
   ASSERT_TRUE(log.next());
   ASSERT_EQ(log.fields().size(), 3);
@@ -86,7 +86,7 @@ TEST(LogReader, WaitsForALineToBeWholeAndPassesOverDamage) {
   ASSERT_TRUE(log.next());
   EXPECT_EQ(log.count("a"), 17);
   EXPECT_FALSE(log.next());
-  EXPECT_EQ(log.damaged_lines(), 1);
+  EXPECT_EQ(log.damaged_lines(), 2);
 }
 
 class MonitorsTest : public ::testing::Test {
