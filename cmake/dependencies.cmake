@@ -5,7 +5,13 @@ set(CMAKE_CUDA_STANDARD 20)
 find_package(Torch 2.10 REQUIRED)
 if(EXISTS ${TORCH_INSTALL_PREFIX}/include/fmt AND NOT EXISTS ${TORCH_INSTALL_PREFIX}/lib/cmake/fmt)
   # A wheel or an official archive brings fmt's headers, of its own version, but not its library.
+  set(BATON_TORCH_HEADERS ${TORCH_INSTALL_PREFIX}/include)
   set_property(TARGET torch APPEND PROPERTY INTERFACE_COMPILE_DEFINITIONS FMT_HEADER_ONLY)
+  cmake_path(IS_PREFIX TORCH_INSTALL_PREFIX "${TORCH_LIBRARY}" NORMALIZE is_only_torch)
+  if(NOT is_only_torch)
+    message(WARNING "Baton is built for the LibTorch in ${TORCH_INSTALL_PREFIX}, but may load ${TORCH_LIBRARY} "
+                    "when it runs. Take the other libraries from a prefix that has no LibTorch.")
+  endif()
 endif()
 if(TARGET torch_cuda)
   set(torch_has_cuda ON)

@@ -8,6 +8,7 @@
 #include "configs/units.h"
 #include "engine/comm/stream_transport.h"
 #include "engine/device/copies.h"
+#include "engine/device/memory.h"
 #include "launcher/kernel_choice.h"
 #include "launcher/machine.h"
 #include "launcher/version.h"
@@ -102,6 +103,7 @@ void settle_precision(Config& config) {
 std::unique_ptr<Transport> nccl_transport(Job& job, const Communicator& ranks, at::Device device) {
   job.activity().begin("connecting its GPU to the others");
   attach_thread(device);
+  release_kept_memory(device);  // NCCL cannot take memory that LibTorch keeps.
   return stream_transport(accelerator()->link(ranks), device, job.activity(),
                           [&job](const std::string& message) { job.fail(message); });
 }

@@ -154,6 +154,8 @@ TORCH_LIBRARY_IMPL(aten, PrivateUse1, library) {
   library.impl("view", at::native::view);
   library.impl("_reshape_alias", at::native::_reshape_alias);
   library.impl("unfold", at::native::unfold);
+  // LibTorch would compose this one from others, which round differently.
+  library.impl("silu_backward", torch::CppFunction::makeFromBoxedFunction<run_on_host>());
 }
 
 TORCH_LIBRARY_IMPL(_, PrivateUse1, library) {
