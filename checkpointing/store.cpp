@@ -131,15 +131,23 @@ fs::path CheckpointStore::set_aside(const std::string& name) const {
 }
 
 fs::path CheckpointStore::rewind_to(const std::string& name) const {
+  if (std::ranges::count(list(), name) == 0)
+    throw InputError("{} is not a checkpoint.", path_of(name).string());
+  return move_away(*step_of(name) + 1, name);
+}
+
+fs::path CheckpointStore::make_way_for(int64_t step) const { return move_away(step, name_of(step)); }
+
+fs::path CheckpointStore::move_away(int64_t first_step, const std::string& label) const {
   const std::vector<std::string> names = list();
-  const auto target = std::ranges::find(names, name);
-  if (target == names.end()) throw InputError("{} is not a checkpoint.", path_of(name).string());
-  if (target == names.begin()) return {};
-  fs::path later = unused_path(folder_, kRewound, name);
+  const auto kept =
+      std::ranges::find_if(names, [&](const std::string& name) { return *step_of(name) < first_step; });
+  if (kept == names.begin()) return {};
+  fs::path later = unused_path(folder_, kRewound, label);
   make_folders(later);
-  for (auto newer = names.begin(); newer != target; ++newer) rename_path(path_of(*newer), later / *newer);
+  for (auto newer = names.begin(); newer != kept; ++newer) rename_path(path_of(*newer), later / *newer);
   sync_path(later);
-  point_latest_at(name);
+  if (kept != names.end()) point_latest_at(*kept);
   return later;
 }
 

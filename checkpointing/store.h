@@ -43,11 +43,15 @@ class CheckpointStore {
   // Returns that folder, or an empty path if there were none.
   std::filesystem::path rewind_to(const std::string& name) const;
 
+  // Likewise for every checkpoint from `step` on.
+  std::filesystem::path make_way_for(int64_t step) const;
+
   // Finishes what a killed job left undone: removes staging and half-pruned folders and points `latest` at
   // `current` (empty: there is no checkpoint), with a notice if it was missing or named something else.
   void recover(const std::string& current, const Notify& notify) const;
 
  private:
+  std::filesystem::path move_away(int64_t first_step, const std::string& label) const;
   void point_latest_at(const std::string& name) const;
   void remove_leftovers(std::string_view prefix, const Notify& notify) const;
 

@@ -23,7 +23,8 @@ bool is_optimizer_state(const std::string& name) { return name.starts_with(kOpti
 StoredModel open_checkpoint(const fs::path& folder) {
   Manifest manifest = read_manifest(folder);
   const Settings settings = Settings::parse(manifest.config_json, folder / kManifestName);
-  return {folder, settings.to_config([](const std::string&) {}).model, std::move(manifest)};
+  return {folder, settings.to_config([](const std::string&) {}, std::nullopt, ModelSection::Optional).model,
+          std::move(manifest)};
 }
 
 // Even without its manifest, so that the message can say what is missing.
@@ -98,7 +99,6 @@ std::unique_ptr<TensorSource> open_tensors(const StoredModel& model) {
 }
 
 ModelSummary verify_model(const StoredModel& model, const Heartbeat& heartbeat) {
-  const std::unique_ptr<TensorSource> source = open_tensors(model);
   int64_t parameters = 0;
   Digest weights;
   Digest optimizer;
@@ -112,6 +112,7 @@ ModelSummary verify_model(const StoredModel& model, const Heartbeat& heartbeat) 
       std::ranges::for_each(file.tensors, add);
     }
   } else {
+    const std::unique_ptr<TensorSource> source = open_tensors(model);
     for (const auto& [name, shape] : source->shapes()) add(hash_tensor(*source, name, heartbeat));
   }
   return {parameters, weights.text(), optimizer.text()};

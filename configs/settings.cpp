@@ -50,8 +50,9 @@ double Settings::timeout_seconds() const { return with_key(*tree_, "timeout_seco
 
 std::string Settings::output_dir() const { return with_key(*tree_, "output_dir").output_dir; }
 
-Config Settings::to_config(const Notify& notify, const std::optional<ModelConfig>& base) const {
-  return type_settings(*tree_, notify, base);
+Config Settings::to_config(const Notify& notify, const std::optional<ModelConfig>& base,
+                           ModelSection section) const {
+  return type_settings(*tree_, notify, base, section);
 }
 
 std::string to_json(const Config& config) {

@@ -11,6 +11,9 @@
 
 namespace baton {
 
+// A program that lists its own layers needs no `model`, whose sizes are then 0.
+enum class ModelSection { Required, Optional };
+
 // What the user wrote: config files in any dialect, merged in order, with `--set` on top. Each value
 // remembers where it came from, for messages. Cheap to copy. Bad input throws InputError.
 class Settings {
@@ -29,7 +32,8 @@ class Settings {
 
   // Types and validates every key. `base` is the model of `init_from`: it gives the defaults of `model`,
   // and a key that contradicts its shape is refused. Data and the run's length may be absent.
-  Config to_config(const Notify& notify, const std::optional<ModelConfig>& base = std::nullopt) const;
+  Config to_config(const Notify& notify, const std::optional<ModelConfig>& base = std::nullopt,
+                   ModelSection section = ModelSection::Required) const;
 
  private:
   struct Tree;

@@ -3,15 +3,22 @@ baton_library(baton_job
   SOURCES diagnosis.cpp job.cpp machine.cpp mpirun.cpp signals.cpp watchdog.cpp
   PUBLIC baton_engine_core)
 
+# The library, on which the commands are built.
+baton_library(baton_launcher TORCH
+  SOURCES
+    cards.cpp device.cpp kernel_choice.cpp memory_advice.cpp placement.cpp sources.cpp version.cpp
+    library/batches.cpp library/call.cpp library/checkpoints.cpp library/pipeline_engine.cpp library/readout.cpp
+    library/session.cpp
+  PUBLIC baton_job baton_engine baton_adapter baton_kernel_checks)
+
 add_executable(baton)
 baton_configure(baton TORCH
   SOURCES
-    cards.cpp device.cpp kernel_choice.cpp loaded_model.cpp memory_advice.cpp placement.cpp
-    baseline.cpp benchmark.cpp command_line.cpp main.cpp sources.cpp summary.cpp version.cpp
+    baseline.cpp benchmark.cpp command_line.cpp loaded_model.cpp main.cpp summary.cpp
     commands/bench.cpp commands/init.cpp commands/inspect.cpp commands/export.cpp commands/plan.cpp
     commands/prepare.cpp commands/tokenize.cpp commands/eval.cpp commands/generate.cpp commands/train.cpp
     commands/report.cpp commands/selftest.cpp selftest/findings.cpp selftest/same_bits.cpp selftest/transports.cpp
-  PRIVATE baton_job baton_engine baton_kernel_checks baton_report cxxopts::cxxopts nlohmann_json::nlohmann_json)
+  PRIVATE baton_launcher baton_report cxxopts::cxxopts nlohmann_json::nlohmann_json)
 set_target_properties(baton PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 
 set_source_files_properties(command_line.cpp PROPERTIES COMPILE_DEFINITIONS CXXOPTS_NO_REGEX)

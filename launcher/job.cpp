@@ -33,6 +33,9 @@ Job::Job(const Options& options)
 
 Communicator Job::start_mpi() {
   activity_.begin("starting");
+  int started = 0;
+  MPI_Initialized(&started);
+  if (started != 0) return join_programs_mpi();
   if (!launcher_rank()) return Communicator(activity_);
 
   activity_.begin("starting MPI");
@@ -45,7 +48,30 @@ Communicator Job::start_mpi() {
                      "this MPI lacks MPI_THREAD_MULTIPLE, which the watchdog and background saves need. "
                      "Build Baton against one that has it, such as Open MPI 4 or later."});
   }
+  started_mpi_ = true;
   return {MPI_COMM_WORLD, activity_};
+}
+
+// On a duplicate, so that neither the program's messages nor its error handler meet Baton's.
+Communicator Job::join_programs_mpi() {
+  int ended = 0;
+  int level = MPI_THREAD_SINGLE;
+  MPI_Finalized(&ended);
+  if (ended == 0) MPI_Query_thread(&level);
+  if (level < MPI_THREAD_MULTIPLE) {
+    if (launcher_rank().value_or(0) > 0)
+      std::this_thread::sleep_for(std::chrono::seconds(5));  // Rank 0 tells why.
+    watchdog_.abort(
+        {ExitStatus::Failed,
+         fmt::format("MPI {}. Start it with MPI_Init_thread and MPI_THREAD_MULTIPLE before the first "
+                     "baton::run, and end it after the last.",
+                     ended != 0 ? "has already ended" : "was started without threads")});
+  }
+  activity_.begin("joining the program's MPI");
+  const Activity::Waiting waiting(activity_);
+  MPI_Comm duplicate = MPI_COMM_NULL;
+  MPI_Comm_dup(MPI_COMM_WORLD, &duplicate);
+  return {duplicate, activity_};
 }
 
 // Without PMIx, each task of srun is a job of its own.
@@ -108,16 +134,22 @@ ExitStatus Job::guard(const Work& work) {
   } catch (const AgreedExit&) {
     throw;
   } catch (const std::exception& exception) {
-    const Activity::Status status = activity_.status();
-    if (world_.size() == 1 && status.step == 0) throw;
-    Failure failure = failure_of(exception);
-    if (failure.status == ExitStatus::Failed) {
-      failure.message =
-          fmt::format("{} failed while {}: {}", describe_rank({world_.rank(), host_name(), status}),
-                      describe_operation(status), failure.message);
-    }
-    watchdog_.abort(failure);
+    if (world_.size() == 1 && activity_.status().step == 0) throw;
+    abort(exception);
+  } catch (...) {
+    abort(std::exception());
   }
+}
+
+void Job::abort(const std::exception& caught) {
+  Failure failure = failure_of(caught);
+  if (failure.status == ExitStatus::Failed) {
+    const Activity::Status status = activity_.status();
+    failure.message =
+        fmt::format("{} failed while {}: {}", describe_rank({world_.rank(), host_name(), status}),
+                    describe_operation(status), failure.message);
+  }
+  watchdog_.abort(failure);
 }
 
 ExitStatus Job::run(const Work& work) {
@@ -130,11 +162,12 @@ ExitStatus Job::run(const Work& work) {
     status = failure.status;
     status == ExitStatus::Stopped ? console_.notice(failure.message) : console_.error(failure.message);
   }
-  if (launcher_rank()) {
+  if (started_mpi_ || world_.size() > 1) {
     activity_.begin("ending the job");
+    watchdog_.rest(false);
     world_.barrier();
     watchdog_.leave(status);
-    MPI_Finalize();
+    if (started_mpi_) MPI_Finalize();
   }
   return status;
 }

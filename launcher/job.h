@@ -7,7 +7,8 @@
 namespace baton {
 
 // One process's membership of a job: MPI from start to end, under the watchdog, and the job's one voice.
-// Without a launcher it is a job of one rank, and MPI is never started.
+// Without a launcher it is a job of one rank, and MPI is never started. MPI that the program has started is
+// the program's to end.
 class Job {
  public:
   struct Options {
@@ -27,8 +28,15 @@ class Job {
   Notify notifier() { return console_.notifier(); }
   const Stopwatch& clock() const { return clock_; }
 
+  // As the watchdog's.
+  void set_timeout(double seconds) { watchdog_.set_timeout(seconds); }
+  bool rest(bool resting) { return watchdog_.rest(resting); }
+
   // Shows slow work on data, counts it as progress, and interrupts it when a signal asks for a stop.
   DataObserver data_observer();
+
+  // Ends the job for the exception that is being handled, which the other ranks do not know of.
+  [[noreturn]] void abort(const std::exception& caught);
 
   // Does the work, reports a failure once, and ends MPI.
   ExitStatus run(const Work& work);
@@ -45,10 +53,12 @@ class Job {
 
  private:
   Communicator start_mpi();
+  Communicator join_programs_mpi();
   void refuse_tasks_that_are_alone();
   Failure failure_of(const std::exception& caught) const;
 
   bool debug_;
+  bool started_mpi_ = false;
   Stopwatch clock_;
   Activity activity_;
   Watchdog watchdog_;

@@ -44,6 +44,7 @@ Job::MemoryAdvice memory_advice(const Config& config, const Plan& plan,
         "The plan expected {} of tensors on rank {}{}.",
         format_bytes(plan.memory[plan.position_of(rank).stage].peak()), rank,
         capacity > 0 ? fmt::format(", and {} was free at the start", format_bytes(capacity)) : "");
+    if (config.model.num_layers == 0) return expected + " That leaves out what modules compute.";
     // If the plan did fit on paper, then something else holds memory, and a layout must be smaller than it.
     const int64_t failed = capacity > 0 ? std::min(capacity, plan.peak_bytes()) : plan.peak_bytes();
     try {

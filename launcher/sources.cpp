@@ -63,11 +63,15 @@ StoredModel fetch_origin(Job& job, const Settings& settings, ModelParts parts) {
 
 }  // namespace
 
-StoredModel fetch_model(Job& job, const std::string& name, ModelParts parts) {
+StoredModel fetch_model(Job& job, const std::string& name, ModelParts parts, ModelSection section) {
   job.activity().begin("opening " + name);
   StoredModel model;
-  in_waves(job.world(),
-           [&] { model = open_model(locate_model(expand_home(name), parts, job.data_observer())); });
+  in_waves(job.world(), [&] {
+    model = open_model(locate_model(expand_home(name), parts, job.data_observer()));
+    if (model.model.num_layers == 0 && section == ModelSection::Required)
+      throw InputError("{} holds the layers of a program that uses the library. Load it with that program.",
+                       name);
+  });
   return model;
 }
 
@@ -113,13 +117,13 @@ Corpus fetch_corpus(Job& job, const Config& config, const Tokenizer& tokenizer) 
   return corpus;
 }
 
-Configured configure(Job& job, const Settings& settings, ModelParts origin_parts) {
+Configured configure(Job& job, const Settings& settings, ModelParts origin_parts, ModelSection section) {
   Configured result;
   if (job.world().max(settings.init_from().empty() ? 0 : 1) == 1)
     result.origin = fetch_origin(job, settings, origin_parts);
   together(job.world(), [&] {
-    result.config = settings.to_config(job.notifier(),
-                                       result.origin ? std::optional(result.origin->model) : std::nullopt);
+    result.config = settings.to_config(
+        job.notifier(), result.origin ? std::optional(result.origin->model) : std::nullopt, section);
   });
 
   Config shared = result.config;

@@ -15,7 +15,8 @@
 
 namespace baton {
 
-StoredModel fetch_model(Job& job, const std::string& name, ModelParts parts);
+StoredModel fetch_model(Job& job, const std::string& name, ModelParts parts,
+                        ModelSection section = ModelSection::Required);
 std::unique_ptr<TensorSource> fetch_tensors(Job& job, const StoredModel& model);
 
 // `data.tokenizer`, or else the tokenizer of `model`, or else bytes.
@@ -34,6 +35,7 @@ struct Configured {
 };
 
 // Also makes sure that every rank has read the same thing.
-Configured configure(Job& job, const Settings& settings, ModelParts origin_parts);
+Configured configure(Job& job, const Settings& settings, ModelParts origin_parts,
+                     ModelSection section = ModelSection::Required);
 
 }  // namespace baton

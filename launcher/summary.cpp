@@ -8,6 +8,7 @@
 namespace baton {
 
 std::string describe_model(const ModelConfig& model, int64_t parameters) {
+  if (model.num_layers == 0) return "a program's own layers; " + plural(parameters, "parameter");
   return fmt::format("{}, {} x {}, {}, vocabulary {}, sequence {}; {}", model.type,
                      plural(model.num_layers, "layer"), model.hidden_size,
                      plural(model.num_attention_heads, "head"), format_count(model.vocab_size),

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <chrono>
 #include <csignal>
+#include <utility>
 
 #include "engine/monitor/console.h"
 #include "engine/monitor/stopwatch.h"
@@ -31,7 +32,7 @@ void copy_text(const std::string& text, std::array<char, N>& field) {
 }  // namespace
 
 Watchdog::Watchdog(Activity& activity, double timeout, int rank)
-    : activity_(activity), timeout_(timeout), rank_(rank) {
+    : activity_(activity), rank_(rank), timeout_(timeout) {
   copy_text(host_name(), own_.host);
   thread_ = std::thread(&Watchdog::watch, this);
 }
@@ -69,6 +70,16 @@ void Watchdog::leave(ExitStatus status) {
   outcome_ = status;
 }
 
+void Watchdog::set_timeout(double seconds) {
+  const std::scoped_lock lock(mutex_);
+  timeout_ = seconds;
+}
+
+bool Watchdog::rest(bool resting) {
+  const std::scoped_lock lock(mutex_);
+  return std::exchange(own_.resting, resting);
+}
+
 void Watchdog::abort(const Failure& failure) {
   std::unique_lock lock(mutex_);
   if (ranks_ && !ranks_->is_first() && !links_.empty()) {
@@ -91,7 +102,8 @@ void Watchdog::watch() {
     const double elapsed = std::min(clock.lap(), 1.0);
 
     const Activity::Status status = activity_.status();
-    stalled_seconds_ = status.beats != own_.status.beats ? 0 : stalled_seconds_ + elapsed;
+    const bool all_rest = own_.resting && std::ranges::all_of(links_, &Link::rests);
+    stalled_seconds_ = all_rest || status.beats != own_.status.beats ? 0 : stalled_seconds_ + elapsed;
     own_.status = status;
     try {
       bool all_closed = true;
@@ -116,6 +128,7 @@ bool Watchdog::exchange(Link& link, double elapsed) {
       end_job({report.exit_status, report.message.data()});
     if (report.status.beats != link.view.status.beats) stalled_seconds_ = 0;
     link.view = {link.rank, report.host.data(), report.status};
+    link.rests = report.resting;
     link.has_left = report.leaving;
     if (!link.has_left) ranks_->receive(link.rank, bytes_of(link.incoming), link.receiving);
   }

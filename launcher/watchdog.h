@@ -28,6 +28,12 @@ class Watchdog {
   void join(const Communicator& world);
   void leave(ExitStatus status);
 
+  void set_timeout(double seconds);
+
+  // While every rank rests, none is waiting for another, and time does not count. Returns whether this one
+  // did.
+  bool rest(bool resting);
+
   // Ends the job for a failure that the other ranks do not know of. If several fail at once, one is heard.
   [[noreturn]] void abort(const Failure& failure);
 
@@ -35,6 +41,7 @@ class Watchdog {
   struct Report {
     Activity::Status status;
     std::array<char, 64> host{};
+    bool resting = false;
     bool leaving = false;
     ExitStatus exit_status = ExitStatus::Finished;  // Anything else asks rank 0 to abort with `message`.
     std::array<char, 1024> message{};
@@ -47,6 +54,7 @@ class Watchdog {
     Report outgoing;
     Requests receiving;
     Requests sending;
+    bool rests = false;
     bool has_left = false;
     RankView view;
   };
@@ -57,9 +65,9 @@ class Watchdog {
   [[noreturn]] void end_job(const Failure& failure) const;
 
   Activity& activity_;
-  double timeout_;
   int rank_;
   std::mutex mutex_;  // Guards all below.
+  double timeout_;
   std::condition_variable changed_;
   std::optional<Communicator> ranks_;
   std::vector<Link> links_;

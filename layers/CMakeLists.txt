@@ -21,3 +21,5 @@ baton_library(baton_layers TORCH
   SOURCES block.cpp branches.cpp dispatch.cpp ends.cpp gpt.cpp mixture.cpp parts.cpp positions.cpp router.cpp
           split_loss.cpp team.cpp
   PUBLIC baton_kernels baton_portion baton_random baton_cpu_kernels)
+
+add_subdirectory(adapter)

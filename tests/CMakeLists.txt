@@ -16,6 +16,7 @@ add_subdirectory(engine/schedule)
 add_subdirectory(engine/plan)
 add_subdirectory(engine/elastic)
 add_subdirectory(launcher)
+add_subdirectory(library)
 add_subdirectory(mirage)
 
 add_library(faulty_disk MODULE e2e/faulty_disk.c)

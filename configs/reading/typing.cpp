@@ -82,14 +82,18 @@ void report_automatic(const SettingTree& tree, Config& config, Notices& notices)
 
 }  // namespace
 
-Config type_settings(const SettingTree& tree, const Notify& notify, const std::optional<ModelConfig>& base) {
+Config type_settings(const SettingTree& tree, const Notify& notify, const std::optional<ModelConfig>& base,
+                     ModelSection section) {
   Config defaults = chosen_defaults(tree, base);
   Config config = defaults;
   if (base) config.model = *base;
   read_settings(tree, base.has_value(), config);
 
   Notices notices = tree.notices;
-  apply_model_rules(config.model, tree, base);
+  const ModelConfig& model = config.model;
+  const bool has_model =
+      model.num_layers + model.hidden_size + model.num_attention_heads + model.seq_length > 0;
+  if (has_model || section == ModelSection::Required) apply_model_rules(config.model, tree, base);
   apply_run_rules(config, tree, notices);
   drop_unused(tree, defaults, config, notices);
   report_automatic(tree, config, notices);

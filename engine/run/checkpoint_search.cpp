@@ -38,9 +38,8 @@ std::optional<IntactCheckpoint> verify(const fs::path& path, const Communicator&
     try {
       checkpoint.manifest = read_manifest(path);
       verify_share(path, checkpoint.manifest.files, world);
-      checkpoint.config =
-          Settings::parse(checkpoint.manifest.config_json, path / kManifestName).to_config([](const auto&) {
-          });
+      checkpoint.config = Settings::parse(checkpoint.manifest.config_json, path / kManifestName)
+                              .to_config([](const auto&) {}, std::nullopt, ModelSection::Optional);
     } catch (const DamagedCheckpoint& error) {
       damage = error.what();
     }
@@ -117,6 +116,12 @@ FoundCheckpoints find_checkpoint(const Config& config, const Communicator& world
     throw AgreedExit({ExitStatus::BadInput,
                       fmt::format("checkpoint.resume_from: {} is damaged: {}", resume_from, damage)});
   return found;
+}
+
+IntactCheckpoint require_intact(const fs::path& path, const Communicator& world) {
+  std::string damage;
+  if (std::optional<IntactCheckpoint> checkpoint = verify(path, world, damage)) return std::move(*checkpoint);
+  throw AgreedExit({ExitStatus::BadInput, damage});
 }
 
 void verify_weights(const StoredModel& model, const Communicator& world) {

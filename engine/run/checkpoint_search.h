@@ -33,6 +33,9 @@ struct FoundCheckpoints {
 // folder that never had one: if they are all damaged or gone, it refuses.
 FoundCheckpoints find_checkpoint(const Config& config, const Communicator& world, const Notify& notify);
 
+// Refuses a damaged one.
+IntactCheckpoint require_intact(const std::filesystem::path& path, const Communicator& world);
+
 // Ranks load tensors in slices, and so cannot check their checksums on the way.
 void verify_weights(const StoredModel& model, const Communicator& world);
 

@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "checkpointing/store.h"
 #include "engine/comm/failure.h"
 #include "engine/run/state_writer.h"
 
@@ -68,12 +69,12 @@ struct Saver::Shared {
   }
 };
 
-Saver::Saver(const Engine& engine, const RunFolder& folder, int64_t keep, Contents contents,
-             const Notify& notify)
+Saver::Saver(const Engine& engine, const fs::path& output_dir, const fs::path& log, int64_t keep,
+             Contents contents, const Notify& notify)
     : engine_(engine),
       shared_(std::make_shared<const Shared>(engine.model().grid().world.duplicate(), StateWriter(engine),
-                                             CheckpointStore(folder.path()), folder.metrics_file(), keep,
-                                             std::move(contents), notify)) {}
+                                             CheckpointStore(output_dir), log, keep, std::move(contents),
+                                             notify)) {}
 
 // A rank that fails during a save must get to its error message without waiting for the other ranks.
 Saver::~Saver() {

@@ -9,7 +9,6 @@
 #include <thread>
 
 #include "engine/engine.h"
-#include "engine/run/run_folder.h"
 
 namespace baton {
 
@@ -27,8 +26,9 @@ class Saver {
     std::map<std::string, std::string> texts;  // Small files by name: the tokenizer.
   };
 
-  // The folder's log is synced before each commit, so that a checkpoint is never ahead of it.
-  Saver(const Engine& engine, const RunFolder& folder, int64_t keep, Contents contents, const Notify& notify);
+  // The `log`, if there is one, is synced before each commit, so that a checkpoint is never ahead of it.
+  Saver(const Engine& engine, const std::filesystem::path& output_dir, const std::filesystem::path& log,
+        int64_t keep, Contents contents, const Notify& notify);
   ~Saver();
   Saver(const Saver&) = delete;
   Saver& operator=(const Saver&) = delete;

@@ -35,7 +35,8 @@ void Trainer::attach() {
   loader_.emplace(parts_.corpus.train, config_, model.plan().rounds, model.grid().replica(),
                   state_.samples_consumed);
   if (folder_ != nullptr) {
-    saver_.emplace(parts_.engine, *folder_, config_.checkpoint.keep, contents_, parts_.console.notifier());
+    saver_.emplace(parts_.engine, folder_->path(), folder_->metrics_file(), config_.checkpoint.keep,
+                   contents_, parts_.console.notifier());
   } else {
     idle_writer_.emplace(parts_.engine);
   }

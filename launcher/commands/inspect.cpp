@@ -28,7 +28,8 @@ std::string report(const StoredModel& model, bool as_json) {
 }
 
 ExitStatus inspect(Job& job, const Arguments& arguments) {
-  const StoredModel model = fetch_model(job, arguments.operands[0], ModelParts::Weights);
+  const StoredModel model =
+      fetch_model(job, arguments.operands[0], ModelParts::Weights, ModelSection::Optional);
   job.console().write(on_first(job.world(), [&] { return report(model, arguments.has("json")); }));
   return ExitStatus::Finished;
 }

@@ -6,6 +6,8 @@
 #include "engine/run/resume_guard.h"
 #include "engine/run/trainer.h"
 #include "launcher/commands/commands.h"
+#include "launcher/library/pipeline_engine.h"
+#include "launcher/library/setup_parts.h"
 #include "launcher/machine.h"
 #include "launcher/signals.h"
 #include "launcher/sources.h"
@@ -132,17 +134,6 @@ class Training {
                                : "a dry run, which neither reads nor writes output_dir");
   }
 
-  void set_state(Engine& engine) {
-    if (const IntactCheckpoint* saved = checkpoint()) {
-      engine.resume(*fetch_tensors(job_, saved->model()), saved->manifest.state);
-    } else if (origin_) {
-      verify_weights(*origin_, world_);
-      engine.model().load(*fetch_tensors(job_, *origin_));
-    } else {
-      engine.model().initialize(config_.seed);
-    }
-  }
-
   ExitStatus train(const Saver::Contents& contents) {
     // With the length in steps, the plan knows whether a background save will happen.
     Config counted = config_;
@@ -151,12 +142,20 @@ class Training {
     const int64_t frozen = freeze_rules()
                                .decide(checkpoint() != nullptr ? checkpoint()->manifest.state : RunState{})
                                .frozen_blocks;
-    const Phases phases = plan_job(job_, counted, device_, frozen);
-    const Placement placement = phases.place({frozen});
-    job_.console().write(
-        start_summary(config_, placement, device_, corpus_, *tokenizer_, run_length_, describe_start()));
-    Engine engine(config_, device_.hardware, placement, world_, run_length_);
-    set_state(engine);
+    std::optional<Phases> phases;
+    int64_t planned_bytes = 0;
+    const auto place = [&](std::vector<LayerSpec> specs) {
+      Placement placement =
+          phases.emplace(plan_job(job_, counted, device_, frozen, std::move(specs))).place({frozen});
+      planned_bytes = placement.plan.peak_bytes();
+      job_.console().write(
+          start_summary(config_, placement, device_, corpus_, *tokenizer_, run_length_, describe_start()));
+      return placement;
+    };
+    const Setup setup =
+        make_setup({job_, counted, device_, folder_ ? folder_->checkpoint() : std::nullopt, origin_, place});
+    PipelineEngine pipeline(setup, setup.gpt_layers(), Loss::of_last_layer());
+    Engine& engine = pipeline.core();
 
     if (folder_) {
       folder_->claim();
@@ -169,7 +168,7 @@ class Training {
     std::optional<Freezer> freezer;
     if (config_.freeze.enabled())
       freezer.emplace(
-          Freezer::Parts{config_, phases, engine, *corpus_.train, job_.console(), available_memory},
+          Freezer::Parts{config_, *phases, engine, *corpus_.train, job_.console(), available_memory},
           run_length_);
     Trainer trainer({config_, engine, corpus_, *tokenizer_, job_.console(), job_.clock(), stop_signalled,
                      freezer ? &*freezer : nullptr},
@@ -177,10 +176,9 @@ class Training {
     if (folder_) trainer.write_to(*folder_, contents);
     const ExitStatus status = job_.guard([&] { return trainer.run(); });
     if (!folder_) {
-      job_.console().line(
-          fmt::format("The dry run passed. The fullest rank held {} of tensors, where the plan expected {}.",
-                      format_bytes(world_.max(peak_tensor_bytes(device_.hardware.device))),
-                      format_bytes(placement.plan.peak_bytes())));
+      job_.console().line(fmt::format(
+          "The dry run passed. The fullest rank held {} of tensors, where the plan expected {}.",
+          format_bytes(world_.max(peak_tensor_bytes(device_.hardware.device))), format_bytes(planned_bytes)));
     }
     return status;
   }

@@ -1,0 +1,69 @@
+# What `cmake --install` and CPack put out.
+
+set(CMAKE_INSTALL_LIBDIR lib CACHE PATH "Where libraries go") # As in a conda environment, on any distribution.
+include(GNUInstallDirs)
+include(CMakePackageConfigHelpers)
+set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/Baton)
+set(data_dir ${CMAKE_INSTALL_DATADIR}/baton)
+
+# Appends to the list `parts` this target and all of Baton's own that it links.
+function(baton_collect target)
+  if(target IN_LIST parts OR NOT TARGET ${target})
+    return()
+  endif()
+  get_target_property(imported ${target} IMPORTED)
+  if(imported)
+    return()
+  endif()
+  list(APPEND parts ${target})
+  get_property(links TARGET ${target} PROPERTY INTERFACE_LINK_LIBRARIES)
+  list(TRANSFORM links REPLACE "^\\$<LINK_ONLY:(.*)>$" "\\1")
+  foreach(link IN LISTS links)
+    baton_collect(${link})
+  endforeach()
+  set(parts ${parts} PARENT_SCOPE)
+endfunction()
+
+set(parts "")
+baton_collect(baton_api)
+install(TARGETS ${parts} EXPORT Baton
+        ARCHIVE DESTINATION ${CMAKE_INSTALL_LIBDIR}/baton INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
+install(DIRECTORY ${public_include_dir}/ TYPE INCLUDE)
+install(EXPORT Baton NAMESPACE baton:: FILE BatonTargets.cmake DESTINATION ${package_dir})
+
+configure_package_config_file(cmake/BatonConfig.cmake.in BatonConfig.cmake INSTALL_DESTINATION ${package_dir})
+write_basic_package_version_file(BatonConfigVersion.cmake COMPATIBILITY SameMinorVersion)
+install(FILES ${PROJECT_BINARY_DIR}/BatonConfig.cmake ${PROJECT_BINARY_DIR}/BatonConfigVersion.cmake
+              cmake/dependencies.cmake cmake/cuda.cmake
+        DESTINATION ${package_dir})
+
+# The command looks for LibTorch and MPI beside it, and then where they were when it was built.
+file(RELATIVE_PATH bin_to_lib ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
+set_property(TARGET baton APPEND PROPERTY INSTALL_RPATH "$ORIGIN/${bin_to_lib}")
+set_property(TARGET baton PROPERTY INSTALL_RPATH_USE_LINK_PATH ON)
+install(TARGETS baton)
+
+add_executable(baton_schema)
+baton_configure(baton_schema SOURCES configs/print_schema.cpp PRIVATE baton_configs)
+add_custom_command(TARGET baton_schema POST_BUILD COMMAND baton_schema > ${PROJECT_BINARY_DIR}/config.schema.json
+                   BYPRODUCTS config.schema.json VERBATIM)
+install(FILES ${PROJECT_BINARY_DIR}/config.schema.json DESTINATION ${data_dir})
+install(DIRECTORY configs/presets examples DESTINATION ${data_dir} USE_SOURCE_PERMISSIONS)
+if(BATON_CUDA)
+  install(FILES environment-cuda.yml DESTINATION ${data_dir} RENAME environment.yml)
+else()
+  install(FILES environment.yml DESTINATION ${data_dir})
+endif()
+install(FILES LICENSE README.md DESTINATION ${CMAKE_INSTALL_DATADIR}/doc/baton)
+install(DIRECTORY docs DESTINATION ${CMAKE_INSTALL_DATADIR}/doc/baton)
+
+if(PROJECT_IS_TOP_LEVEL)
+  string(TOLOWER "baton-${PROJECT_VERSION}-${CMAKE_SYSTEM_NAME}-${CMAKE_SYSTEM_PROCESSOR}" CPACK_PACKAGE_FILE_NAME)
+  if(BATON_CUDA)
+    string(APPEND CPACK_PACKAGE_FILE_NAME -cuda${CUDAToolkit_VERSION_MAJOR})
+  endif()
+  set(CPACK_GENERATOR TGZ)
+  set(CPACK_PACKAGE_CHECKSUM SHA256)
+  set(CPACK_RESOURCE_FILE_LICENSE ${PROJECT_SOURCE_DIR}/LICENSE)
+  include(CPack)
+endif()

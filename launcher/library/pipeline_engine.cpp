@@ -1,0 +1,276 @@
+#include "launcher/library/pipeline_engine.h"
+
+#include <fmt/ranges.h>
+
+#include <numeric>
+
+#include "checkpointing/checksum.h"
+#include "configs/reading/wording.h"
+#include "configs/units.h"
+#include "launcher/library/batches.h"
+#include "launcher/library/call.h"
+#include "launcher/library/checkpoints.h"
+#include "launcher/library/readout.h"
+#include "launcher/placement.h"
+#include "launcher/sources.h"
+#include "layers/adapter/layer_list.h"
+#include "layers/adapter/with_loss.h"
+
+namespace baton {
+
+namespace {
+
+// Profiling makes up each layer's input: tokens for the first, and then what the spec before it says.
+void require_timeable(const std::vector<LayerSpec>& specs) {
+  const auto unknown =
+      std::ranges::find_if(specs, [](const LayerSpec& spec) { return spec.output_shape.empty(); });
+  if (unknown == specs.end() || (unknown + 1 == specs.end() && unknown->block < 0)) return;
+  throw InputError(
+      "pipeline.partition \"profile\" cannot time layer {}, which has no output_shape. Use \"cost\", or list "
+      "the number of layers on each stage.",
+      unknown->name);
+}
+
+}  // namespace
+
+struct PipelineEngine::State {
+  Setup::Parts setup;
+  Loss loss;
+  std::optional<LayerList> list;
+  std::optional<Engine> engine;
+  std::optional<std::map<int64_t, Payload>> outputs;  // By micro-batch, during `predict`.
+  std::optional<std::filesystem::path> saved_in;      // Holds the present state already.
+  bool told_of_large_batches = false;
+
+  const Communicator& world() const { return setup.job.world(); }
+
+  Placement place(const Config& config) {
+    setup.job.activity().begin("describing the layers");
+    std::vector<LayerSpec> specs;
+    together(world(), [&] { specs = list->describe(config); });
+    Checksum checksum;
+    for (const LayerSpec& spec : specs) {
+      checksum.add(spec.name);
+      for (const ParameterSpec& each : spec.parameters)
+        checksum.add(fmt::format("{} {}", each.name, each.shape));
+    }
+    require_same(world(), fmt::format("{}, checksum {}", plural(std::ssize(specs), "layer"), checksum.text()),
+                 "the model ({}) is not rank 0's ({}). Every rank must list all the layers.");
+    together(world(), [&] {
+      if (config.pipeline.partition.method == PartitionMethod::Profile) require_timeable(specs);
+    });
+    if (loss.function)
+      specs.back() = with_loss(specs.back(), loss, config.seed, std::bind_front(&State::take_output, this));
+    if (setup.place) return setup.place(std::move(specs));
+    return place_model(setup.job, config, setup.device, std::move(specs));
+  }
+
+  bool take_output(const Payload& output, const MicroBatch& batch) {
+    if (!outputs) return false;
+    Payload& kept = (*outputs)[batch.first_sample / setup.config.batch.micro] = output;
+    for (at::Tensor& tensor : kept.tensors) tensor = tensor.cpu().contiguous();
+    return true;
+  }
+
+  // A program's own layers are not in the model of `init_from`, and start afresh.
+  void set_first_weights() {
+    std::unique_ptr<TensorSource> stored;
+    if (setup.origin) {
+      verify_weights(*setup.origin, world());
+      stored = fetch_tensors(setup.job, *setup.origin);
+    }
+    setup.job.activity().begin(stored ? "loading the weights" : "drawing the initial weights");
+    engine->model().assign([&](const ParameterSpec& parameter, int64_t offset, std::span<float> values) {
+      if (stored && stored->shapes().contains(parameter.name))
+        return read_from(*stored)(parameter, offset, values);
+      list->initialize(setup.config, parameter, offset, values);
+    });
+    list->forget_values();
+  }
+
+  // What the sum of the micro-batches' losses is divided by.
+  int64_t divisor(const std::vector<MicroBatch>& pieces) const {
+    int64_t items = loss.averages ? 0 : 1;
+    together(world(), [&] {
+      for (const MicroBatch& piece : pieces)
+        items += loss.averages ? count_items(loss, piece.inputs, piece.targets) : 0;
+    });
+    return items;
+  }
+
+  // Each micro-batch's loss, on the rank that has it.
+  std::vector<double> evaluate(const std::vector<MicroBatch>& pieces) const {
+    Model& model = engine->model();
+    const int replica = model.grid().replica();
+    const std::vector<double> own = model.evaluate(deal_for_evaluation(pieces, model.plan(), replica));
+    std::vector<double> losses(pieces.size());
+    for (size_t slot = 0, i = replica; i < losses.size(); ++slot, i += model.plan().replicas)
+      losses[i] = own[slot];
+    return losses;
+  }
+
+  int64_t rows_per_micro_batch(int64_t rows) {
+    const BatchConfig& sizes = setup.config.batch;
+    if (rows <= sizes.global) return sizes.micro;
+    const int64_t size = (rows + sizes.micro_batches() - 1) / sizes.micro_batches();
+    if (sizes.micro > 1 && !std::exchange(told_of_large_batches, true)) {
+      setup.job.console().notice(
+          fmt::format("a batch of {} rows is more than train_batch_size, so its "
+                      "micro-batches have {} rows in place of {}",
+                      rows, size, sizes.micro));
+    }
+    return size;
+  }
+};
+
+PipelineEngine::PipelineEngine(const Setup& setup, Layers layers, Loss loss)
+    : state_(std::make_unique<State>(State{setup.parts(), std::move(loss)})) {
+  State& s = *state_;
+  collective(s.setup.job, "PipelineEngine", [&] {
+    together(s.world(), [&] { s.list.emplace(std::move(layers)); });
+    Placement placement = s.place(s.setup.config);
+    s.engine.emplace(config(), s.setup.device.hardware, std::move(placement), s.world(),
+                     config().train_steps);
+    if (!s.setup.checkpoint) return s.set_first_weights();
+    s.engine->resume(*fetch_tensors(s.setup.job, s.setup.checkpoint->model()),
+                     s.setup.checkpoint->manifest.state);
+  });
+}
+
+PipelineEngine::~PipelineEngine() = default;
+PipelineEngine::PipelineEngine(PipelineEngine&&) noexcept = default;
+PipelineEngine& PipelineEngine::operator=(PipelineEngine&&) noexcept = default;
+
+StepResult PipelineEngine::train_batch(const Payload& inputs, const Payload& targets) {
+  State& s = *state_;
+  return collective(s.setup.job, "train_batch", [&] {
+    const WholeBatch whole(inputs, targets, s.list->layers(), s.world());
+    const auto pieces = whole.split(s.rows_per_micro_batch(whole.rows()), s.engine->state().samples_consumed);
+    const int64_t divisor = s.divisor(pieces);
+    const int replica = s.engine->model().grid().replica();
+    Batch batch{.counted_tokens = replica == 0 ? divisor : 0, .samples = whole.rows()};
+    together(s.world(), [&] { batch.slots = deal_for_training(pieces, s.engine->model().plan(), replica); });
+    s.saved_in.reset();
+    return s.engine->train_batch(std::move(batch));
+  });
+}
+
+double PipelineEngine::eval_batch(const Payload& inputs, const Payload& targets) {
+  State& s = *state_;
+  return collective(s.setup.job, "eval_batch", [&] {
+    const auto pieces =
+        WholeBatch(inputs, targets, s.list->layers(), s.world()).split(config().batch.micro, 0);
+    const auto divisor = static_cast<double>(std::max<int64_t>(1, s.divisor(pieces)));
+    std::vector<double> losses = s.evaluate(pieces);
+    s.world().merge(losses);
+    return std::accumulate(losses.begin(), losses.end(), 0.0) / divisor;
+  });
+}
+
+Payload PipelineEngine::predict(const Payload& inputs) {
+  State& s = *state_;
+  return collective(s.setup.job, "predict", [&] {
+    together(s.world(), [&] {
+      if (!s.loss.function)
+        throw InputError("layer {} gives only its loss, so there is nothing to predict.",
+                         s.list->layers().back().name());
+    });
+    const auto pieces = WholeBatch(inputs, {}, s.list->layers(), s.world()).split(config().batch.micro, 0);
+    s.outputs.emplace();
+    s.evaluate(pieces);
+    return joined_outputs(s.engine->model(), *std::exchange(s.outputs, std::nullopt), std::ssize(pieces));
+  });
+}
+
+void PipelineEngine::save(const std::filesystem::path& folder) {
+  State& s = *state_;
+  collective(s.setup.job, fmt::format("save(\"{}\")", folder.string()), [&] {
+    if (s.saved_in == folder && s.world().min(has_checkpoint(folder, step()) ? 1 : 0) == 1) return;
+    save_checkpoint(s.setup, *s.engine, folder);
+    s.saved_in = folder;
+  });
+}
+
+bool PipelineEngine::resume(const std::filesystem::path& folder) {
+  State& s = *state_;
+  return collective(s.setup.job, fmt::format("load(\"{}\")", folder.string()), [&] {
+    const std::optional<IntactCheckpoint> found = locate_checkpoint(s.setup, folder);
+    if (!found) return false;
+    load_checkpoint(s.setup, *s.engine, *found);
+    s.saved_in = folder;
+    return true;
+  });
+}
+
+void PipelineEngine::load(const std::filesystem::path& path) {
+  if (resume(path)) return;
+  throw AgreedExit({ExitStatus::BadInput,
+                    fmt::format("there is no checkpoint in {}. Name a folder that save() has written, or one "
+                                "checkpoint in it.",
+                                path.string())});
+}
+
+void PipelineEngine::to(at::ScalarType dtype) {
+  State& s = *state_;
+  collective(s.setup.job, fmt::format("to({})", c10::toString(dtype)), [&] {
+    Config cast = config();
+    cast.precision = dtype == at::kHalf       ? Precision::Fp16
+                     : dtype == at::kBFloat16 ? Precision::Bf16
+                                              : Precision::Fp32;
+    together(s.world(), [&] {
+      if (compute_dtype(cast.precision) != dtype)
+        throw InputError("a pipeline computes in float32, bfloat16 or float16, not in {}.",
+                         c10::toString(dtype));
+    });
+    if (cast.precision == config().precision) return;
+    Placement placement = s.place(cast);
+    s.setup.config = cast;
+    s.engine->rearrange(std::move(placement));
+  });
+}
+
+void PipelineEngine::to(at::Device device) {
+  State& s = *state_;
+  const at::Device own = s.setup.device.hardware.device;
+  collective(s.setup.job, "to(a device)", [&] {
+    together(s.world(), [&] {
+      if (device.type() == own.type() && (own.is_cpu() || !device.has_index() || device == own)) return;
+      throw InputError(
+          "a placed pipeline cannot move from {} to {}. Set \"device\" in the config before making it; "
+          "save() "
+          "and load() carry its state across.",
+          own.str(), device.str());
+    });
+  });
+}
+
+at::Tensor PipelineEngine::parameter(const std::string& name) const {
+  const State& s = *state_;
+  return collective(s.setup.job, fmt::format("parameter(\"{}\")", name), [&] {
+    for (const LayerSpec& layer : s.engine->model().specs()) {
+      const auto found = std::ranges::find(layer.parameters, name, &ParameterSpec::name);
+      if (found != layer.parameters.end()) return whole_parameter(s.engine->model(), *found);
+    }
+    const std::vector<std::string> names = parameter_names();
+    throw AgreedExit(
+        {ExitStatus::BadInput,
+         fmt::format("no layer has a parameter \"{}\".{}", excerpt(name),
+                     did_you_mean(name, std::vector<std::string_view>(names.begin(), names.end())))});
+  });
+}
+
+std::vector<std::string> PipelineEngine::parameter_names() const {
+  std::vector<std::string> names;
+  for (const Bucket& bucket : make_buckets(state_->engine->model().specs())) {
+    for (const ParameterSpec& parameter : bucket.parameters) names.push_back(parameter.name);
+  }
+  return names;
+}
+
+int64_t PipelineEngine::step() const { return state_->engine->state().step; }
+
+const Config& PipelineEngine::config() const { return state_->setup.config; }
+
+Engine& PipelineEngine::core() { return *state_->engine; }
+
+}  // namespace baton

@@ -1,0 +1,65 @@
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "layers/adapter/module.h"
+
+namespace baton::adapter {
+
+// A parameter or buffer of a module, whose values the engine keeps.
+struct Member {
+  std::string name;
+  at::Tensor tensor;
+  Role role = Role::Trained;
+};
+
+// All uses of the layer `name` share its parameters. Each has buffers of its own, as they may run on
+// different ranks.
+std::vector<Member> members_of(const Module& module, const std::string& name, const LazyLayer::Use& use);
+
+// Lends the engine's tensors to a module, one pass at a time.
+class Lender {
+ public:
+  // Takes them back when it ends.
+  class Loan {
+   public:
+    Loan(Lender& lender, const MicroBatch& batch);
+    ~Loan();
+    Loan(const Loan&) = delete;
+    Loan& operator=(const Loan&) = delete;
+
+   private:
+    Lender& lender_;
+  };
+
+  // Frees the module's own values, unless the program holds the module too.
+  Lender(std::vector<Member> members, const std::vector<const Parameter*>& held, bool is_borrowed,
+         const Config& config);
+
+  // During a loan, the module changes only copies of the buffers. This makes the changes last.
+  void keep_buffers(const MicroBatch& batch);
+
+  // The micro-batch will not be recomputed any more.
+  void forget(const MicroBatch& batch) { earlier_buffers_.erase(batch.first_sample); }
+
+  // The module's tensors that are to be trained, and where their gradients go.
+  std::vector<std::pair<at::Tensor, at::Tensor>> trained() const;
+
+ private:
+  struct Lent {
+    Member member;
+    const Parameter* held = nullptr;
+    at::ScalarType dtype = at::kFloat;  // In which the module computes with it.
+    at::Tensor at_rest;
+  };
+
+  std::vector<Lent> lent_;
+  bool may_recompute_;
+
+  // By first sample and name: what a forward pass overwrote, which its recomputation must see again.
+  std::map<int64_t, std::map<std::string, at::Tensor>> earlier_buffers_;
+};
+
+}  // namespace baton::adapter

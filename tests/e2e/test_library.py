@@ -1,0 +1,56 @@
+"""Runs tests/library's program, which trains through the public interface."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+from harness import THOROUGH, finish, the_error
+
+
+def program(baton, ranks, *arguments, status=0):
+    path = Path(shutil.which("baton")).parent.parent / "tests" / "library_test"
+    launcher = ["mpirun", "-np", str(ranks)] if ranks > 1 else []
+    return finish(baton.spawn([*launcher, path, "--gtest_brief=1", *arguments]), status)
+
+
+@pytest.mark.parametrize("ranks", [1, 2, 4] if THOROUGH else [1, 4])
+def test_a_pipeline_matches_the_unsplit_model(baton, ranks):
+    assert program(baton, ranks).stdout.count("[  PASSED  ]") == ranks
+
+    facts = json.loads(baton("inspect", "relay-false", "--json").stdout)
+    assert (facts["step"], facts["samples_consumed"], facts["parameters"]) == (4, 44, 3 * 42)
+    assert "uses the library" in the_error(baton("generate", "relay-false", "--prompt", "a", status=2))
+
+
+@pytest.mark.parametrize(
+    ("mishap", "words"),
+    [
+        ("throws", ["culprit", "no luck"]),
+        ("throws-an-int", ["culprit", "unknown type"]),
+        ("returns-nothing", ["culprit", "undefined tensor"]),
+        ("breaks-the-gpt", ["culprit", "[3, 8, 3]", "[3, 8, 16]"]),
+        ("loss-is-a-vector", ["culprit", "one real number"]),
+        ("program-throws", ["rank 1", "my own fault"]),
+        ("leaves", ["rank 1", "rank 0 calls train_batch"]),
+        ("hangs", ["rank 1", "the program's own code"]),
+        ("own-mpi-without-threads", ["MPI_Init_thread"]),
+    ],
+)
+def test_a_mishap_ends_the_job_with_one_message(baton, mishap, words):
+    error = the_error(program(baton, 2, mishap, status=1))
+    assert all(word in error for word in words), error
+
+
+def test_a_layer_is_named_without_mpirun_too(baton):
+    assert "culprit" in the_error(program(baton, 1, "throws", status=1))
+
+
+def test_time_that_all_ranks_spend_in_the_program_is_no_stall(baton):
+    notices = program(baton, 2, "thinks").stderr
+    assert notices.count("notice: ") == 1
+    assert notices.endswith("no effect in a program that runs its own training loop: output_dir\n")
+
+
+def test_a_program_may_start_and_end_mpi_itself(baton):
+    program(baton, 2, "own-mpi")

@@ -1,0 +1,193 @@
+"""Installs Baton in each way, and uses it as a stranger would: from outside the checkout."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import tarfile
+from pathlib import Path
+
+import pytest
+from harness import THOROUGH
+
+ROOT = Path(__file__).resolve().parents[2]
+BUILD = Path(shutil.which("baton")).resolve().parent.parent
+
+
+def call(*command, cwd, env=None):
+    result = subprocess.run(
+        list(map(str, command)),
+        cwd=cwd,
+        env=os.environ | (env or {}),
+        capture_output=True,
+        text=True,
+        check=False,
+    )
+    assert result.returncode == 0, f"{command}\n{result.stdout}\n{result.stderr}"
+    return result.stdout
+
+
+def cache_of(build):
+    return dict(re.findall(r"^([\w-]+):\w+=(.*)$", (build / "CMakeCache.txt").read_text(), re.MULTILINE))
+
+
+def configure(source, build, *arguments, prefixes=()):
+    """With the compiler and the dependencies of the build under test."""
+    ours = cache_of(BUILD)
+    kept = ["CMAKE_C_COMPILER", "CMAKE_CXX_COMPILER", "CMAKE_CXX_COMPILER_LAUNCHER", "CMAKE_CXX_FLAGS"]
+    kept += [
+        key for key in ours if key.startswith(("CMAKE_CUDA_COMPILER", "CMAKE_CUDA_HOST_", "CUDAToolkit_ROOT"))
+    ]
+    flags = [f"-D{key}={ours[key]}" for key in kept if ours.get(key)]
+    path = ";".join([*map(str, prefixes), ours.get("CMAKE_PREFIX_PATH", "")])
+    call(
+        "cmake",
+        "-GNinja",
+        "-S",
+        source,
+        "-B",
+        build,
+        f"-DCMAKE_PREFIX_PATH={path}",
+        *flags,
+        *arguments,
+        cwd=source,
+    )
+
+
+def losses(build, example, ranks):
+    output = call(*(["mpirun", "-np", ranks] if ranks > 1 else []), build / example, cwd=build)
+    return [float(number) for number in re.findall(r"loss (\S+)", output)]
+
+
+def assert_trains(prefix, folder):
+    env = {"PATH": f"{prefix / 'bin'}:{os.environ['PATH']}"}
+    call("baton", "init", cwd=folder, env=env)
+    call(
+        "mpirun",
+        "-np",
+        2,
+        "baton",
+        "config.json",
+        "--set",
+        "train_steps=2",
+        "--set",
+        "eval_steps=1",
+        cwd=folder,
+        env=env,
+    )
+    assert (folder / "runs/starter/checkpoints/latest").read_text() == "global_step2"
+
+
+def assert_mlp_learns(build):
+    two = losses(build, "mlp", 2)
+    assert len(two) == 5
+    assert two[-1] < 0.1  # Of a variance of 1.7.
+    assert losses(build, "mlp", 1) == two
+
+
+@pytest.fixture(scope="module")
+def unpacked(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("archive")
+    call("cpack", "--config", BUILD / "CPackConfig.cmake", "-B", folder / "packed", cwd=folder)
+    (archive,) = (folder / "packed").glob("baton-*.tar.gz")
+    with tarfile.open(archive) as tar:
+        tar.extractall(folder, filter="data")
+    shutil.rmtree(folder / "packed")
+    return (folder / archive.name.removesuffix(".tar.gz")).rename(folder / "moved here")
+
+
+@pytest.fixture(scope="module")
+def git_url(tmp_path_factory):
+    """A repository of the checkout as it is now, committed or not."""
+    folder = tmp_path_factory.mktemp("repository")
+    for name in call("git", "ls-files", "-z", "--cached", "--others", "--exclude-standard", cwd=ROOT).split(
+        "\0"
+    ):
+        if (ROOT / name).is_file():
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(ROOT / name, folder / name)
+    call("git", "init", "--initial-branch=main", cwd=folder)
+    call("git", "add", ".", cwd=folder)
+    call(
+        "git", "-c", "user.name=test", "-c", "user.email=test@example.com", "commit", "-m", "All", cwd=folder
+    )
+    return folder.as_uri()
+
+
+def test_the_archive_trains(unpacked, tmp_path):
+    assert_trains(unpacked, tmp_path)
+
+
+def test_the_archive_is_whole_and_needs_no_checkout(unpacked):
+    data = unpacked / "share/baton"
+    assert "train_batch_size" in json.loads((data / "config.schema.json").read_text())["properties"]
+    assert sorted(os.listdir(data / "presets")) == sorted(os.listdir(ROOT / "configs/presets"))
+    assert os.listdir(unpacked / "include") == ["baton"]
+    texts = [file.read_text() for file in unpacked.glob("lib*/cmake/Baton/*")]
+    for text in [*texts, call("ldd", unpacked / "bin/baton", cwd=unpacked)]:
+        assert f"{ROOT}/" not in text
+        assert f"{BUILD}/" not in text
+
+
+def test_an_outside_project_finds_the_package(unpacked, tmp_path):
+    configure(unpacked / "share/baton/examples/library", tmp_path, prefixes=[unpacked])
+    call("cmake", "--build", tmp_path, cwd=tmp_path)
+    assert_mlp_learns(tmp_path)
+    custom = losses(tmp_path, "custom_layer", 2)
+    assert custom[-1] < 1  # Guessing gives ln 50 = 3.9.
+
+
+def test_an_outside_project_fetches_the_source(git_url, tmp_path):
+    source = shutil.copytree(ROOT / "examples/library", tmp_path / "source")
+    build = tmp_path / "build"
+    flags = ["-DCMAKE_EXPORT_COMPILE_COMMANDS=ON", "-DCMAKE_COMPILE_WARNING_AS_ERROR=ON"]
+    configure(source, build, f"-DBATON_GIT_URL={git_url}", *flags)
+
+    # Neither project's settings reach the other.
+    cache = cache_of(build)
+    assert (cache["CMAKE_BUILD_TYPE"], cache["BATON_TESTS"], cache["BATON_INSTALL"]) == ("", "OFF", "OFF")
+    assert not [key for key in cache if key.startswith(("CMAKE_UNITY", "CPACK"))]
+    commands = {
+        Path(c["file"]).name: c["command"].split()
+        for c in json.loads((build / "compile_commands.json").read_text())
+    }
+    own = commands.pop("mlp.cpp")
+    assert [word for word in own if "_deps" in word] == [f"-I{build}/_deps/baton-build/include"]
+    assert not {"-Wshadow", "-O2", "-ffp-contract=off"} & set(own)
+    assert "-O2" in commands["routines.cpp"]
+    assert "-Werror" not in commands["routines.cpp"]
+
+    if THOROUGH:  # It compiles all of Baton again.
+        call("cmake", "--build", build, "--target", "mlp", "--parallel", os.cpu_count(), cwd=build)
+        shutil.rmtree(build / "_deps")
+        assert_mlp_learns(build)
+
+
+@pytest.mark.skipif(not THOROUGH, reason="it compiles all of Baton again; set BATON_THOROUGH=1")
+def test_a_clone_installs_and_is_no_longer_needed(git_url, tmp_path):
+    clone = tmp_path / "clone"
+    call("git", "clone", git_url, clone, cwd=tmp_path)
+    configure(clone, clone / "build")
+    call(
+        "cmake",
+        "--build",
+        "build",
+        "--parallel",
+        os.cpu_count(),
+        cwd=clone,
+        env={"CCACHE_BASEDIR": str(clone)},
+    )
+    call("cmake", "--install", "build", "--prefix", tmp_path / "prefix", cwd=clone)
+    shutil.rmtree(clone)
+    assert_trains(tmp_path / "prefix", tmp_path)
+
+
+def test_the_conda_recipe_keeps_step_with_the_build():
+    recipe = (ROOT / "cmake/conda/recipe.yaml").read_text()
+    assert f'version: "{cache_of(BUILD)["CMAKE_PROJECT_VERSION"]}"' in recipe
+    host = dict(re.findall(r"- (\S+) (\S+)", recipe.partition("  host:")[2].partition("  run:")[0]))
+    pinned = dict(re.findall(r"- ([\w-]+)=([\d.]+)", (ROOT / "environment.yml").read_text()))
+    for tool in ["gtest", "gxx_linux-64", "cmake", "ninja", "ccache"]:
+        del pinned[tool]
+    assert {name: version.removesuffix(".*") for name, version in host.items()} == pinned
