@@ -55,8 +55,10 @@ class StepTable {
   std::map<std::string, std::vector<double>> statistics() {
     std::map<std::string, std::vector<double>> means;
     std::map<std::string, int64_t> terms;
-    int64_t column = columns_.front();
-    for (const LayerSpec& layer : model_.specs()) {
+    for (size_t index = 0; index < model_.specs().size(); ++index) {
+      const LayerSpec& layer = model_.specs()[index];
+      if (layer.frozen) continue;  // It has no backward pass to report from.
+      int64_t column = columns_[index];
       for (const auto& [name, size] : layer.statistics) {
         std::vector<double>& sums = means[name];
         sums.resize(std::max(std::ssize(sums), size));

@@ -130,6 +130,11 @@ def test_ranks_and_experts_without_a_token_are_ordinary(trained):
     assert_close(trained(settings | experts(4) | {"transport": "mpi_strict"}, 4), trained(settings))
 
 
+def test_frozen_mixtures_stay_out_of_the_log(baton):
+    for step in baton.train("run", MOE | {"freeze.layers": 1}).metrics():
+        assert sum(step["expert_load"]) == pytest.approx(1)
+
+
 def test_the_auxiliary_loss_evens_out_the_load(baton):
     def last_step(weight):
         settings = {"model.num_layers": 1, "model.moe.num_experts": 8, "train_steps": 40}
