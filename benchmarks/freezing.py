@@ -112,8 +112,8 @@ def main() -> None:
     parser.add_argument("tuning", type=Path)
     parser.add_argument("--ranks", type=int, default=2)
     parser.add_argument("--hidden", type=int, default=64, help="the model's width, a multiple of 32")
-    parser.add_argument("--pretraining-steps", type=int, default=600)
-    parser.add_argument("--tuning-bytes", type=int, default=1 << 17, help="of the second text, an epoch")
+    parser.add_argument("--pretraining-steps", type=int, default=400)
+    parser.add_argument("--tuning-bytes", type=int, default=96 << 10, help="of the second text, an epoch")
     options = parser.parse_args()
 
     text = options.tuning.read_bytes()
