@@ -93,7 +93,7 @@ def ablate(bench: Bench, options: argparse.Namespace) -> None:
         "With replicas": {"cache": False},
         "With the cache": {},
     }
-    results = []
+    results: list[Result] = []
     for label, freeze in parts.items():
         frozen = {"train_epochs": EPOCHS, "gradient_groups": bench.ranks, "freeze": {"alpha": 1 / 3} | freeze}
         results.append(bench.train(f"frozen{len(results)}", tuning | frozen))
