@@ -41,6 +41,8 @@ Communicator Job::start_mpi() {
   activity_.begin("starting MPI");
   const Activity::Waiting waiting(activity_);
   setenv("OMPI_MCA_mpi_yield_when_idle", "1", /*overwrite=*/0);
+  // MPI only ever gets host memory. A CUDA-aware one would start CUDA, and call it from the watchdog too.
+  setenv("OMPI_MCA_opal_cuda_support", "0", /*overwrite=*/0);
   int level = MPI_THREAD_SINGLE;
   MPI_Init_thread(nullptr, nullptr, MPI_THREAD_MULTIPLE, &level);
   if (level < MPI_THREAD_MULTIPLE) {

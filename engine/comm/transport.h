@@ -29,7 +29,8 @@ class Transfer {
 };
 
 // Moves tensors within one group of ranks. There are no tags and there may be no buffering: two ranks must
-// start the transfers between them in the same order, and that order must work if `start` blocks until done.
+// start the same transfers between them in the same order, and the order over all of a job's transports must
+// work if `start` blocks until done.
 class Transport {
  public:
   virtual ~Transport() = default;

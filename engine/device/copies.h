@@ -66,7 +66,8 @@ class CopyStream {
   Copy copy(const at::Tensor& to, const at::Tensor& from) const;
   Copy copy(const std::vector<std::pair<at::Tensor, at::Tensor>>& to_and_from) const;
 
-  // Likewise for whatever `queue` puts on the current stream, which may touch only `tensors`.
+  // Likewise for whatever `queue` puts on the current stream, which may touch only `tensors`. Without any
+  // it is done at once, and waits for nothing.
   Copy start(std::vector<at::Tensor> tensors, const std::function<void()>& queue) const;
 
  private:

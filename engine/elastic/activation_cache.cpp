@@ -140,14 +140,16 @@ Payload ActivationCache::enter(int slot, int layer, Payload input) {
       computed_.push_back(row);
     }
   }
-  if (!copies.empty()) stream_.copy(copies).precede_compute();
+  if (copies.empty()) return input;
+  last_copy_ = stream_.copy(copies);
+  last_copy_.precede_compute();
   return input;
 }
 
 void ActivationCache::flush() {
   Activity& activity = model_->grid().activity();
   activity.begin("writing the activation cache");
-  stream_.start({}, [] {}).wait(activity);  // Behind all of the step's copies.
+  last_copy_.wait(activity);  // A rank that has only frozen layers has not yet waited for its device.
   for (const size_t row : std::exchange(computed_, {})) {
     store_.write(keys_[row], depth_, staged(row));
     activity.beat();

@@ -46,6 +46,7 @@ class ActivationCache final : public Shortcut {
   at::Device device_;
   at::ScalarType dtype_;
   CopyStream stream_;
+  Copy last_copy_;
   const Model* model_ = nullptr;
   int depth_ = 0;
 

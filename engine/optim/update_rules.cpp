@@ -86,12 +86,12 @@ void adam(const OptimizerConfig& c, const Update& u, const Elements& e, const Ke
   kernels.adam(step, e.weight, e.gradient, e.state[0], e.state[1], e.rounded);
 }
 
-// Keeps the temporaries small, and in cache.
+// Keeps the temporaries small, and in cache. On a card a tile has to outlast the launching of its kernels.
 template <typename Rule>
 void by_tiles(const Elements& all, const Rule& rule) {
-  constexpr int64_t kTile = 1 << 16;
-  for (int64_t begin = 0; begin < all.weight.numel(); begin += kTile) {
-    const auto tile = [&](const Tensor& t) { return t.defined() ? t.slice(0, begin, begin + kTile) : t; };
+  const int64_t size = all.weight.is_cpu() ? 1 << 16 : 1 << 22;
+  for (int64_t begin = 0; begin < all.weight.numel(); begin += size) {
+    const auto tile = [&](const Tensor& t) { return t.defined() ? t.slice(0, begin, begin + size) : t; };
     Elements part{tile(all.weight), tile(all.gradient), {}, tile(all.rounded), all.weight_decay};
     for (const Tensor& slot : all.state) part.state.push_back(tile(slot));
     rule(part);

@@ -86,6 +86,7 @@ class CudaAccelerator final : public Accelerator {
     // Sums are taken in fp32, in the portable kernels too.
     context.setAllowBF16ReductionCuBLAS(false);
     context.setAllowFP16ReductionCuBLAS(false);
+    context.setAllowTF32CuBLAS(false);  // TORCH_ALLOW_TF32_CUBLAS_OVERRIDE changes the default.
 
     cudaDeviceProp card{};
     C10_CUDA_CHECK(cudaGetDeviceProperties(&card, index));

@@ -21,7 +21,8 @@ void check_nccl(ncclResult_t result) {
 }
 
 // Only sends and receives: NCCL's reductions promise no order of addition. They match in order between each
-// pair of ranks, however either side groups them, and a rank with no part in a group makes no call.
+// pair of ranks, and a rank with no part in a group makes no call. The two must group them alike, as NCCL may
+// connect both directions in one handshake.
 class NcclLink final : public Link {
  public:
   explicit NcclLink(const Communicator& ranks) {
