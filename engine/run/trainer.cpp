@@ -74,17 +74,22 @@ ExitStatus Trainer::run() {
   return state_.step == last_step_ ? ExitStatus::Finished : ExitStatus::Stopped;
 }
 
+Batch Trainer::next_batch() {
+  world_.activity().begin("reading the training data");
+  const auto span = world_.activity().trace().span(Phase::Data);
+  return loader_->next();
+}
+
 StepMetrics Trainer::step() {
   world_.activity().set_step(state_.step + 1);
-  world_.activity().begin("reading the training data");
   monitors_.begin_step();
   const auto before_update = [&] {
     if (saver_) saver_->before_update();
     if (std::exchange(prune_owed_, false))
       CheckpointStore(folder_->path()).prune(config_.checkpoint.keep, parts_.console.notifier());
   };
-  StepResult result = parts_.freezer != nullptr ? parts_.freezer->train_batch(loader_->next(), before_update)
-                                                : parts_.engine.train_batch(loader_->next(), before_update);
+  StepResult result = parts_.freezer != nullptr ? parts_.freezer->train_batch(next_batch(), before_update)
+                                                : parts_.engine.train_batch(next_batch(), before_update);
   monitors_.end_step();
   const double seconds = step_clock_.lap();
   const Plan& plan = parts_.engine.model().plan();

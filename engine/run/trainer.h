@@ -44,6 +44,7 @@ class Trainer {
 
   void attach();
   void detach();
+  Batch next_batch();
   StepMetrics step();
   void report(StepMetrics metrics);
   double validate();
