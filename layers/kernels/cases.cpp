@@ -13,7 +13,7 @@ using at::Tensor;
 
 int64_t Draw::size(int64_t odd, int64_t high, int64_t least) {
   const int64_t small = std::min<int64_t>(odd, 301);
-  if (sizes_ == Sizes::Round) return (small + 15) / 16 * 16;
+  if (sizes_ == Sizes::Round || sizes_ == Sizes::Large) return (small + 15) / 16 * 16;
   if (sizes_ == Sizes::Odd) return least + small;
   return least + (seed_ == 0 ? odd : (seed_ == 1 ? 1 : between(1, high)));
 }
@@ -58,7 +58,15 @@ Results linear(const Kernels& kernels, Draw& draw) {
   const Tensor bias = biased ? draw.values(out) : Tensor();
   const Tensor dw = draw.floats({out, in}), dbias = biased ? draw.floats(out) : Tensor();
   kernels.linear_backward_weight(dy, x, dw, dbias);
-  return {kernels.linear(x, w, bias), dw, kernels.linear_backward_input(dy, w), dbias};
+  Results results{kernels.linear(x, w, bias), dw, kernels.linear_backward_input(dy, w), dbias};
+
+  // A router's products are narrow, and in fp32 whatever the dtype.
+  const Tensor tokens = draw.floats({rows, in}), router = draw.floats({8, in});
+  const Tensor dscores = draw.floats({rows, 8}), drouter = draw.floats({8, in});
+  kernels.linear_backward_weight(dscores, tokens, drouter, {});
+  results.insert(results.end(), {kernels.linear(tokens, router, {}), drouter,
+                                 kernels.linear_backward_input(dscores, router)});
+  return results;
 }
 
 Results embedding(const Kernels& kernels, Draw& draw) {
@@ -69,7 +77,8 @@ Results embedding(const Kernels& kernels, Draw& draw) {
 }
 
 Results norm(const Kernels& kernels, Draw& draw) {
-  const int64_t rows = draw.size(37, 200), features = draw.size(46, 200, 4);
+  const int64_t rows = draw.large_or(272, draw.size(37, 200));
+  const int64_t features = draw.large_or(272, draw.size(46, 200, 4));
   const NormKind kind = draw.seed() % 2 == 0 ? NormKind::LayerNorm : NormKind::RmsNorm;
   const Tensor x = draw.values({2, rows, features}) + 2, gain = draw.values(features);
   const Tensor bias = kind == NormKind::LayerNorm ? draw.values(features) : Tensor();
@@ -105,7 +114,7 @@ Results dropout(const Kernels& kernels, Draw& draw) {
 
 HeadLayout head_layout(Draw& draw) {
   const int64_t kv_heads = draw.between(1, 2);
-  return {kv_heads * draw.between(1, 3), kv_heads, draw.size(23, 90, 1)};
+  return {kv_heads * draw.between(1, 3), kv_heads, draw.large_or(64, draw.size(23, 90, 1))};
 }
 
 Tensor qkv_of(Draw& draw, const HeadLayout& layout, int64_t length) {
@@ -123,7 +132,7 @@ Results rotary(const Kernels& kernels, Draw& draw) {
 // The seed's three low bits pick the masks, so that every combination comes up.
 Results attention(const Kernels& kernels, Draw& draw) {
   AttentionOptions options{.layout = head_layout(draw)};
-  const int64_t length = draw.size(37, 210);
+  const int64_t length = draw.large_or(272, draw.size(37, 210));
   const Tensor qkv = qkv_of(draw, options.layout, length);
   options.scale = 1 / std::sqrt(options.layout.head_dim);
   if (draw.seed() & 1) {
@@ -148,7 +157,7 @@ Results attention(const Kernels& kernels, Draw& draw) {
 
 Results head_loss(const Kernels& kernels, Draw& draw) {
   const int64_t rows = draw.size(5, 600), hidden = draw.size(7, draw.seed() % 2 == 0 ? 60 : 400);
-  const int64_t vocabulary = draw.size(50256, 700, 1);
+  const int64_t vocabulary = draw.large_or(8208, draw.size(50256, 700, 1));
   const bool biased = draw.seed() % 3 == 0;
   const Tensor x = draw.values({1, rows, hidden}), w = draw.values({vocabulary, hidden});
   const Tensor bias = biased ? draw.values(vocabulary, 8) : Tensor();
@@ -163,8 +172,8 @@ Results head_loss(const Kernels& kernels, Draw& draw) {
 }
 
 Results sums_of_squares(const Kernels& kernels, Draw& draw) {
-  const Tensor x = draw.floats(draw.size(50257, 60000), 1e25);  // The squares overflow fp32.
-  return {kernels.block_sums_of_squares(x, draw.size(37, 5000))};
+  const Tensor x = draw.floats(draw.large_or(9008, draw.size(50257, 60000)), 1e25);  // Squares overflow fp32.
+  return {kernels.block_sums_of_squares(x, draw.large_or(4096, draw.size(37, 5000)))};
 }
 
 Results adam(const Kernels& kernels, Draw& draw) {

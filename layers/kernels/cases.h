@@ -16,6 +16,7 @@ enum class Sizes {
   Any,    // At random; but seed 0 takes sizes that are known to be awkward, and seed 1 takes 1.
   Odd,    // Small, so that vectors and tiles have tails.
   Round,  // Small multiples of 16, like a real model's, which take the fastest paths.
+  Large,  // Round, and where it matters more than a GPU's warp, block or tile takes at once.
 };
 
 // The source of a case's arguments. Their values do not depend on the device.
@@ -37,6 +38,7 @@ class Draw {
   bool coin() { return between(0, 1) == 1; }
   // `least` is added to a size that is not round.
   int64_t size(int64_t odd, int64_t high, int64_t least = 0);
+  int64_t large_or(int64_t large, int64_t usual) const { return sizes_ == Sizes::Large ? large : usual; }
 
   // Uniform within +-`range`: in fp32, and in the compute dtype.
   at::Tensor floats(at::IntArrayRef sizes, float range = 1) { return on_host(sizes, range).to(device_); }

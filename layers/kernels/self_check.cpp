@@ -14,7 +14,7 @@ struct Trial {
 
 // A seed's low bits pick a case's options: for attention, no mask, documents, and every mask with dropout.
 constexpr Trial kTrials[] = {
-    {0, cases::Sizes::Round}, {1, cases::Sizes::Round}, {2, cases::Sizes::Odd}, {7, cases::Sizes::Odd}};
+    {0, cases::Sizes::Large}, {1, cases::Sizes::Large}, {2, cases::Sizes::Odd}, {7, cases::Sizes::Odd}};
 
 void compare_results(const at::Tensor& actual, const at::Tensor& expected, cases::Agreement agreement,
                      at::ScalarType dtype, KernelCheck& check) {

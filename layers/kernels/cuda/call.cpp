@@ -24,6 +24,18 @@ int64_t batch_of(const Tensor& t) { return t.dim() == 3 ? t.size(0) : 1; }
 int64_t height(const Operand& x) { return x.tensor.size(x.transposed ? -1 : -2); }
 int64_t width(const Operand& x) { return x.tensor.size(x.transposed ? -2 : -1); }
 
+// Slow, but it takes any shape. It works on copies, so the operands' addresses change no bit.
+void multiply_in_fp32(const Operand& a, const Operand& b, const Tensor& c, const Epilogue& epilogue) {
+  const auto widened = [](const Operand& x) {
+    const Tensor copy = x.tensor.to(at::kFloat, /*non_blocking=*/false, /*copy=*/true);
+    return x.transposed ? copy.mT() : copy;
+  };
+  const Tensor sum = widened(a).matmul(widened(b)).mul_(epilogue.scale);
+  if (epilogue.accumulate) sum.add_(c);
+  if (epilogue.bias.defined()) sum.add_(epilogue.bias);
+  c.copy_(sum);
+}
+
 }  // namespace
 
 Tensor aligned(const Tensor& t) { return !t.defined() || is_aligned(t.const_data_ptr()) ? t : t.clone(); }
@@ -89,8 +101,7 @@ void Call::multiply(const Operand& a, const Operand& b, const Tensor& c, const E
     gemm.beta = 1;
     done = gpu_.multiply(gemm, device_);
   }
-  TORCH_CHECK(done, "cuBLAS cannot multiply ", height(a), " x ", width(a), " by ", height(b), " x ", width(b),
-              " in ", dtype_, " on this GPU. Set \"kernels\" to \"portable\".");
+  if (!done) return multiply_in_fp32(a, b, c, epilogue);
   if (!result.is_same(c)) c.copy_(result);
 }
 

@@ -1,6 +1,5 @@
 #include "layers/kernels/cuda/cublas.h"
 
-#include <ATen/cuda/CUDAContextLight.h>
 #include <ATen/ops/empty.h>
 #include <c10/cuda/CUDAStream.h>
 #include <cublasLt.h>
@@ -16,6 +15,22 @@ constexpr size_t kMostPlans = 4096;  // Experts meet ever new shapes.
 
 void check_cublas(cublasStatus_t status) {
   TORCH_CHECK(status == CUBLAS_STATUS_SUCCESS, "cuBLASLt failed: ", cublasLtGetStatusString(status));
+}
+
+// Not LibTorch's handle, which may come from another major release of cuBLAS than the one that is linked
+// here. It is never destroyed, as that waits for the device.
+cublasLtHandle_t handle_for(at::Device device) {
+  thread_local std::map<at::DeviceIndex, cublasLtHandle_t> handles;
+  cublasLtHandle_t& handle = handles[device.index()];
+  if (handle == nullptr) check_cublas(cublasLtCreate(&handle));
+  return handle;
+}
+
+// False for a product that cuBLASLt does not support. Any other failure throws.
+bool is_supported(cublasStatus_t status) {
+  if (status == CUBLAS_STATUS_NOT_SUPPORTED) return false;
+  check_cublas(status);
+  return true;
 }
 
 uint32_t column_alignment(const Gemm::Matrix& m) {
@@ -88,11 +103,7 @@ class Cublas::Plan {
     preference.set<uint32_t>(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, column_alignment(shape.c));
     const cublasStatus_t status =
         cublasLtMatmulAlgoGetHeuristic(handle, operation_, a_, b_, c_, c_, preference, 1, &choice_, &found_);
-    if (status == CUBLAS_STATUS_NOT_SUPPORTED) {
-      found_ = 0;
-    } else {
-      check_cublas(status);
-    }
+    if (!is_supported(status)) found_ = 0;
   }
 
   bool run(cublasLtHandle_t handle, const Gemm& gemm, at::Device device) {
@@ -100,10 +111,11 @@ class Cublas::Plan {
     if (gemm.shape.biased) operation_.set<const void*>(CUBLASLT_MATMUL_DESC_BIAS_POINTER, gemm.bias);
     const at::Tensor workspace =
         at::empty({static_cast<int64_t>(choice_.workspaceSize)}, at::device(device).dtype(at::kByte));
-    check_cublas(cublasLtMatmul(handle, operation_, &gemm.alpha, gemm.a, a_, gemm.b, b_, &gemm.beta, gemm.c,
-                                c_, gemm.c, c_, &choice_.algo, workspace.data_ptr(), choice_.workspaceSize,
-                                c10::cuda::getCurrentCUDAStream(device.index())));
-    return true;
+    // The search may offer an algorithm that is then refused.
+    return is_supported(cublasLtMatmul(handle, operation_, &gemm.alpha, gemm.a, a_, gemm.b, b_, &gemm.beta,
+                                       gemm.c, c_, gemm.c, c_, &choice_.algo, workspace.data_ptr(),
+                                       choice_.workspaceSize,
+                                       c10::cuda::getCurrentCUDAStream(device.index())));
   }
 
  private:
@@ -117,7 +129,7 @@ Cublas::Cublas() = default;
 Cublas::~Cublas() = default;
 
 bool Cublas::multiply(const Gemm& gemm, at::Device device) {
-  cublasLtHandle_t handle = at::cuda::getCurrentCUDABlasLtHandle();
+  cublasLtHandle_t handle = handle_for(device);
   const std::scoped_lock lock(mutex_);
   if (plans_.size() > kMostPlans) plans_.clear();
   std::unique_ptr<Plan>& plan = plans_[{device.index(), gemm.shape}];

@@ -138,8 +138,9 @@ class CudaGpu final : public Gpu {
       return true;
     } catch (const c10::OutOfMemoryError&) {
       throw;
-    } catch (const c10::Error& error) {
-      TORCH_WARN("cuDNN attention failed, so flash attention is used: ", error.what_without_backtrace());
+    } catch (const std::exception& error) {
+      const std::string_view cause = error.what();
+      TORCH_WARN("cuDNN attention failed, so flash attention is used: ", cause.substr(0, cause.find('\n')));
       cudnn_failed_ = true;
       return false;
     }
@@ -147,7 +148,8 @@ class CudaGpu final : public Gpu {
 
   bool deterministic_;
   mutable Cublas cublas_;
-  mutable std::atomic<bool> cudnn_failed_ = false;
+  // For the whole process: a failure leaves a null graph in LibTorch's cache, which a second try would run.
+  static inline std::atomic<bool> cudnn_failed_ = false;
   // Its logsumexp is [B, heads, S] or [B, heads, S, 1], by the release of LibTorch, and must go back as it
   // came.
   mutable std::atomic<bool> cudnn_adds_dimension_ = true;

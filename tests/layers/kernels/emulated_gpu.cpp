@@ -86,7 +86,7 @@ class EmulatedGpu final : public gpu::Gpu {
 
   bool multiply(const gpu::Gemm& gemm, at::Device) const override {
     const auto& [a, b, c, batch, biased] = gemm.shape;
-    if (biased && !emulation_.complete) return false;
+    if (!emulation_.complete && (biased || a.rows % 2 != 0)) return false;
     const Tensor result = blas_matrix(gemm.c, c, batch);
     const Tensor sum =
         exact(blas_matrix(gemm.a, a, batch)).bmm(exact(blas_matrix(gemm.b, b, batch))).mul_(gemm.alpha);

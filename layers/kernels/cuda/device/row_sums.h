@@ -76,10 +76,23 @@ struct EmbeddingBackward {
     const int64_t id = ids[at.row];
     if (id < 0 || id >= vocabulary) return;  // The forward pass has reported it.
     if (at.row > 0 && ids[at.row - 1] == id) return;
-    Pack sum = team.load(dw, at.in_row(id));
-    for (int64_t i = at.row; i < rows && ids[i] == id; ++i)
-      sum = sum + team.load(dy, at.in_row(source_rows[i]));
-    team.store(sum, dw, at.in_row(id));
+    const Pack sum = team.sum(end_of_run(at.row) - at.row,
+                              [&](int64_t i) { return team.load(dy, at.in_row(source_rows[at.row + i])); });
+    team.store(team.load(dw, at.in_row(id)) + sum, dw, at.in_row(id));
+  }
+
+  // Padding makes runs of thousands, whose loads can be in flight together only if the end is known.
+  BATON_DEVICE int64_t end_of_run(int64_t first) const {
+    int64_t inside = first, outside = rows;
+    while (outside - inside > 1) {
+      const int64_t middle = (inside + outside) / 2;
+      if (ids[middle] == ids[first]) {
+        inside = middle;
+      } else {
+        outside = middle;
+      }
+    }
+    return outside;
   }
 };
 

@@ -26,8 +26,9 @@ TEST_P(OnTheGpu, MatchesItsTwinAndRepeatsItsBits) {
   const auto run = [&](const Kernels& kernels, Draw draw) { return c.run(kernels, draw); };
   for (const at::ScalarType dtype : kDtypes) {
     for (int seed = 0; seed < c.seeds; ++seed) {
-      for (const Sizes sizes : {Sizes::Any, Sizes::Round}) {
-        SCOPED_TRACE(fmt::format("{}, seed {}, round {}", c10::toString(dtype), seed, sizes == Sizes::Round));
+      for (const Sizes sizes : {Sizes::Any, Sizes::Round, Sizes::Large}) {
+        SCOPED_TRACE(
+            fmt::format("{}, seed {}, sizes {}", c10::toString(dtype), seed, fmt::underlying(sizes)));
         const Draw draw(seed, dtype, sizes, at::kCUDA);
         const auto expected = run(Kernels(), {seed, dtype, sizes}), actual = run(*cuda_kernels(true), draw);
         expect_agreement(actual, expected, c.agreement, dtype);
