@@ -1,6 +1,7 @@
 #include "engine/run/run_folder.h"
 
 #include <algorithm>
+#include <sstream>
 
 #include "configs/settings.h"
 #include "engine/comm/failure.h"
@@ -17,12 +18,37 @@ Config parse_config(const std::string& json) {
   return Settings::parse(json, "config.json").to_config([](const auto&) {});
 }
 
-// The file's text if it is just as Baton would write it, or else nothing.
+// Each without its final comma.
+std::vector<std::string> bare_lines(const std::string& text) {
+  std::vector<std::string> lines;
+  std::istringstream stream(text);
+  for (std::string line; std::getline(stream, line);) {
+    if (line.ends_with(',')) line.pop_back();
+    lines.push_back(line);
+  }
+  return lines;
+}
+
+// An earlier version knew fewer keys, so lines may be missing. But every version spells out the groups and
+// the limit on skipped steps, which tells its file from a short one of the user's.
+bool is_as_written(const std::string& text, const Config& config) {
+  if (config.batch.gradient_groups == 0 || text.find("\"after_skipped_steps\"") == std::string::npos)
+    return false;
+  const std::vector<std::string> expected = bare_lines(to_json(config));
+  auto next = expected.begin();
+  for (const std::string& line : bare_lines(text)) {
+    next = std::find(next, expected.end(), line);
+    if (next == expected.end()) return false;
+    ++next;
+  }
+  return true;
+}
+
+// The file's text if Baton wrote it, or else nothing.
 std::string resolved_config_in(const fs::path& file) {
   try {
     const std::string text = PosixReader(file).read_all(kLargestConfig);
-    const Config config = parse_config(text);
-    return to_json(config) == text && config.batch.gradient_groups > 0 ? text : "";
+    return is_as_written(text, parse_config(text)) ? text : "";
   } catch (const InputError&) {
     return {};
   }

@@ -277,3 +277,5 @@ def test_checkpoint_format_1_still_opens_and_resumes(baton):
     assert run.inspect()["weights_digest"] == expected["weights_digest"]
     baton("run/config.json", settings={"stop.at_step": 0})
     assert [m["loss"] for m in run.metrics()] == pytest.approx(expected["losses"], rel=1e-5)
+    # The file lacks every later key, and is still known as Baton's own and replaced.
+    assert json.loads((baton.folder / "run" / "config.json").read_text())["stop"]["at_step"] == 0
