@@ -186,6 +186,7 @@ void Trainer::save_if_due() {
   save_owed_ = save_owed_ || is_due(state_.step, config_.checkpoint.interval);
   if (!save_owed_ || state_.skipped_in_a_row > 0) return;
   save_owed_ = false;
+  prune_owed_ = false;  // This save's thread sees to it.
   saver_->start();
   if (!config_.checkpoint.async) saver_->wait_until_committed();
 }
