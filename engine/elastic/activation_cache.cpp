@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "engine/loader.h"
+#include "engine/plan/inventory.h"
 
 namespace baton {
 namespace {
@@ -63,9 +64,7 @@ void ActivationCache::follow(const Model& model, int depth) {
 }
 
 bool ActivationCache::holds(int layer) const {
-  const Plan& plan = model_->plan();
-  const auto chunk = std::ranges::upper_bound(plan.chunks, layer, {}, &LayerRange::end) - plan.chunks.begin();
-  return plan.schedule.rank_of_chunk[chunk] == model_->grid().stage();
+  return stages_of_layers(model_->plan())[layer] == model_->grid().stage();
 }
 
 std::span<const int> ActivationCache::depths_of(int slot) const {

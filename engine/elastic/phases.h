@@ -47,7 +47,6 @@ class Phases {
   const std::vector<LayerSpec>& specs() const { return specs_; }
   int64_t blocks() const { return blocks_; }
   int64_t most_frozen() const { return config_.freeze.alpha > 0 ? blocks_ : config_.freeze.layers; }
-  int64_t memory_limit() const { return memory_limit_; }
 
  private:
   // The stage counts that make no more than `replicas` of the ranks, ascending, up to the starting one.

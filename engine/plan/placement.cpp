@@ -1,5 +1,7 @@
 #include "engine/plan/placement.h"
 
+#include "engine/plan/inventory.h"
+
 namespace baton {
 
 Holding::Holding(const Plan& plan, Bucket whole, int replica)
@@ -8,10 +10,8 @@ Holding::Holding(const Plan& plan, Bucket whole, int replica)
       sharded(plan.shards_optimizer && copies.count() > 1 && bucket.role() != Role::Buffer),
       shard(bucket.shard(copies.own)),
       owned(sharded ? shard : Extent{0, bucket.size()}) {
-  for (const int layer : bucket.layers) {
-    const auto chunk = std::ranges::upper_bound(plan.chunks, layer, {}, &LayerRange::end);
-    stages.push_back(plan.schedule.rank_of_chunk[chunk - plan.chunks.begin()]);
-  }
+  const std::vector<int> stage_of = stages_of_layers(plan);
+  for (const int layer : bucket.layers) stages.push_back(stage_of[layer]);
 }
 
 std::vector<Holding> holdings_at(const Placement& placement, const Position& position) {
