@@ -156,8 +156,7 @@ void check_token(int64_t token, int64_t vocab_size, std::string_view where) {
   if (token >= 0 && token < vocab_size) return;
   throw InputError(
       "{} holds token id {}, which is beyond the vocabulary of {}. Set data.tokenizer to the one that suits "
-      "the "
-      "data, or raise model.vocab_size.",
+      "the data, or raise model.vocab_size.",
       where, token, vocab_size);
 }
 

@@ -48,8 +48,7 @@ void agree_on_precision(Job& job, Config& config, const std::optional<OpenCard>&
     if (config.precision != Precision::Bf16 || !card || card->has_bf16) return;
     throw InputError(
         "bf16 is enabled, but the {} has none: that takes compute capability 8.0. Enable fp16 instead, or "
-        "set "
-        "bf16.enabled to \"auto\".",
+        "set bf16.enabled to \"auto\".",
         card->name);
   });
 }

@@ -37,24 +37,21 @@ constexpr ForeignKeys kKeys[] = {
 
     {Hint,
      "zero_optimization.allgather_partitions zero_optimization.allgather_bucket_size "
-     "zero_optimization.reduce_scatter "
-     "zero_optimization.reduce_bucket_size zero_optimization.contiguous_gradients "
-     "zero_optimization.overlap_comm "
+     "zero_optimization.reduce_scatter zero_optimization.reduce_bucket_size "
+     "zero_optimization.contiguous_gradients zero_optimization.overlap_comm "
      "zero_optimization.round_robin_gradients zero_optimization.use_multi_rank_bucket_allreduce "
-     "zero_optimization.ignore_unused_parameters zero_optimization.legacy_stage1 "
-     "prescale_gradients gradient_predivide_factor sparse_gradients disable_allgather "
-     "communication_data_type "
-     "fp32_allreduce data_types.grad_accum_dtype",
+     "zero_optimization.ignore_unused_parameters zero_optimization.legacy_stage1 prescale_gradients "
+     "gradient_predivide_factor sparse_gradients disable_allgather communication_data_type fp32_allreduce "
+     "data_types.grad_accum_dtype",
      kOwnExchange},
     {Hint,
      "zero_optimization.sub_group_size zero_optimization.prefetch_bucket_size "
-     "zero_optimization.stage3_prefetch_bucket_size "
-     "zero_optimization.param_persistence_threshold zero_optimization.stage3_param_persistence_threshold "
-     "zero_optimization.model_persistence_threshold zero_optimization.stage3_model_persistence_threshold "
-     "zero_optimization.max_live_parameters zero_optimization.stage3_max_live_parameters "
-     "zero_optimization.max_reuse_distance zero_optimization.stage3_max_reuse_distance "
-     "zero_optimization.memory_efficient_linear zero_optimization.zero_hpz_partition_size "
-     "zero_optimization.mics_shard_size "
+     "zero_optimization.stage3_prefetch_bucket_size zero_optimization.param_persistence_threshold "
+     "zero_optimization.stage3_param_persistence_threshold zero_optimization.model_persistence_threshold "
+     "zero_optimization.stage3_model_persistence_threshold zero_optimization.max_live_parameters "
+     "zero_optimization.stage3_max_live_parameters zero_optimization.max_reuse_distance "
+     "zero_optimization.stage3_max_reuse_distance zero_optimization.memory_efficient_linear "
+     "zero_optimization.zero_hpz_partition_size zero_optimization.mics_shard_size "
      "zero_optimization.mics_hierarchical_params_gather",
      "stage 3 shards every weight over all replicas, and gathers it one layer ahead of use"},
     {Hint,
@@ -91,10 +88,9 @@ constexpr ForeignKeys kKeys[] = {
     {Hint, "pipeline.pipe_partitioned pipeline.grad_partitioned", "stages exchange whole tensors", "false"},
     {Hint,
      "zero_allow_untested_optimizer zero_force_ds_cpu_optimizer optimizer.legacy_fusion "
-     "optimizer.params.fused "
-     "optimizer.params.foreach optimizer.params.set_grad_none optimizer.params.fp32_optimizer_states "
-     "fp16.auto_cast bf16.immediate_grad_update torch_autocast.lower_precision_safe_modules graph_harvesting "
-     "compile.*",
+     "optimizer.params.fused optimizer.params.foreach optimizer.params.set_grad_none "
+     "optimizer.params.fp32_optimizer_states fp16.auto_cast bf16.immediate_grad_update "
+     "torch_autocast.lower_precision_safe_modules graph_harvesting compile.*",
      kOwnKernels},
     {Hint, "bf16.check_grad_overflow", "a step that is not finite is always skipped", "true"},
     {Hint,

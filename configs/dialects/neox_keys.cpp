@@ -68,8 +68,7 @@ constexpr ForeignKeys kKeys[] = {
      "refused if they are on."},
     {Translated, "tokenizer_type vocab_file merge_file",
      "data.tokenizer: an HFTokenizer's file; openai-community/gpt2 for GPT-2's vocabulary and merges; bytes "
-     "for "
-     "CharLevelTokenizer. Other tokenizers are refused unless data.tokenizer replaces them."},
+     "for CharLevelTokenizer. Other tokenizers are refused unless data.tokenizer replaces them."},
     {Translated, "data_path split",
      "data.train, with its validation and test fractions (969, 30, 1), cut by tokens rather than documents."},
     {Translated, "train_data_paths train_data_weights valid_data_paths valid_data_weights",
@@ -93,9 +92,8 @@ constexpr ForeignKeys kKeys[] = {
     {Hint,
      "scaled_upper_triang_masked_softmax_fusion scaled_masked_softmax_fusion bias_dropout_fusion rope_fusion "
      "layernorm_fusion rmsnorm_fusion use_flashattn_swiglu apply_query_key_layer_scaling "
-     "attention_softmax_in_fp32 "
-     "fp16_lm_cross_entropy use_cpu_initialization onnx_safe te_columnparallel te_rowparallel "
-     "te_layernorm_mlp te_mha",
+     "attention_softmax_in_fp32 fp16_lm_cross_entropy use_cpu_initialization onnx_safe te_columnparallel "
+     "te_rowparallel te_layernorm_mlp te_mha",
      kOwnKernels, "false"},
     {Hint, "zero_reduce_scatter zero_contiguous_gradients zero_reduce_bucket_size zero_allgather_bucket_size",
      kOwnExchange},
@@ -117,18 +115,14 @@ constexpr ForeignKeys kKeys[] = {
      "the learning rate always follows the config"},
     {Hint,
      "distributed_backend hostfile include exclude num_nodes num_gpus global_num_gpus master_addr "
-     "master_port launcher "
-     "force_multi no_ssh_check comment account detect_nvlink_pairs autotuning_run deepspeed deepspeed_mpi "
-     "deepspeed_slurm "
-     "deepscale deepscale_config user_script world_size rank local_rank is_pipe_parallel lazy_mpu_init "
-     "adlr_autoresume adlr_autoresume_interval",
+     "master_port launcher force_multi no_ssh_check comment account detect_nvlink_pairs autotuning_run "
+     "deepspeed deepspeed_mpi deepspeed_slurm deepscale deepscale_config user_script world_size rank "
+     "local_rank is_pipe_parallel lazy_mpu_init adlr_autoresume adlr_autoresume_interval",
      "mpirun or srun starts the ranks"},
     {Hint,
-     "log_dir wandb_run_name wandb_host wandb_init_all_ranks "
-     "use_comet comet_workspace comet_project comet_experiment_name comet_tags comet_others.* git_hash "
-     "log_grad_pct_zeros "
-     "log_param_norm log_grad_norm log_optimizer_states log_gradient_noise_scale "
-     "gradient_noise_scale_n_batches "
+     "log_dir wandb_run_name wandb_host wandb_init_all_ranks use_comet comet_workspace comet_project "
+     "comet_experiment_name comet_tags comet_others.* git_hash log_grad_pct_zeros log_param_norm "
+     "log_grad_norm log_optimizer_states log_gradient_noise_scale gradient_noise_scale_n_batches "
      "gradient_noise_scale_cpu_offload char_level_ppl",
      kOwnMonitors, "false"},
     {Hint,
@@ -137,8 +131,7 @@ constexpr ForeignKeys kKeys[] = {
      kOwnProfiling, "false"},
     {Hint,
      "text_gen_type temperature top_p top_k return_logits maximum_tokens prompt_end sample_input_file "
-     "sample_output_file "
-     "num_samples recompute eval_results_prefix eval_tasks precompute_model_name",
+     "sample_output_file num_samples recompute eval_results_prefix eval_tasks precompute_model_name",
      "`baton generate` and `baton eval` take their own options"},
 
     {Missing, "gpt_j_tied", "one norm shared by attention and the MLP", "false"},
@@ -167,22 +160,16 @@ constexpr ForeignKeys kKeys[] = {
      "enable_expert_tensor_parallelism use_tutel",
      "model.moe and the two parallel sizes alone decide how experts run"},
     {Hint,
-     "scalenorm_epsilon "
-     "rpe_num_buckets "
-     "rpe_max_distance sparsity_config.* gmlp_attn_dim mamba_selective_scan_fusion mamba_causal_conv_fusion "
-     "mamba_inner_func_fusion mamba_selective_fp32_params mamba_use_bias_in_conv mamba_use_bias_in_linears "
-     "rwkv_fla dim_att "
+     "scalenorm_epsilon rpe_num_buckets rpe_max_distance sparsity_config.* gmlp_attn_dim "
+     "mamba_selective_scan_fusion mamba_causal_conv_fusion mamba_inner_func_fusion "
+     "mamba_selective_fp32_params mamba_use_bias_in_conv mamba_use_bias_in_linears rwkv_fla dim_att "
      "head_size ffn_dim base_shapes_file mup_init_scale mup_attn_temp mup_output_temp mup_embedding_mult "
      "mup_rp_embedding_mult mup_width_scale te_fp8_format te_fp8_wgrad te_fp8_amax_history_len "
-     "te_fp8_amax_compute_algo "
-     "te_fp8_margin weighted_sampler_alpha allow_chopped dpo_fp32 dpo_beta dpo_reference_free kto_fp32 "
-     "kto_beta "
-     "kto_desirable_weight kto_undesirable_weight pos_train_data_paths neg_train_data_paths "
-     "pos_valid_data_paths "
-     "neg_valid_data_paths pos_test_data_paths neg_test_data_paths pos_train_label_data_paths "
-     "neg_train_label_data_paths "
-     "pos_valid_label_data_paths neg_valid_label_data_paths pos_test_label_data_paths "
-     "neg_test_label_data_paths",
+     "te_fp8_amax_compute_algo te_fp8_margin weighted_sampler_alpha allow_chopped dpo_fp32 dpo_beta "
+     "dpo_reference_free kto_fp32 kto_beta kto_desirable_weight kto_undesirable_weight pos_train_data_paths "
+     "neg_train_data_paths pos_valid_data_paths neg_valid_data_paths pos_test_data_paths neg_test_data_paths "
+     "pos_train_label_data_paths neg_train_label_data_paths pos_valid_label_data_paths "
+     "neg_valid_label_data_paths pos_test_label_data_paths neg_test_label_data_paths",
      "the feature that this tunes is off"},
 };
 

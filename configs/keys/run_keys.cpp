@@ -9,8 +9,7 @@ using enum Change::Effect;
 void add_data_keys(DataConfig& data, Keys& keys) {
   keys.add("data.train", &data.train, Numerics,
            "A source is a file, folder, glob, .bin/.idx prefix, URL, dataset name, or \"synthetic\" for "
-           "random tokens. "
-           "Sources without weights form one stream; with weights, a blend.")
+           "random tokens. Sources without weights form one stream; with weights, a blend.")
       .by_default("required to train");
   keys.add("data.validation", &data.validation, Neutral, "Held-out data.");
   keys.add("data.validation_fraction", &data.validation_fraction, Numerics,

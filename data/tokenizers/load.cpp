@@ -311,8 +311,7 @@ std::shared_ptr<const Tokenizer> load_tokenizer(const fs::path& path) {
   if (folder && !fs::exists(file, ignored)) {
     throw InputError(
         "{} has no tokenizer.json. If it holds a tokenizer in an older form, such as vocab.json with "
-        "merges.txt, "
-        "transformers' save_pretrained writes one.",
+        "merges.txt, transformers' save_pretrained writes one.",
         path.string());
   }
   try {

@@ -90,8 +90,7 @@ void FreezeRules::require_no_thaw(const RunState& saved, const std::string& outp
   if (freeze_.alpha > 0 || freeze_.layers >= saved.frozen_blocks) return;
   throw InputError(
       "the run in {0} has frozen {1} and dropped their optimizer state, so they cannot train again in it. "
-      "Set "
-      "freeze.layers to {2} or more; or, to thaw them, set init_from to \"{0}\" and choose another "
+      "Set freeze.layers to {2} or more; or, to thaw them, set init_from to \"{0}\" and choose another "
       "output_dir.",
       output_dir, plural(saved.frozen_blocks, "block"), saved.frozen_blocks);
 }

@@ -135,8 +135,7 @@ void Chunk::require_shape(int producer, const Payload& payload, const MicroBatch
     return;
   throw Error(
       "the layer's {} is {}, but the output_shape of {} promises one {} tensor of shape {} on {}. Correct "
-      "the "
-      "layer, or leave that output_shape empty to allow any output.",
+      "the layer, or leave that output_shape empty to allow any output.",
       what,
       one ? fmt::format("a {} tensor of shape {} on {}", c10::toString(tensor.scalar_type()),
                         tensor.sizes().vec(), tensor.device().str())

@@ -237,8 +237,7 @@ void PipelineEngine::to(at::Device device) {
       if (device.type() == own.type() && (own.is_cpu() || !device.has_index() || device == own)) return;
       throw InputError(
           "a placed pipeline cannot move from {} to {}. Set \"device\" in the config before making it; "
-          "save() "
-          "and load() carry its state across.",
+          "save() and load() carry its state across.",
           own.str(), device.str());
     });
   });

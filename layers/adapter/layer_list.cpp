@@ -84,8 +84,7 @@ LayerList::LayerList(Layers layers) : layers_(std::move(layers)) {
     if (names.insert(uses_.back().name).second) continue;
     throw InputError(
         "two different layers are named \"{}\". Rename one; or, to use a layer twice, keep it in a variable "
-        "and "
-        "list that twice.",
+        "and list that twice.",
         uses_.back().name);
   }
 }
