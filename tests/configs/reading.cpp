@@ -23,7 +23,7 @@ Outcome read(const std::vector<ConfigText>& files, const Strings& overrides,
   try {
     outcome.config = type_settings(
         merge_layers(files, overrides), [&](const std::string& line) { outcome.notices += line + '\n'; },
-        base);
+        base, ModelSection::Required);
   } catch (const InputError& error) {
     outcome.error = error.what();
   }
