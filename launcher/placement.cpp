@@ -1,5 +1,6 @@
 #include "launcher/placement.h"
 
+#include "configs/layout.h"
 #include "configs/units.h"
 #include "engine/device/memory.h"
 #include "engine/profile.h"
@@ -32,12 +33,24 @@ Room room_of(const Communicator& world, const Device& device) {
   return {node, std::min(available, allowed * node.size()), host_name()};
 }
 
+// The config as it applies where the job runs. Refuses a layout that does not suit the nodes.
+Config localized(Job& job, Config config, const Device& device) {
+  const Communicator& world = job.world();
+  const std::vector<int64_t> nodes = world.all_gather(world.split_by_node().min(world.rank()));
+  together(world, [&] { require_tensor_groups_on_nodes(config, nodes); });
+  config.device = device.card ? DeviceChoice::Cuda : DeviceChoice::Cpu;
+  if (!device.card && std::exchange(config.offload_optimizer, false))
+    job.console().notice("optimizer offload has no effect on the CPU, where all state is in host memory");
+  return config;
+}
+
 }  // namespace
 
-Phases plan_job(Job& job, const Config& config, const Device& device, int64_t frozen_blocks,
+Phases plan_job(Job& job, const Config& stated, const Device& device, int64_t frozen_blocks,
                 std::vector<LayerSpec> specs) {
   const Communicator& world = job.world();
   job.activity().begin("planning the layout");
+  const Config config = localized(job, stated, device);
   together(world, [&] {
     if (specs.empty()) specs = gpt_specs(config, device.hardware.kernels);
   });

@@ -7,7 +7,7 @@ namespace baton {
 
 // Plans for this job's ranks and memory, and warns if the layout that it starts in, with `frozen_blocks`,
 // needs more. Without `specs` the model is the config's. All ranks call it together.
-Phases plan_job(Job& job, const Config& config, const Device& device, int64_t frozen_blocks,
+Phases plan_job(Job& job, const Config& stated, const Device& device, int64_t frozen_blocks,
                 std::vector<LayerSpec> specs = {});
 
 // The same for a job in which nothing freezes.

@@ -10,6 +10,7 @@
 #include "configs/units.h"
 #include "engine/plan/memory.h"
 #include "engine/plan/timing.h"
+#include "engine/plan/trials.h"
 #include "engine/schedule/generators.h"
 
 namespace baton {
@@ -89,12 +90,12 @@ class Search {
  public:
   Search(const Config& config, const MakeSpecs& make_specs, int64_t ranks, int64_t device_memory)
       : user_(config),
-        make_specs_(make_specs),
         batch_(own_batch(config, ranks)),
         limit_(device_memory > 0 ? device_memory : std::numeric_limits<int64_t>::max()),
+        trials_(make_specs, ranks, limit_),
         result_{ranks, device_memory} {}
 
-  SearchResult run(int64_t node_ranks) {
+  SearchResult find(int64_t node_ranks) {
     std::vector<Family> families;
     // Offload only ever saves memory.
     const bool may_offload = result_.device_memory > 0 && user_.device != DeviceChoice::Cpu;
@@ -104,10 +105,12 @@ class Search {
     std::ranges::stable_sort(families, {}, &Family::least_seconds);
     for (const Family& family : families) {
       const Config& first = family.candidates.front().config;
-      for (const PipelineConfig& pipeline : pipelines(first.pipeline.stages, std::ssize(model(first).specs)))
+      for (const PipelineConfig& pipeline :
+           pipelines(first.pipeline.stages, std::ssize(trials_.model(first).specs)))
         explore(family, pipeline);
     }
 
+    if (result_.ranked.empty()) find_closest();
     if (!result_.ranked.empty()) {
       result_.closest.reset();
       for (Layout& layout : result_.ranked)
@@ -124,19 +127,6 @@ class Search {
   }
 
  private:
-  struct Sized {
-    std::vector<LayerSpec> specs;
-    std::optional<Inventory> inventory;
-  };
-
-  const Inventory& model(const Config& config) {
-    auto& [specs, inventory] =
-        models_[{config.batch.micro, config.tensor_parallel_size, config.expert_parallel_size}];
-    if (inventory) return *inventory;
-    specs = make_specs_(config);
-    return inventory.emplace(config, specs);
-  }
-
   Family make_family(Config config) {
     const int64_t replicas = result_.ranks / replica_ranks(config);
     const int64_t stated_groups = user_.batch.gradient_groups;
@@ -155,86 +145,76 @@ class Search {
         } catch (const InputError&) {  // Too many micro-batches.
           continue;
         }
-        if (config.pipeline.stages > std::ssize(model(config).specs)) return family;
+        if (config.pipeline.stages > std::ssize(trials_.model(config).specs)) return family;
         if (mode == Recompute::ExceptLast && outline.rounds.slots() == 1) continue;  // The same as Never.
-        const double least_seconds = step_seconds_bound(config, model(config), outline);
+        const double least_seconds = step_seconds_bound(config, trials_.model(config), outline);
         family.candidates.push_back(
-            {config, least_seconds, peak_bytes_bound(config, model(config), outline)});
+            {config, least_seconds, peak_bytes_bound(config, trials_.model(config), outline)});
         family.least_seconds = std::min(family.least_seconds, least_seconds);
       }
     }
     return family;
   }
 
-  std::optional<Layout> evaluate(const Config& config) {
-    try {
-      const Plan plan = make_plan(config, model(config), result_.ranks, ignore);
-      Layout layout{config, step_seconds(config, model(config), plan), plan.bubble_fraction,
-                    plan.peak_bytes()};
-      if (config.batch.micro != batch_.micro)
-        layout.changes_bits.emplace_back("train_micro_batch_size_per_gpu");
-      if (config.batch.gradient_groups != batch_.gradient_groups)
-        layout.changes_bits.emplace_back("gradient_groups");
-      if (config.tensor_parallel_size != user_.tensor_parallel_size)
-        layout.changes_bits.emplace_back("tensor_parallel.size");
-      if (config.expert_parallel_size != user_.expert_parallel_size)
-        layout.changes_bits.emplace_back("expert_parallel.size");
-      if (config.offload_optimizer != user_.offload_optimizer)
-        layout.changes_bits.emplace_back("zero_optimization.offload_optimizer.device");
-      return layout;
-    } catch (const InputError&) {  // Too many passes, with this many chunks.
-      return std::nullopt;
-    }
-  }
-
-  // Longer recomputed segments and the memory partition can save memory but not time, so they are tried only
-  // as long as nothing fits. Returns the first that does, or else the smallest.
-  Layout shrink(Layout smallest) {
-    Config config = smallest.config;
-    for (const PartitionMethod method : {PartitionMethod::Cost, PartitionMethod::Memory}) {
-      config.pipeline.partition.method = method;
-      int64_t previous = std::numeric_limits<int64_t>::max();
-      for (config.recompute.interval = 1; smallest.peak_bytes > limit_; config.recompute.interval *= 2) {
-        const bool known = method == PartitionMethod::Cost && config.recompute.interval == 1;
-        const Layout layout = known ? smallest : *evaluate(config);
-        if (layout.peak_bytes < smallest.peak_bytes) smallest = layout;
-        if (config.recompute.mode == Recompute::Never || layout.peak_bytes >= previous) break;
-        previous = layout.peak_bytes;
-      }
-    }
-    return smallest;
-  }
-
   void explore(const Family& family, const PipelineConfig& pipeline) {
     std::vector<Layout>& ranked = result_.ranked;
-    std::optional<Layout>& closest = result_.closest;
     int64_t too_large = std::numeric_limits<int64_t>::max();  // A micro-batch size.
     for (const Candidate& candidate : family.candidates) {
       const int64_t micro = candidate.config.batch.micro;
-      const auto rival = rival_of(pipeline, candidate.config.tensor_parallel_size);
-      const bool has_rival = rival != ranked.end();
-      const bool may_be_closest = ranked.empty() && (!closest || candidate.least_bytes < closest->peak_bytes);
+      const int64_t tensor_size = candidate.config.tensor_parallel_size;
+      const auto rival = rival_of(pipeline, tensor_size);
+      const auto is_beaten = [&](double seconds) {
+        return rival != ranked.end() && seconds > rival->step_seconds;
+      };
+      const bool may_be_closest = ranked.empty() && candidate.least_bytes < smallest_miss_;
       if (candidate.least_bytes > limit_ && !may_be_closest) continue;
       // Too few micro-batches to fill a V put off fewer weight passes, so there larger ones can need less.
-      const bool short_v =
-          pipeline.schedule == ScheduleKind::ZeroBubbleV &&
-          candidate.config.batch.micro_batches() < 2 * result_.ranks / candidate.config.tensor_parallel_size;
-      if (micro > too_large && !short_v) continue;
-      if (has_rival && candidate.least_seconds > rival->step_seconds) continue;
+      const bool short_v = pipeline.schedule == ScheduleKind::ZeroBubbleV &&
+                           candidate.config.batch.micro_batches() < 2 * result_.ranks / tensor_size;
+      if ((micro > too_large && !short_v) || is_beaten(candidate.least_seconds)) continue;
 
       Config config = candidate.config;
       config.pipeline = pipeline;
-      const std::optional<Layout> plain = evaluate(config);
-      if (!plain) continue;
-      const Layout layout = shrink(*plain);
-      if (layout.peak_bytes > limit_) {
+      std::optional<Layout> layout = trials_.preview(config);
+      if (!layout || layout->peak_bytes <= limit_) {
+        if (layout && is_beaten(layout->step_seconds)) continue;
+        layout = run(config);
+      }
+      if (!layout) continue;
+      if (layout->peak_bytes > limit_) {
         too_large = std::min(too_large, micro);
-        if (!closest || layout.peak_bytes < closest->peak_bytes) closest = layout;
-      } else if (!has_rival || ranks_above(layout, *rival)) {
-        if (has_rival) ranked.erase(rival);
-        ranked.insert(std::ranges::upper_bound(ranked, layout, ranks_above), layout);
+        smallest_miss_ = std::min(smallest_miss_, layout->peak_bytes);
+        if (ranked.empty()) misses_.emplace(layout->peak_bytes, config);
+      } else if (rival == ranked.end() || ranks_above(*layout, *rival)) {
+        if (rival != ranked.end()) ranked.erase(rival);
+        ranked.insert(std::ranges::upper_bound(ranked, *layout, ranks_above), *layout);
       }
     }
+  }
+
+  std::optional<Layout> run(const Config& config) {
+    std::optional<Layout> layout = trials_.run(config);
+    if (!layout) return layout;
+    const auto note = [&](const char* key, bool differs) {
+      if (differs) layout->changes_bits.emplace_back(key);
+    };
+    note("train_micro_batch_size_per_gpu", config.batch.micro != batch_.micro);
+    note("gradient_groups", config.batch.gradient_groups != batch_.gradient_groups);
+    note("tensor_parallel.size", config.tensor_parallel_size != user_.tensor_parallel_size);
+    note("expert_parallel.size", config.expert_parallel_size != user_.expert_parallel_size);
+    note("zero_optimization.offload_optimizer.device", config.offload_optimizer != user_.offload_optimizer);
+    return layout;
+  }
+
+  // A miss may have been only previewed, and so may turn out to fit after all.
+  void find_closest() {
+    std::optional<Layout>& closest = result_.closest;
+    for (const auto& [least_bytes, config] : misses_) {
+      if (closest && least_bytes >= closest->peak_bytes) break;
+      const std::optional<Layout> layout = run(config);
+      if (layout && (!closest || layout->peak_bytes < closest->peak_bytes)) closest = layout;
+    }
+    if (closest && closest->peak_bytes <= limit_) result_.ranked = {*closest};
   }
 
   // The ranked layout that one with this pipeline would have to displace.
@@ -249,18 +229,19 @@ class Search {
   }
 
   const Config& user_;
-  const MakeSpecs& make_specs_;
   BatchConfig batch_;
   int64_t limit_;
+  Trials trials_;
   SearchResult result_;
-  std::map<std::tuple<int64_t, int64_t, int64_t>, Sized> models_;  // By micro-batch, tensor and expert size.
+  std::multimap<int64_t, Config> misses_;  // By their bytes; while nothing fits.
+  int64_t smallest_miss_ = std::numeric_limits<int64_t>::max();
 };
 
 }  // namespace
 
 SearchResult search_layouts(const Config& config, const MakeSpecs& make_specs, int64_t ranks,
                             int64_t device_memory, int64_t node_ranks) {
-  return Search(config, make_specs, ranks, device_memory).run(node_ranks);
+  return Search(config, make_specs, ranks, device_memory).find(node_ranks);
 }
 
 }  // namespace baton

@@ -185,6 +185,17 @@ double step_seconds(const Config& config, const Inventory& model, const Plan& pl
   return clock.seconds(simulate(plan.schedule, costs).length + std::ranges::max(updates));
 }
 
+double slot_seconds(const Config& config, const Inventory& model, const Plan& plan) {
+  const Clock clock(config, model, plan);
+  std::vector<int64_t> busy(plan.stages);
+  for (int chunk = 0; chunk < plan.schedule.chunks(); ++chunk) {
+    const Load load = clock.load(plan.chunks[chunk]);
+    for (const Pass pass : {Pass::Forward, Pass::Backward})
+      busy[plan.schedule.rank_of_chunk[chunk]] += load.of({pass, chunk, 0}, plan);
+  }
+  return clock.seconds(std::ranges::max(busy));
+}
+
 double step_seconds_bound(const Config& config, const Inventory& model, const Plan& outline) {
   const Clock clock(config, model, outline);
   const int64_t slots = outline.rounds.slots();

@@ -37,6 +37,9 @@ HardwareRates assumed_rates(const Config& config);
 // costs must be floating-point operations.
 double step_seconds(const Config& config, const Inventory& model, const Plan& plan);
 
+// What the first micro-batch takes of the busiest rank: the pace of the pipeline once it is full.
+double slot_seconds(const Config& config, const Inventory& model, const Plan& plan);
+
 // No schedule or partition that completes `outline` gives a shorter `step_seconds`.
 double step_seconds_bound(const Config& config, const Inventory& model, const Plan& outline);
 

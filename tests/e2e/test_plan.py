@@ -19,10 +19,11 @@ PYTHIA = {
     "12b": 11_846_072_320,
 }
 
-EXPERTS = {"model.moe.num_experts": 4}
+# A plan assumes an even load, which only a token that goes to every expert guarantees.
+EXPERTS = {"model.moe.num_experts": 4, "model.moe.top_k": 4}
 RECOMPUTE = {"activation_checkpointing.mode": "always"}
 WIDER_LAYOUTS = [
-    (1, EXPERTS | {"model.moe.capacity_factor": 1, "bf16.enabled": True}),
+    (1, EXPERTS | {"model.moe.top_k": 2, "model.moe.capacity_factor": 1, "bf16.enabled": True}),
     (2, {"zero_optimization.stage": 3, "zero_optimization.offload_optimizer.device": "cpu", "device": "cpu"}),
     (2, {"pipeline.stages": 2, "freeze.layers": 3, "freeze.cache": False}),
     (4, RECOMPUTE | {"tensor_parallel.size": 4, "bf16.enabled": True}),
@@ -183,4 +184,5 @@ def test_large_sample_configs_plan_at_full_size_and_train_scaled_down(
     data = {"data.train": str(text_file), "data.tokenizer": "bytes", "train_steps": 3, "threads": 1}
     run = baton.train("run", SMALL | data | settings, ranks, config=path)
     assert layout in run.result.stdout
+    assert ("offload has no effect on the CPU" in run.result.stderr) == ("offload" in name)
     assert [m["loss"] for m in run.metrics()] == pytest.approx([math.log(256)] * 3, rel=0.15)

@@ -20,16 +20,17 @@ Config read(std::string_view settings, const std::vector<std::string>& overrides
   return Settings::parse(fmt::format("{{{}, {}}}", kModel, settings), "test", overrides).to_config(ignore);
 }
 
-// Adds every schedule and way of sharding for a batch of 8 on 4 ranks, with the cost partition and segments
+// Adds every schedule and way of sharding for the batch on 4 ranks, with the cost partition and segments
 // of one block.
 void add_layouts(Config config, std::vector<Layout>& layouts) {
   const int64_t replicas = replica_count(config, 4);
-  for (int64_t micro = 1; micro <= 8 / replicas; micro *= 2) {
+  const int64_t global = config.batch.global;
+  for (int64_t micro = 1; micro <= global / replicas; micro *= 2) {
     config.batch.micro = micro;
     const auto specs = textbook_gpt(config);
     const Inventory model(config, specs);
     for (config.zero_stage = 0; config.zero_stage <= (replicas > 1 ? 3 : 0); ++config.zero_stage) {
-      config.batch = {8, micro, 0, config.zero_stage >= 2 ? 8 / micro : replicas};
+      config.batch = {global, micro, 0, config.zero_stage >= 2 ? global / micro : replicas};
       for (const ScheduleKind schedule : {OneFOneB, GPipe, Interleaved, ZeroBubble, ZeroBubbleV}) {
         for (const Recompute mode : {Recompute::Never, Recompute::ExceptLast, Recompute::Always}) {
           config.pipeline.schedule = schedule;
@@ -68,7 +69,8 @@ INSTANTIATE_TEST_SUITE_P(, SearchWithExperts, ::testing::Values(1, 4));
 
 TEST_P(SearchWithExperts, PruningLosesNothingToTryingEveryLayout) {
   const Config config = read(R"("train_batch_size": 8, "bf16": {"enabled": true})",
-                             {fmt::format("model.moe.num_experts={}", GetParam())});
+                             {GetParam() == 1 ? "train_batch_size=32"  // Long enough for previews.
+                                              : fmt::format("model.moe.num_experts={}", GetParam())});
   std::vector<Layout> layouts = every_layout(config);
   std::ranges::sort(layouts, {}, &Layout::peak_bytes);
   for (const size_t fitting : {size_t{1}, layouts.size() / 20, layouts.size() / 4, layouts.size()}) {

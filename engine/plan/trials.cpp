@@ -1,0 +1,104 @@
+#include "engine/plan/trials.h"
+
+#include <limits>
+
+#include "configs/layout.h"
+#include "engine/plan/timing.h"
+
+namespace baton {
+namespace {
+
+// A preview errs on the layout's side by this factor, for what a longer step may do differently.
+constexpr double kBenefitOfTheDoubt = 0.998;
+
+// Enough to fill a V, the slowest schedule to reach its steady state.
+int64_t preview_slots(const Config& config) { return 2 * config.pipeline.stages + 2; }
+
+}  // namespace
+
+const Inventory& Trials::model(const Config& config) {
+  auto& [specs, inventory] =
+      models_[{config.batch.micro, config.tensor_parallel_size, config.expert_parallel_size}];
+  if (inventory) return *inventory;
+  specs = make_specs_(config);
+  return inventory.emplace(config, specs);
+}
+
+std::optional<Layout> Trials::run(const Config& config) { return shrink(config, &Trials::exactly); }
+
+std::optional<Layout> Trials::preview(const Config& config) {
+  if (slots(config) < 2 * preview_slots(config)) return std::nullopt;
+  std::optional<Layout> layout = shrink(config, &Trials::roughly);
+  if (layout) layout->config = config;
+  return layout;
+}
+
+Plan Trials::plan(const Config& config) {
+  return make_plan(config, model(config), ranks_, [](const std::string&) {});
+}
+
+Layout Trials::exactly(const Config& config) {
+  const Plan whole = plan(config);
+  return {config, step_seconds(config, model(config), whole), whole.bubble_fraction, whole.peak_bytes()};
+}
+
+Layout Trials::roughly(const Config& config) {
+  // Interleaving deals out micro-batches in runs of one for each stage, so this keeps the last run's length.
+  const int64_t stages = config.pipeline.stages;
+  const bool interleaved = config.pipeline.schedule == ScheduleKind::Interleaved;
+  const int64_t few = interleaved ? 2 * stages + slots(config) % stages : preview_slots(config);
+  const Config brief = shortened(config, few);
+  const Plan part = plan(brief);
+
+  int64_t peak = part.peak_bytes();
+  if (config.pipeline.schedule == ScheduleKind::GPipe) {  // Only it holds more with each micro-batch.
+    const int64_t growth = peak - plan(shortened(config, few / 2)).peak_bytes();
+    peak += std::max<int64_t>(growth, 0) / (few / 2) * (slots(config) - few);
+  }
+  Layout layout{.config = config,
+                .peak_bytes = static_cast<int64_t>(kBenefitOfTheDoubt * static_cast<double>(peak))};
+  if (layout.peak_bytes > limit_) return layout;
+
+  const Inventory& inventory = model(config);
+  const double rest = static_cast<double>(slots(config) - few) * slot_seconds(brief, inventory, part);
+  layout.step_seconds = kBenefitOfTheDoubt * (step_seconds(brief, inventory, part) + rest);
+  return layout;
+}
+
+// Longer segments and the memory partition can save memory but not time.
+std::optional<Layout> Trials::shrink(Config config, Measure measure) {
+  try {
+    Layout smallest = (this->*measure)(config);
+    for (const PartitionMethod method : {PartitionMethod::Cost, PartitionMethod::Memory}) {
+      config.pipeline.partition.method = method;
+      int64_t previous = std::numeric_limits<int64_t>::max();
+      for (config.recompute.interval = 1; smallest.peak_bytes > limit_; config.recompute.interval *= 2) {
+        const bool known = method == PartitionMethod::Cost && config.recompute.interval == 1;
+        const Layout layout = known ? smallest : (this->*measure)(config);
+        if (layout.peak_bytes < smallest.peak_bytes) smallest = layout;
+        if (config.recompute.mode == Recompute::Never || layout.peak_bytes >= previous) break;
+        previous = layout.peak_bytes;
+      }
+      if (config.pipeline.stages == 1) break;  // There is nothing to cut.
+    }
+    return smallest;
+  } catch (const InputError&) {
+    return std::nullopt;
+  }
+}
+
+int64_t Trials::slots(const Config& config) const {
+  return config.batch.micro_batches() / (ranks_ / replica_ranks(config));
+}
+
+Config Trials::shortened(Config config, int64_t slots) const {
+  const int64_t replicas = ranks_ / replica_ranks(config);
+  BatchConfig& batch = config.batch;
+  // A second round holds all that any further one does.
+  const bool group_each = batch.gradient_groups == batch.micro_batches();
+  batch.gradient_groups = group_each ? slots * replicas : std::min(batch.gradient_groups, 2 * replicas);
+  batch.global = slots * replicas * batch.micro;
+  return config;
+}
+
+}  // namespace baton
