@@ -1,6 +1,7 @@
 #include "engine/engine.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 
 #include "engine/comm/failure.h"
@@ -11,6 +12,23 @@
 #include "layers/kernels/tensor_pool.h"
 
 namespace baton {
+namespace {
+
+// A slot outside the step's micro-batches is empty, or holds a filler that only serves its expert peers.
+bool is_real(const Batch& batch, int64_t slot, const Model& model) {
+  return batch.slots[slot] && model.plan().rounds.micro_batch(slot, model.grid().replica());
+}
+
+void weigh(Batch& batch, const Model& model, const Divisors& divisors) {
+  for (int64_t slot = 0; slot < std::ssize(batch.slots); ++slot) {
+    if (!batch.slots[slot]) continue;
+    const double scale = is_real(batch, slot, model) ? divisors.loss_scale : 0;
+    batch.slots[slot]->loss_weight = scale / divisors.tokens;
+    batch.slots[slot]->auxiliary_weight = scale / divisors.micro_batches;
+  }
+}
+
+}  // namespace
 
 Engine::Engine(const Config& config, Hardware hardware, Placement placement, const Communicator& world,
                int64_t run_length)
@@ -66,9 +84,12 @@ StepResult Engine::train_batch(Batch batch, const std::function<void()>& before_
   Activity& activity = grid.activity();
   activity.set_step(state_.step + 1);
   activity.begin("counting the batch's tokens");
-  const int64_t counted = grid.replicas.sum(batch.counted_tokens);
-  const int64_t tokens = std::max<int64_t>(1, counted);
-  weigh(batch.slots, tokens);
+  std::array<double, 2> counts{static_cast<double>(batch.counted_tokens), 0};
+  for (int64_t slot = 0; slot < std::ssize(batch.slots); ++slot)
+    counts[1] += is_real(batch, slot, *model_) ? 1 : 0;
+  grid.replicas.merge(counts);
+  const Divisors divisors{std::max(1.0, counts[0]), std::max(1.0, counts[1]), loss_scale()};
+  weigh(batch, *model_, divisors);
 
   if (!gradients_) gradients_.emplace(model_->weights(), model_->plan(), grid, model_->hardware().device);
   const auto readings = model_->pipeline().train(std::move(batch.slots), *gradients_, batch.shortcut);
@@ -77,11 +98,11 @@ StepResult Engine::train_batch(Batch batch, const std::function<void()>& before_
   {
     const auto span = activity.trace().span(Phase::Gradients);
     gradients = gradients_->finish();
-    result = measure_step(*model_, readings, gradients, tokens, loss_scale());
+    result = measure_step(*model_, readings, gradients, divisors);
   }
 
   const Rates rates = rates_at(config_.scheduler, config_.optimizer, state_.updates + 1, run_length_);
-  result.counted_tokens = counted;
+  result.counted_tokens = static_cast<int64_t>(counts[0]);
   result.lr = rates.lr;
   result.loss_scale = state_.loss_scale;
   result.skipped = !std::isfinite(result.loss) || !std::isfinite(result.grad_norm);
@@ -100,18 +121,6 @@ StepResult Engine::train_batch(Batch batch, const std::function<void()>& before_
   }
   update(gradients, result.grad_norm, rates);
   return result;
-}
-
-// A slot outside the step's micro-batches holds a filler, which only serves its expert peers.
-void Engine::weigh(Slots& slots, int64_t tokens) const {
-  const Rounds& rounds = model_->plan().rounds;
-  for (int64_t slot = 0; slot < std::ssize(slots); ++slot) {
-    std::optional<MicroBatch>& micro = slots[slot];
-    if (!micro) continue;
-    const double scale = rounds.micro_batch(slot, model_->grid().replica()) ? loss_scale() : 0;
-    micro->loss_weight = scale / static_cast<double>(tokens);
-    micro->auxiliary_weight = scale / static_cast<double>(rounds.micro_batches());
-  }
 }
 
 void Engine::update(const Tensors& gradients, double norm, const Rates& rates) {

@@ -38,7 +38,6 @@ class Engine {
 
  private:
   void adopt(const RunState& state);
-  void weigh(Slots& slots, int64_t tokens) const;
   void update(const Tensors& gradients, double norm, const Rates& rates);
   double loss_scale() const { return state_.loss_scale > 0 ? state_.loss_scale : 1; }
 

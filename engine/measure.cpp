@@ -52,9 +52,9 @@ class StepTable {
     return sum;
   }
 
-  std::map<std::string, std::vector<double>> statistics() {
+  std::map<std::string, std::vector<double>> statistics(double micro_batches) {
     std::map<std::string, std::vector<double>> means;
-    std::map<std::string, int64_t> terms;
+    std::map<std::string, double> terms;
     for (size_t index = 0; index < model_.specs().size(); ++index) {
       const LayerSpec& layer = model_.specs()[index];
       if (layer.frozen) continue;  // It has no backward pass to report from.
@@ -63,11 +63,11 @@ class StepTable {
         std::vector<double>& sums = means[name];
         sums.resize(std::max(std::ssize(sums), size));
         for (int64_t i = 0; i < size; ++i) sums[i] += column_sum(column++);
-        terms[name] += rows_;
+        terms[name] += micro_batches;
       }
     }
     for (auto& [name, values] : means) {
-      for (double& value : values) value /= static_cast<double>(terms[name]);
+      for (double& value : values) value /= terms[name];
     }
     return means;
   }
@@ -86,7 +86,7 @@ class StepTable {
 }  // namespace
 
 StepResult measure_step(const Model& model, const std::vector<Readings>& readings, const Tensors& gradients,
-                        int64_t tokens, double loss_scale) {
+                        const Divisors& divisors) {
   Activity& activity = model.grid().activity();
   StepTable table(model);
   Readback readback;
@@ -99,11 +99,12 @@ StepResult measure_step(const Model& model, const std::vector<Readings>& reading
   table.add_squares(sums.totals());
   table.merge();
 
+  const double loss_scale = divisors.loss_scale;
   const std::span<const double> squares = table.squares();
-  StepResult result{.loss = table.column_sum(0) / static_cast<double>(tokens),
+  StepResult result{.loss = table.column_sum(0) / divisors.tokens,
                     .grad_norm = std::sqrt(std::accumulate(squares.begin(), squares.end(), 0.0)) / loss_scale,
                     .layer_squares = std::vector<double>(model.specs().size()),
-                    .statistics = table.statistics()};
+                    .statistics = table.statistics(divisors.micro_batches)};
   for (size_t p = 0; p < squares.size(); ++p)
     result.layer_squares[model.weights().first_users()[p]] += squares[p] / (loss_scale * loss_scale);
   return result;

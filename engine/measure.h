@@ -5,10 +5,16 @@
 
 namespace baton {
 
+// What a step's sums are divided by.
+struct Divisors {
+  double tokens = 1;
+  double micro_batches = 1;  // Those that are not empty.
+  double loss_scale = 1;
+};
+
 // Finds a step's loss, gradient norm and statistics from what the pipeline and `Gradients::finish` gave, with
-// the step's one wait for the device. `tokens` divides the loss and `loss_scale` the gradients. All ranks
-// call it together.
+// the step's one wait for the device. All ranks call it together.
 StepResult measure_step(const Model& model, const std::vector<Readings>& readings, const Tensors& gradients,
-                        int64_t tokens, double loss_scale);
+                        const Divisors& divisors);
 
 }  // namespace baton

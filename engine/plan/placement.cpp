@@ -7,7 +7,7 @@ namespace baton {
 Holding::Holding(const Plan& plan, Bucket whole, int replica)
     : bucket(std::move(whole)),
       copies(plan, bucket, replica),
-      sharded(plan.shards_optimizer && copies.count() > 1 && bucket.role() != Role::Buffer),
+      sharded(Stock{.role = bucket.role(), .per_expert = bucket.per_expert()}.is_sharded(plan)),
       shard(bucket.shard(copies.own)),
       owned(sharded ? shard : Extent{0, bucket.size()}) {
   const std::vector<int> stage_of = stages_of_layers(plan);
