@@ -10,6 +10,8 @@
 #include "engine/device/copies.h"
 #include "engine/device/memory.h"
 #include "engine/engine.h"
+#include "launcher/library/pipeline_engine.h"
+#include "launcher/library/setup_parts.h"
 #include "launcher/machine.h"
 #include "launcher/proc_files.h"
 #include "launcher/sources.h"
@@ -55,12 +57,12 @@ double matmul_gflops(const Communicator& world, const Hardware& hardware, Precis
   return best;
 }
 
-void time_steps(Job& job, const Config& config, const Placement& placement, const Device& device,
-                const Corpus& corpus, int64_t steps, BenchmarkResult& result) {
-  Engine engine(config, device.hardware, placement, job.world(), std::max(config.train_steps, steps + 1));
-  Model& model = engine.model();
-  model.initialize(config.seed);
-  Loader loader(corpus.train, config, placement.plan.rounds, model.grid().replica(), 0);
+void time_steps(const Setup& setup, const Corpus& corpus, int64_t steps, BenchmarkResult& result) {
+  Job& job = setup.parts().job;
+  const Config& config = setup.config();
+  PipelineEngine pipeline(setup, setup.gpt_layers(), Loss::of_last_layer());
+  Engine& engine = pipeline.core();
+  Loader loader(corpus.train, config, engine.model().plan().rounds, engine.model().grid().replica(), 0);
 
   std::vector<double> seconds;
   for (int64_t step = 0; step <= steps; ++step) {
@@ -68,7 +70,7 @@ void time_steps(Job& job, const Config& config, const Placement& placement, cons
                            fmt::format("timing step {} of {}", step + 1, steps + 1));
     const Stopwatch clock;
     engine.train_batch(loader.next());
-    synchronize(device.hardware.device);
+    synchronize(setup.device());
     job.world().barrier();
     if (step == 0) {
       result.first_step_seconds = seconds_since_process_start();
@@ -97,25 +99,31 @@ BenchmarkResult run_benchmark(Job& job, const Settings& settings, int64_t steps,
   config.checkpoint.interval = 0;
   const Device device = open_device(job, config);
   const Corpus corpus = fetch_corpus(job, config, *byte_tokenizer());
-  const Placement placement = place_model(job, config, device);
 
-  BenchmarkResult result{.model = describe_model(config.model, placement.plan.parameters),
-                         .layout = describe_layout(config, placement.plan),
-                         .device = fmt::format("{}: {}", device.name(), device.describe()),
+  BenchmarkResult result{.device = fmt::format("{}: {}", device.name(), device.describe()),
                          .machine = describe_machine(device),
                          .config = config,
                          .ranks = std::vector<BenchmarkResult::Rank>(world.size())};
-  together(world, [&] { approve(result); });
-
   const at::Device place = device.hardware.device;
-  release_kept_memory(place);
-  reset_peak_tensor_bytes(place);
-  reset_peak_resident_bytes();
-  time_steps(job, config, placement, device, corpus, steps, result);
+  Plan plan;
+  const auto lay_out = [&](std::vector<LayerSpec> specs) {
+    Placement placement = place_model(job, config, device, std::move(specs));
+    plan = placement.plan;
+    result.model = describe_model(config.model, plan.parameters);
+    result.layout = describe_layout(config, plan);
+    together(world, [&] { approve(result); });
+    release_kept_memory(place);
+    reset_peak_tensor_bytes(place);
+    reset_peak_resident_bytes();
+    return placement;
+  };
+  Config timed = config;
+  timed.train_steps = std::max(config.train_steps, steps + 1);
+  time_steps(make_setup({.job = job, .config = timed, .device = device, .place = lay_out}), corpus, steps,
+             result);
 
   const std::vector<int64_t> resident = world.all_gather(peak_resident_bytes());
   const std::vector<int64_t> tensors = world.all_gather(peak_tensor_bytes(place));
-  const Plan& plan = placement.plan;
   for (int rank = 0; rank < world.size(); ++rank)
     result.ranks[rank] = {resident[rank], tensors[rank], plan.memory[plan.position_of(rank).stage].peak()};
   release_kept_memory(place);

@@ -7,7 +7,7 @@
 namespace baton {
 namespace {
 
-ExitStatus run(std::span<char* const> words) {
+ExitStatus run_command(std::span<char* const> words) {
   const std::array commands{train_command(),    init_command(),  plan_command(),     prepare_command(),
                             tokenize_command(), eval_command(),  generate_command(), export_command(),
                             inspect_command(),  bench_command(), report_command(),   selftest_command()};
@@ -41,4 +41,6 @@ ExitStatus run(std::span<char* const> words) {
 }  // namespace
 }  // namespace baton
 
-int main(int argc, char** argv) { return static_cast<int>(baton::run({argv, static_cast<size_t>(argc)})); }
+int main(int argc, char** argv) {
+  return static_cast<int>(baton::run_command({argv, static_cast<size_t>(argc)}));
+}

@@ -168,7 +168,7 @@ def test_an_outside_project_fetches_the_source(git_url, tmp_path):
 def test_a_clone_installs_and_is_no_longer_needed(git_url, tmp_path):
     clone = tmp_path / "clone"
     call("git", "clone", git_url, clone, cwd=tmp_path)
-    configure(clone, clone / "build")
+    configure(clone, clone / "build", "-DCMAKE_COMPILE_WARNING_AS_ERROR=ON")  # Which ccache has seen.
     call(
         "cmake",
         "--build",
