@@ -64,7 +64,10 @@ def test_a_dry_run_writes_nothing(baton):
 def test_help_and_version_are_printed_once(baton):
     assert baton("--version", ranks=2).stdout.count("baton ") == 1
     listed = re.findall(r"^  (\w+) ", baton("--help").stdout, re.MULTILINE)
-    assert " ".join(listed) == "train init plan prepare tokenize eval generate export inspect bench"
+    assert (
+        " ".join(listed)
+        == "train init plan prepare tokenize eval generate export inspect bench report selftest"
+    )
     assert "--device-memory" in baton("plan", "--help").stdout
 
 

@@ -44,18 +44,19 @@ function listCharts() {
     { name: "grad_norm", title: "Gradient norm", fromZero: true },
     { name: "tokens_per_second", title: "Throughput, tokens/s", fromZero: true },
   ];
-  const optional = [
-    { name: "loss_scale", title: "Loss scale", ...counted },
+  const scale = { name: "loss_scale", title: "Loss scale", ...counted };
+  const phases = [
     { name: "frozen_layers", title: "Frozen layers", ...counted },
     { name: "stages", title: "Stages", ...counted },
     { name: "replicas", title: "Replicas", ...counted },
   ];
   const logged = new Set(runs.flatMap((run) => [...run.series.keys()]));
-  const known = ["samples", "seconds", ...[...standard, ...optional].map((chart) => chart.name)];
+  const known = ["samples", "seconds", ...[...standard, scale, ...phases].map((chart) => chart.name)];
   const statistics = [...logged]
     .filter((name) => !known.includes(name))
     .map((name) => ({ name, title: name }));
-  return [...standard, ...optional.filter((chart) => logged.has(chart.name)), ...statistics];
+  const froze = runs.some((run) => run.series.get("frozen_layers")?.latest > 0);
+  return [...standard, ...(logged.has(scale.name) ? [scale] : []), ...(froze ? phases : []), ...statistics];
 }
 
 // Whether a linear scale would press all but the spikes flat.
