@@ -118,7 +118,7 @@ void test_copies(Job& job, at::Device device, Findings& findings) {
   const at::Tensor on_card = at::zeros({kTimedSize}, at::TensorOptions(device).dtype(at::kInt));
   stream.copy(on_card, sent).precede_compute();
   stream.copy(returned, on_card.add_(1)).wait(job.activity());
-  findings.add("copies", returned.equal(sent + 1) ? "" : "what came back from the GPU is wrong",
+  findings.add("copies", returned.equal(sent.add(1)) ? "" : "what came back from the GPU is wrong",
                "to the GPU and back, in order with its computing");
 }
 

@@ -24,7 +24,8 @@ size_t fwrite(const void* bytes, size_t size, size_t count, FILE* stream) {
 }
 
 static void count_message(void) {
-  if (messages_left > 0 && --messages_left == 0) raise(SIGKILL);
+  if (messages_left <= 0) return;
+  if (--messages_left == 0) raise(SIGKILL);
 }
 
 int MPI_Isend(const void* bytes, int count, MPI_Datatype type, int peer, int tag, MPI_Comm group,

@@ -149,7 +149,7 @@ Tensor portion_of(const Tensor& whole, const ParameterSpec& spec, const Seat& se
     const auto [begin, end] = share.of(x.size(dimension));
     return x.slice(dimension, begin, end);
   };
-  const Tensor own = spec.per_expert ? share_of(whole, 0, seat.experts) : whole;
+  Tensor own = spec.per_expert ? share_of(whole, 0, seat.experts) : whole;
   if (!spec.split) return own;
   const auto& [dimension, sections] = *spec.split;
   Tensors parts = sections.empty() ? Tensors{own} : own.split_with_sizes(sections, dimension);

@@ -390,7 +390,7 @@ TEST(Modules, AreKeptOnlyWhereTheyRun) {
 
 TEST(Modules, ThatTheProgramHoldsGiveTheirValuesAndKeepThem) {
   torch::manual_seed(5);
-  const nn::Linear own(3, 3);
+  nn::Linear own(3, 3);
   const Tensor weight = own->weight.detach().clone();
   PipelineEngine engine(configure({}), {module_layer("own", [&] { return own; })}, squared_error());
   EXPECT_TRUE(engine.parameter("own.weight").equal(weight));

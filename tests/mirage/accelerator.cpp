@@ -55,6 +55,7 @@ class MirageLink final : public Link {
     const auto requests = std::make_shared<Requests>();
     std::vector<std::pair<at::Tensor, at::Tensor>> outgoing;  // The tensor, and what travels.
     std::vector<std::pair<at::Tensor, at::Tensor>> incoming;
+    outgoing.reserve(sends.size());
     for (const Message& message : sends)
       outgoing.emplace_back(borrow(message.tensor), behind(message.tensor).clone());
     for (size_t i = 0; i < receives.size(); ++i) {

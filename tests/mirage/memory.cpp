@@ -1,6 +1,7 @@
 #include <ATen/ops/from_blob.h>
 #include <c10/core/CachingDeviceAllocator.h>
 #include <execinfo.h>
+#include <fmt/format.h>
 #include <sys/mman.h>
 #include <unistd.h>
 

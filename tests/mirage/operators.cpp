@@ -42,7 +42,7 @@ const Tensor& resize_in_place(const Tensor& self, at::IntArrayRef size, optional
     self.unsafeGetTensorImpl()->set_storage_keep_dtype(self.new_empty(size).storage());
   }
   if (self.sizes() != size) self.unsafeGetTensorImpl()->set_sizes_contiguous(size);
-  return self;
+  return self;  // NOLINT(bugprone-return-const-ref-from-parameter): the operator's signature.
 }
 
 Tensor copy_from(const Tensor& from, const Tensor& to, bool non_blocking) {

@@ -152,6 +152,7 @@ void attend_in(const Attention& a) {
 }
 
 inline void attend(const Attention& a) {
+  // NOLINTNEXTLINE(misc-redundant-expression): they are one type where the CPU has no bf16 products.
   a.qkv.dtype == Dtype::Bf16 ? attend_in<Bf16Words>(a) : attend_in<Fp32Words>(a);
 }
 

@@ -120,6 +120,7 @@ void attend_backward_in(const Attention& a) {
 }
 
 inline void attend_backward(const Attention& a) {
+  // NOLINTNEXTLINE(misc-redundant-expression): they are one type where the CPU has no bf16 products.
   a.qkv.dtype == Dtype::Bf16 ? attend_backward_in<Bf16Words>(a) : attend_backward_in<Fp32Words>(a);
 }
 

@@ -88,6 +88,7 @@ inline void multiply(const Product& p) {
   const Cut cut = is_bf16(p) && bf16_goes_to_onednn() ? cut_for_onednn(p) : cut_for_threads(p, threads);
   const int64_t column_parts = divide_up(p.columns, cut.columns);
   const int64_t tasks = divide_up(p.rows, cut.rows) * column_parts;
+  // NOLINTNEXTLINE(misc-redundant-expression): they are one type where the CPU has no bf16 products.
   const auto first_slab = is_bf16(p) ? slab_at<Bf16Words> : slab_at<Fp32Words>;
   parallel_for(tasks, [&](int64_t task) HWY_ATTR {
     const int64_t likely_next = task + threads;

@@ -16,7 +16,9 @@ std::vector<LayerSpec> textbook_gpt(const Config& config) {
   const int64_t tokens = config.batch.micro * model.seq_length;
   const int64_t stream = tokens * hidden * element_bytes(config.precision);
   const int64_t ways = config.tensor_parallel_size;
-  const auto matmul = [&](int64_t rows) { return 2.0 * static_cast<double>(tokens * rows * hidden / ways); };
+  const auto matmul = [&](int64_t rows) {
+    return 2.0 * static_cast<double>(tokens * rows * hidden) / static_cast<double>(ways);
+  };
   const auto matrix = [&](const std::string& name, int64_t rows) {
     return ParameterSpec{.name = name, .shape = {rows, hidden}, .split = TensorSplit{}};
   };
