@@ -56,7 +56,7 @@ class Descriptor {
   // The value's type must have the size that the attribute is documented with.
   template <class Value>
   void set(auto attribute, Value value) {
-    check_cublas(Set(pointer_, attribute, &value, sizeof value));
+    check_cublas(Set(pointer_, attribute, static_cast<const void*>(&value), sizeof value));
   }
   operator Pointer() const { return pointer_; }
 
