@@ -1,6 +1,7 @@
 #include "engine/comm/communicator.h"
 
 #include <algorithm>
+#include <exception>
 
 #include "configs/error.h"
 #include "engine/comm/polling.h"
@@ -27,6 +28,15 @@ void in_parts(std::span<Byte> bytes, const Post& post) {
   }
 }
 
+// MPI has only so many groups, and a program may make engines and save without end. Freeing one is formally a
+// collective, which a rank that is failing alone must not start.
+void release(MPI_Comm* handle) {
+  const std::unique_ptr<MPI_Comm> owned(handle);
+  int ended = 0;
+  MPI_Finalized(&ended);
+  if (ended == 0 && std::uncaught_exceptions() == 0) MPI_Comm_free(handle);
+}
+
 }  // namespace
 
 bool Requests::done() {
@@ -44,6 +54,7 @@ void Requests::wait(Activity& activity) {
 }
 
 Communicator::Communicator(MPI_Comm handle, Activity& activity) : activity_(&activity), handle_(handle) {
+  if (handle != MPI_COMM_WORLD) owner_ = {new MPI_Comm(handle), release};
   check(MPI_Comm_set_errhandler(handle_, MPI_ERRORS_RETURN));
   check(MPI_Comm_rank(handle_, &rank_));
   check(MPI_Comm_size(handle_, &size_));

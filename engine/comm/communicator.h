@@ -4,6 +4,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <span>
 #include <string>
 #include <vector>
@@ -30,11 +31,11 @@ class Requests {
 
 // A group of ranks that exchanges host memory over MPI. Messages have no tags: two ranks must name theirs in
 // the same order. So only one thread may use a communicator, and another takes a `duplicate()`.
-// A group of one needs no MPI. The MPI objects are left to MPI_Finalize, as freeing one is a collective.
+// A group of one needs no MPI. Copies share the MPI object, and the last one frees it.
 class Communicator {
  public:
   explicit Communicator(Activity& activity) : activity_(&activity) {}
-  Communicator(MPI_Comm handle, Activity& activity);
+  Communicator(MPI_Comm handle, Activity& activity);  // Takes over any handle but MPI_COMM_WORLD.
 
   int rank() const { return rank_; }
   int size() const { return size_; }
@@ -73,6 +74,7 @@ class Communicator {
 
   Activity* activity_;
   MPI_Comm handle_ = MPI_COMM_NULL;
+  std::shared_ptr<MPI_Comm> owner_;
   int rank_ = 0;
   int size_ = 1;
 };

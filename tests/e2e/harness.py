@@ -180,3 +180,10 @@ def faulty_disk(under, at, mode, rank=None):
     assert library.exists(), f"{library} is built with the tests"
     env = {"LD_PRELOAD": str(library), "FAULT_UNDER": under, "FAULT_AT": str(at), "FAULT_MODE": mode}
     return env if rank is None else env | {"FAULT_RANK": str(rank)}
+
+
+def mishap(**variables):
+    """The environment in which something goes wrong; see mishaps.c."""
+    library = Path(shutil.which("baton")).parent.parent / "tests" / "libmishaps.so"
+    assert library.exists(), f"{library} is built with the tests"
+    return {"LD_PRELOAD": str(library)} | {f"MISHAP_{k.upper()}": v for k, v in variables.items()}

@@ -1,6 +1,7 @@
 // Preloaded into Baton, strikes at moments that a test could not hit from outside.
 //   MISHAP_CUE         once this text has been printed, the process dies as it posts its second message
 //   MISHAP_FULL_UNDER  files with this in their path have room for 64 KiB of pwrite
+//   MISHAP_GROUPS      MPI has room for only this many groups of ranks at a time
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <errno.h>
@@ -16,6 +17,7 @@
 #define NEXT(name) ((__typeof__(&(name)))dlsym(RTLD_NEXT, #name))
 
 static atomic_int messages_left;
+static atomic_int groups;
 
 size_t fwrite(const void* bytes, size_t size, size_t count, FILE* stream) {
   const char* cue = getenv("MISHAP_CUE");
@@ -38,6 +40,24 @@ int MPI_Irecv(void* bytes, int count, MPI_Datatype type, int peer, int tag, MPI_
               MPI_Request* request) {
   count_message();
   return NEXT(MPI_Irecv)(bytes, count, type, peer, tag, group, request);
+}
+
+static int take_group(void) {
+  const char* room = getenv("MISHAP_GROUPS");
+  return ++groups <= (room == NULL ? INT_MAX : strtol(room, NULL, 10));
+}
+
+int MPI_Comm_split(MPI_Comm group, int colour, int key, MPI_Comm* part) {
+  return take_group() ? NEXT(MPI_Comm_split)(group, colour, key, part) : MPI_ERR_INTERN;
+}
+
+int MPI_Comm_split_type(MPI_Comm group, int type, int key, MPI_Info info, MPI_Comm* part) {
+  return take_group() ? NEXT(MPI_Comm_split_type)(group, type, key, info, part) : MPI_ERR_INTERN;
+}
+
+int MPI_Comm_free(MPI_Comm* group) {
+  --groups;
+  return NEXT(MPI_Comm_free)(group);
 }
 
 ssize_t pwrite(int descriptor, const void* bytes, size_t count, off_t offset) {

@@ -3,13 +3,11 @@
 import json
 import math
 import random
-import shutil
 from itertools import groupby
-from pathlib import Path
 
 import pytest
 import torch
-from harness import THOROUGH, TINY, the_error
+from harness import THOROUGH, TINY, mishap, the_error
 from reference_model import loss_of, weights_of
 
 SCHEDULES = ["1f1b", "gpipe", "interleaved", "zero_bubble", "zero_bubble_v", "auto"]
@@ -58,13 +56,6 @@ def passed(run, *keys):
 
 def hit_rates(run):
     return [m["cache_hit_rate"] for m in run.metrics() if "cache_hit_rate" in m]
-
-
-def mishap(**variables):
-    """The environment in which something goes wrong; see mishaps.c."""
-    library = Path(shutil.which("baton")).parent.parent / "tests" / "libmishaps.so"
-    assert library.exists(), f"{library} is built with the tests"
-    return {"LD_PRELOAD": str(library)} | {f"MISHAP_{k.upper()}": v for k, v in variables.items()}
 
 
 @pytest.fixture(scope="module")

@@ -5,18 +5,19 @@ import shutil
 from pathlib import Path
 
 import pytest
-from harness import THOROUGH, finish, the_error
+from harness import THOROUGH, finish, mishap, the_error
 
 
-def program(baton, ranks, *arguments, status=0):
+def program(baton, ranks, *arguments, status=0, env=None):
     path = Path(shutil.which("baton")).parent.parent / "tests" / "library_test"
     launcher = ["mpirun", "-np", str(ranks)] if ranks > 1 else []
-    return finish(baton.spawn([*launcher, path, "--gtest_brief=1", *arguments]), status)
+    return finish(baton.spawn([*launcher, path, "--gtest_brief=1", *arguments], env), status)
 
 
 @pytest.mark.parametrize("ranks", [1, 2, 4] if THOROUGH else [1, 4])
 def test_a_pipeline_matches_the_unsplit_model(baton, ranks):
-    assert program(baton, ranks).stdout.count("[  PASSED  ]") == ranks
+    few_groups = mishap(groups="40")  # Far fewer than all its engines and saves make.
+    assert program(baton, ranks, env=few_groups).stdout.count("[  PASSED  ]") == ranks
 
     facts = json.loads(baton("inspect", "relay-false", "--json").stdout)
     assert (facts["step"], facts["samples_consumed"], facts["parameters"]) == (4, 44, 3 * 42)
@@ -24,7 +25,7 @@ def test_a_pipeline_matches_the_unsplit_model(baton, ranks):
 
 
 @pytest.mark.parametrize(
-    ("mishap", "words"),
+    ("scene", "words"),
     [
         ("throws", ["culprit", "no luck"]),
         ("throws-an-int", ["culprit", "unknown type"]),
@@ -37,8 +38,8 @@ def test_a_pipeline_matches_the_unsplit_model(baton, ranks):
         ("own-mpi-without-threads", ["MPI_Init_thread"]),
     ],
 )
-def test_a_mishap_ends_the_job_with_one_message(baton, mishap, words):
-    error = the_error(program(baton, 2, mishap, status=1))
+def test_a_mishap_ends_the_job_with_one_message(baton, scene, words):
+    error = the_error(program(baton, 2, scene, status=1))
     assert all(word in error for word in words), error
 
 
