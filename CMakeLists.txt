@@ -1,7 +1,7 @@
 cmake_minimum_required(VERSION 3.25)
 project(Baton VERSION 0.1.0 DESCRIPTION "Pipeline-parallel training of GPT-style models" LANGUAGES C CXX)
 
-option(BATON_TESTS "Build the tests (needs GoogleTest)" OFF)
+option(BATON_TESTS "Build the tests and the benchmark of the kernels (needs GoogleTest)" OFF)
 option(BATON_INSTALL "Add the rules that install and package Baton" ${PROJECT_IS_TOP_LEVEL})
 
 if(PROJECT_IS_TOP_LEVEL)
@@ -36,7 +36,6 @@ add_subdirectory(checkpointing)
 add_subdirectory(layers)
 add_subdirectory(engine)
 add_subdirectory(launcher)
-add_subdirectory(benchmarks)
 
 include(cmake/library.cmake)
 if(BATON_INSTALL)
@@ -46,4 +45,5 @@ endif()
 if(BATON_TESTS)
   enable_testing()
   add_subdirectory(tests)
+  add_subdirectory(benchmarks)
 endif()

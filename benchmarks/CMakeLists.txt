@@ -1,2 +1,2 @@
-add_executable(kernel_benchmark EXCLUDE_FROM_ALL)
+add_executable(kernel_benchmark)
 baton_configure(kernel_benchmark TORCH SOURCES kernels.cpp PRIVATE baton_cpu_kernels)

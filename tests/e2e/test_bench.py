@@ -1,6 +1,7 @@
 """`baton bench` with its baseline, and the comparison with PyTorch. No test depends on a speed."""
 
 import json
+import shutil
 import sys
 from pathlib import Path
 
@@ -87,3 +88,16 @@ def test_fairscales_benchmark_takes_its_vocabulary_from_the_text_or_is_random(ba
         baton("init", folder, "--preset", "fairscale-lm", "--data", data)
         summary = baton(folder / "config.json", "--dry-run", settings=small).stdout
         assert f"vocabulary {vocabulary:,}," in summary
+
+
+def test_the_kernel_benchmark_times_the_kernels_that_are_named(baton):
+    program = Path(shutil.which("baton")).parent.parent / "benchmarks" / "kernel_benchmark"
+    lines = finish(baton.spawn([program, "bf16", "bytes-6m", "norm"])).stdout.splitlines()
+    assert "BFloat16" in lines[0]
+    assert [line[:20].strip() for line in lines[2:]] == [
+        "bytes-6m",
+        "norm",
+        "norm backward",
+        "all, for one step",
+    ]
+    assert "usage: " in finish(baton.spawn([program, "--help"]), 2).stderr

@@ -19,6 +19,7 @@ FENCE = re.compile(r"^ *```(\w*)\n(.*?)^ *```$", re.MULTILINE | re.DOTALL)
 # The start of a command that is too long to run here, and a file with the words by which it runs that.
 INSTALLS = ("tests/e2e/test_packages.py", "def test_a_clone_installs_and_is_no_longer_needed")
 SELFTESTS = ("tests/e2e/test_gpu.py", "def test_selftest_passes_on_a_real_gpu")
+KERNELS = ("tests/e2e/test_bench.py", "def test_the_kernel_benchmark_times")
 ELSEWHERE = {
     "scripts/test": (".ci/run", "scripts/test"),
     "cmake -B build -DCMAKE_PREFIX_PATH=": INSTALLS,
@@ -28,9 +29,8 @@ ELSEWHERE = {
     "scripts/run baton selftest --device cuda": SELFTESTS,
     "scripts/run mpirun -np 2 baton selftest --device cuda": SELFTESTS,
     "benchmarks/compare": ("tests/e2e/test_bench.py", "def test_the_comparison_runs_both_sides"),
-    # This measurement is only linted; the kernels that it times have unit tests.
-    "scripts/run ninja -C build kernel_benchmark": ("benchmarks/CMakeLists.txt", "kernel_benchmark"),
-    "build/benchmarks/kernel_benchmark": ("benchmarks/CMakeLists.txt", "kernel_benchmark"),
+    "scripts/run ninja -C build kernel_benchmark": KERNELS,
+    "build/benchmarks/kernel_benchmark": KERNELS,
 }
 
 # The start of a command that needs other hardware, and its ranks. What follows is given to `baton plan`.
