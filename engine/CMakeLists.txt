@@ -5,25 +5,24 @@ add_subdirectory(elastic)
 # The parts that need no tensors, and so no LibTorch.
 baton_library(baton_engine_core
   SOURCES
-    comm/activity.cpp comm/communicator.cpp comm/failure.cpp
+    comm/activity.cpp comm/communicator.cpp comm/failure.cpp comm/trace.cpp
     monitor/console.cpp monitor/metrics_log.cpp monitor/printable.cpp monitor/progress_report.cpp
-    monitor/trace.cpp
     optim/learning_rate.cpp optim/loss_scale.cpp
     run/checkpoint_search.cpp run/run_folder.cpp
   PUBLIC baton_configs baton_checkpointing MPI::MPI_CXX Threads::Threads
   PRIVATE PkgConfig::utf8proc)
 
 add_subdirectory(device)
+add_subdirectory(transport)
 add_subdirectory(monitor)
 add_subdirectory(report)
 
 baton_library(baton_engine TORCH
   SOURCES
-    comm/grid.cpp
     elastic/activation_cache.cpp elastic/freezer.cpp
     optim/gradients.cpp optim/handover.cpp optim/optimizer.cpp optim/square_sums.cpp optim/update_rules.cpp
     optim/weight_stream.cpp optim/weights.cpp
     pipeline/chunk.cpp pipeline/courier.cpp pipeline/pipeline.cpp
     run/resume_guard.cpp run/saver.cpp run/state_writer.cpp run/trainer.cpp
     engine.cpp inference.cpp loader.cpp measure.cpp model.cpp profile.cpp
-  PUBLIC baton_engine_core baton_device baton_elastic baton_monitors baton_plan baton_layers baton_data)
+  PUBLIC baton_engine_core baton_transport baton_elastic baton_monitors baton_plan baton_layers baton_data)

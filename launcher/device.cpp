@@ -6,9 +6,10 @@
 #include <cstdlib>
 
 #include "configs/units.h"
-#include "engine/comm/stream_transport.h"
 #include "engine/device/copies.h"
 #include "engine/device/memory.h"
+#include "engine/transport/mpi_transport.h"
+#include "engine/transport/stream_transport.h"
 #include "launcher/kernel_choice.h"
 #include "launcher/machine.h"
 #include "launcher/version.h"

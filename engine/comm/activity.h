@@ -5,7 +5,7 @@
 #include <mutex>
 #include <string_view>
 
-#include "engine/monitor/trace.h"
+#include "engine/comm/trace.h"
 
 namespace baton {
 

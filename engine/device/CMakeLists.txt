@@ -1,7 +1,6 @@
-# Tensors on their way: between host and device, and between ranks.
+# What Baton asks of a device, and tensors on their way between it and the host.
 baton_library(baton_device TORCH
   SOURCES accelerator.cpp copies.cpp memory.cpp readback.cpp
-          ../comm/backlog.cpp ../comm/mpi_transport.cpp ../comm/stream_transport.cpp
   PUBLIC baton_engine_core baton_kernels)
 
 if(BATON_CUDA)

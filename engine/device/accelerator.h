@@ -10,7 +10,7 @@
 #include <string>
 #include <vector>
 
-#include "engine/comm/transport.h"
+#include "engine/device/transport.h"
 
 namespace baton {
 

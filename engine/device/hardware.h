@@ -5,7 +5,7 @@
 #include <functional>
 #include <memory>
 
-#include "engine/comm/transport.h"
+#include "engine/device/transport.h"
 
 namespace baton {
 

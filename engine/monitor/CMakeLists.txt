@@ -1,4 +1,4 @@
-# What records a job's steps. The console, the log's writer and the trace are part of baton_engine_core.
+# What records a job's steps. The console and the log's writer are part of baton_engine_core.
 baton_library(baton_monitors
   SOURCES
     breakdown.cpp job_log.cpp log_reader.cpp monitors.cpp trace_file.cpp

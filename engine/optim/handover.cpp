@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <map>
 
+#include "engine/transport/mpi_transport.h"
+
 namespace baton {
 namespace {
 

@@ -5,8 +5,8 @@
 #include <span>
 #include <vector>
 
-#include "engine/comm/grid.h"
 #include "engine/plan/placement.h"
+#include "engine/transport/grid.h"
 #include "layers/layer.h"
 
 namespace baton {

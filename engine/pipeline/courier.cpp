@@ -4,6 +4,8 @@
 
 #include <algorithm>
 
+#include "engine/transport/mpi_transport.h"
+
 namespace baton {
 namespace {
 

@@ -6,7 +6,7 @@
 #include <tuple>
 #include <vector>
 
-#include "engine/comm/grid.h"
+#include "engine/transport/grid.h"
 #include "layers/layer.h"
 
 namespace baton {

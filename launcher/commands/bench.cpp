@@ -5,7 +5,7 @@
 
 #include "configs/names.h"
 #include "configs/units.h"
-#include "launcher/baseline.h"
+#include "launcher/bench/baseline.h"
 #include "launcher/commands/commands.h"
 
 namespace baton {

@@ -5,6 +5,7 @@
 #include <array>
 
 #include "engine/device/copies.h"
+#include "engine/transport/mpi_transport.h"
 #include "launcher/selftest/selftest.h"
 
 namespace baton {

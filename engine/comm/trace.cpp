@@ -1,4 +1,4 @@
-#include "engine/monitor/trace.h"
+#include "engine/comm/trace.h"
 
 #include <chrono>
 #include <utility>

@@ -1,4 +1,4 @@
-#include "engine/comm/grid.h"
+#include "engine/transport/grid.h"
 
 namespace baton {
 namespace {

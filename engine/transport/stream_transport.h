@@ -4,8 +4,8 @@
 #include <memory>
 #include <string>
 
-#include "engine/comm/transport.h"
 #include "engine/device/accelerator.h"
+#include "engine/device/transport.h"
 
 namespace baton {
 

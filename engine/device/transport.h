@@ -46,8 +46,4 @@ inline std::string describe_transfer(const std::string& what, const std::vector<
   return (receives.empty() ? "sending " : sends.empty() ? "receiving " : "exchanging ") + what;
 }
 
-// Takes tensors on any device; a card's pass through pinned memory. A `strict` transport does block in
-// `start`, and checks that both sides mean the same message.
-std::unique_ptr<Transport> mpi_transport(const Communicator& ranks, bool strict);
-
 }  // namespace baton

@@ -8,7 +8,7 @@
 #include <optional>
 #include <thread>
 
-#include "engine/comm/stream_transport.h"
+#include "engine/transport/stream_transport.h"
 
 namespace baton {
 

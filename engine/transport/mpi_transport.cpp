@@ -1,7 +1,8 @@
+#include "engine/transport/mpi_transport.h"
+
 #include <utility>
 
 #include "configs/error.h"
-#include "engine/comm/transport.h"
 #include "engine/device/copies.h"
 
 namespace baton {

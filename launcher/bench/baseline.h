@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "launcher/benchmark.h"
+#include "launcher/bench/benchmark.h"
 
 namespace baton {
 

@@ -3,8 +3,8 @@
 #include <memory>
 
 #include "engine/comm/communicator.h"
-#include "engine/comm/transport.h"
 #include "engine/device/hardware.h"
+#include "engine/device/transport.h"
 #include "engine/plan/plan.h"
 #include "layers/peers.h"
 

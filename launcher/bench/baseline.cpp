@@ -1,4 +1,4 @@
-#include "launcher/baseline.h"
+#include "launcher/bench/baseline.h"
 
 #include <algorithm>
 #include <cerrno>

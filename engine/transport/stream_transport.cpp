@@ -1,10 +1,10 @@
-#include "engine/comm/stream_transport.h"
+#include "engine/transport/stream_transport.h"
 
 #include <exception>
 
 #include "configs/error.h"
-#include "engine/comm/backlog.h"
 #include "engine/device/copies.h"
+#include "engine/transport/backlog.h"
 
 namespace baton {
 namespace {

@@ -1,4 +1,4 @@
-#include "engine/comm/backlog.h"
+#include "engine/transport/backlog.h"
 
 #include <c10/core/impl/VirtualGuardImpl.h>
 

@@ -1,4 +1,4 @@
-#include "launcher/benchmark.h"
+#include "launcher/bench/benchmark.h"
 
 #include <ATen/ops/empty.h>
 
