@@ -3,6 +3,7 @@
 #include <ATen/core/Tensor.h>
 
 #include <cstdint>
+#include <stdexcept>
 #include <string>
 #include <utility>
 #include <vector>
@@ -91,7 +92,9 @@ class Layer {
 
   // Continues one text by T tokens: [1, T] ids or [1, T, hidden] in, [1, T, hidden] out. The last layer
   // gives the fp32 logits of the final position, [vocabulary].
-  virtual at::Tensor decode(const at::Tensor& input, DecodeState& state) const = 0;
+  virtual at::Tensor decode(const at::Tensor& /*input*/, DecodeState& /*state*/) const {
+    throw std::runtime_error("it has no way to continue a text");
+  }
 };
 
 }  // namespace baton
