@@ -7,3 +7,4 @@ dependencies:
   - shellcheck=0.11
   - ruff
   - mypy
+  - biome=2.4

@@ -77,7 +77,7 @@ function curveMarks({ run, columns }, view, chart, x, y) {
   const line = finite.map((column, at) => point(column, means[at]));
   const outline = [...finite.map((c) => point(c, c.most)), ...finite.map((c) => point(c, c.least)).reverse()];
   const path = (kind, parts, joint = "") =>
-    parts.length > 0 && svg("path", { class: kind, d: "M" + parts.join(joint) });
+    parts.length > 0 && svg("path", { class: kind, d: `M${parts.join(joint)}` });
   return svg(
     "g",
     { style: coloured(run.colour) },
@@ -91,7 +91,7 @@ function curveMarks({ run, columns }, view, chart, x, y) {
     line.length <= (chart.dotted ? 40 : 1) &&
       path(
         "curve dots",
-        line.map((place) => place + "h0"),
+        line.map((place) => `${place}h0`),
         "M",
       ),
     path(

@@ -71,7 +71,8 @@ function chartCard(chart) {
   chart.plot = svg("svg", { class: "plot", role: "img", "aria-label": chart.title });
   const button = html("button", { "aria-pressed": chart.logarithmic, title: "Logarithmic scale" }, "log");
   button.onclick = () => {
-    button.setAttribute("aria-pressed", (chart.logarithmic = !chart.logarithmic));
+    chart.logarithmic = !chart.logarithmic;
+    button.setAttribute("aria-pressed", chart.logarithmic);
     drawCharts();
   };
   return html(
