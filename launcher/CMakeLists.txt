@@ -1,6 +1,6 @@
 # A process's life as a rank. It needs no LibTorch.
 baton_library(baton_job
-  SOURCES diagnosis.cpp job.cpp machine.cpp mpirun.cpp signals.cpp watchdog.cpp
+  SOURCES control_groups.cpp diagnosis.cpp job.cpp machine.cpp mpirun.cpp signals.cpp watchdog.cpp
   PUBLIC baton_engine_core)
 
 # The library, on which the commands are built.

@@ -7,30 +7,19 @@
 #include <algorithm>
 #include <cmath>
 #include <cstdlib>
-#include <filesystem>
 #include <fstream>
 #include <set>
 #include <sstream>
 #include <vector>
 
+#include "launcher/control_groups.h"
 #include "launcher/proc_files.h"
 
 namespace baton {
 namespace {
 
-namespace fs = std::filesystem;
-
 using proc::field;
 using proc::number;
-
-// This process's cgroup and those above it, any of which may set a limit.
-std::vector<fs::path> control_groups() {
-  const fs::path root = "/sys/fs/cgroup";
-  std::vector<fs::path> groups{root};
-  for (const fs::path& part : fs::path(field("/proc/self/cgroup", "0::")).relative_path())
-    groups.push_back(groups.back() / part);
-  return groups;
-}
 
 // Hardware threads of one core share a name.
 std::string core_of(int cpu) {
@@ -55,12 +44,7 @@ int64_t cores_per_rank(const Communicator& world) {
   for (int cpu = 0; cpu < CPU_SETSIZE; ++cpu) {
     if (CPU_ISSET(cpu, &allowed) && counted.insert(core_of(cpu)).second) share += 1 / claims[cpu];
   }
-  for (const fs::path& group : control_groups()) {
-    double quota = 0;
-    double period = 0;
-    if (std::istringstream(field(group / "cpu.max")) >> quota >> period)
-      share = std::min(share, quota / period / node.size());
-  }
+  if (const auto quota = group_limits().cores) share = std::min(share, *quota / node.size());
   return world.min(std::max<int64_t>(1, static_cast<int64_t>(share + 1e-6)));
 }
 
@@ -76,13 +60,8 @@ std::string processor_name() {
 }
 
 int64_t available_memory() {
-  int64_t bytes = number(field("/proc/meminfo", "MemAvailable")) * 1024;
-  for (const fs::path& group : control_groups()) {
-    if (const int64_t limit = number(field(group / "memory.max")); limit > 0) {
-      bytes = std::min(bytes, limit - number(field(group / "memory.stat", "anon ")));
-    }
-  }
-  return std::max<int64_t>(bytes, 0);
+  const int64_t bytes = number(field("/proc/meminfo", "MemAvailable")) * 1024;
+  return std::clamp<int64_t>(group_limits().free_bytes.value_or(bytes), 0, bytes);
 }
 
 std::optional<int64_t> address_space_left() {
