@@ -27,8 +27,8 @@ struct Command {
   // What the operands are. Configs are read before the command runs, and come with --set.
   enum class Operands { Configs, OptionalConfigs, Model, Runs, File, OptionalFolder, None };
 
-  // A Short command has no timeout, as it may well block on a pager. A Run also stops in good order on a
-  // signal, and its progress is its output.
+  // A Short command may take any time, as it may well block on a pager, while its ranks answer. A Run also
+  // stops in good order on a signal, and its progress is its output.
   enum class Span { Short, Long, Run };
 
   std::string_view name;

@@ -26,9 +26,10 @@ ExitStatus run_command(std::span<char* const> words) {
       arguments.settings ? arguments.settings->timeout_seconds() : Config().timeout_seconds;
   if (span == Command::Span::Run) catch_stop_signals();
 
-  Job job({.timeout = span == Command::Span::Short ? 0 : timeout,
+  Job job({.timeout = timeout,
            .progress_stream = span == Command::Span::Run ? stdout : stderr,
            .debug = arguments.has("debug")});
+  job.rest(span == Command::Span::Short);
   return job.run([&] {
     together(job.world(), [&] {
       if (fault) std::rethrow_exception(fault);
