@@ -129,6 +129,12 @@ std::vector<std::string> list_folder(const fs::path& folder) {
   return names;
 }
 
+fs::path unused_path(const fs::path& folder, std::string_view prefix, const std::string& name) {
+  fs::path path = folder / fmt::format("{}{}", prefix, name);
+  for (int copy = 2; is_taken(path); ++copy) path = folder / fmt::format("{}{}-{}", prefix, name, copy);
+  return path;
+}
+
 bool is_taken(const fs::path& path) {
   struct stat status{};
   if (::lstat(path.c_str(), &status) == 0) return true;

@@ -60,6 +60,10 @@ std::vector<std::string> list_folder(const std::filesystem::path& folder);
 // Whether anything has this name, a dangling link included. Throws InputError if that cannot be known.
 bool is_taken(const std::filesystem::path& path);
 
+// PREFIXNAME in the folder, or else the first of PREFIXNAME-2, PREFIXNAME-3 and so on that nothing has.
+std::filesystem::path unused_path(const std::filesystem::path& folder, std::string_view prefix,
+                                  const std::string& name);
+
 // Everything below changes the disk, and throws Error.
 
 // Creates or empties a file. It is complete only after `close`, and durable only after `sync_path`.

@@ -11,6 +11,7 @@
 #include <thread>
 
 #include "checkpointing/files.h"
+#include "configs/host.h"
 
 namespace baton {
 
@@ -67,9 +68,7 @@ RunLock::RunLock(const std::filesystem::path& output_dir, std::chrono::milliseco
 
 // The text only improves a message, so failing to write it is no reason to stop.
 void RunLock::announce() {
-  std::array<char, 256> host{};
-  ::gethostname(host.data(), host.size() - 1);
-  const std::string text = fmt::format("process {} on {}", ::getpid(), host.data());
+  const std::string text = fmt::format("process {} on {}", ::getpid(), host_name());
   [[maybe_unused]] const bool written =
       ::ftruncate(descriptor_, 0) == 0 && ::pwrite(descriptor_, text.data(), text.size(), 0) > 0;
   own_file_ = true;

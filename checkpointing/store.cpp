@@ -28,12 +28,6 @@ std::optional<int64_t> step_of(const std::string& name) {
   return step;
 }
 
-fs::path unused_path(const fs::path& folder, std::string_view prefix, const std::string& name) {
-  fs::path path = folder / fmt::format("{}{}", prefix, name);
-  for (int copy = 2; is_taken(path); ++copy) path = folder / fmt::format("{}{}-{}", prefix, name, copy);
-  return path;
-}
-
 // What `latest` says, fit for a message; empty if it cannot be read.
 std::string read_latest(const fs::path& path) {
   try {

@@ -22,9 +22,8 @@ bool is_optimizer_state(const std::string& name) { return name.starts_with(kOpti
 
 StoredModel open_checkpoint(const fs::path& folder) {
   Manifest manifest = read_manifest(folder);
-  const Settings settings = Settings::parse(manifest.config_json, folder / kManifestName);
-  return {folder, settings.to_config([](const std::string&) {}, std::nullopt, ModelSection::Optional).model,
-          std::move(manifest)};
+  const Config config = stored_config(manifest.config_json, folder / kManifestName, ModelSection::Optional);
+  return {folder, config.model, std::move(manifest)};
 }
 
 // Even without its manifest, so that the message can say what is missing.
@@ -51,7 +50,7 @@ class Digest {
   std::map<std::string, std::string> lines_;
 };
 
-TensorRecord hash_tensor(const TensorSource& source, const std::string& name, const Heartbeat& heartbeat) {
+TensorRecord hash_tensor(const TensorSource& source, const std::string& name) {
   constexpr int64_t kSliceElements = 1 << 22;
   const TensorShape& shape = source.shapes().at(name);
   const int64_t elements = count_elements(shape);
@@ -61,7 +60,6 @@ TensorRecord hash_tensor(const TensorSource& source, const std::string& name, co
     slice.resize(std::min(kSliceElements, elements - offset));
     source.read(name, offset, slice);
     checksum.add(std::as_bytes(std::span(slice)));
-    if (heartbeat) heartbeat();
   }
   return {name, shape, checksum.text()};
 }
@@ -98,7 +96,7 @@ std::unique_ptr<TensorSource> open_tensors(const StoredModel& model) {
   return source;
 }
 
-ModelSummary verify_model(const StoredModel& model, const Heartbeat& heartbeat) {
+ModelSummary verify_model(const StoredModel& model) {
   int64_t parameters = 0;
   Digest weights;
   Digest optimizer;
@@ -108,12 +106,12 @@ ModelSummary verify_model(const StoredModel& model, const Heartbeat& heartbeat) 
   };
   if (model.manifest) {
     for (const FileRecord& file : model.manifest->files) {
-      verify_file(model.folder, file, heartbeat);
+      verify_file(model.folder, file, {});
       std::ranges::for_each(file.tensors, add);
     }
   } else {
     const std::unique_ptr<TensorSource> source = open_tensors(model);
-    for (const auto& [name, shape] : source->shapes()) add(hash_tensor(*source, name, heartbeat));
+    for (const auto& [name, shape] : source->shapes()) add(hash_tensor(*source, name));
   }
   return {parameters, weights.text(), optimizer.text()};
 }

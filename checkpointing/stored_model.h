@@ -47,6 +47,6 @@ struct ModelSummary {
 };
 
 // Reads everything, verifying every checksum that there is.
-ModelSummary verify_model(const StoredModel& model, const Heartbeat& heartbeat);
+ModelSummary verify_model(const StoredModel& model);
 
 }  // namespace baton

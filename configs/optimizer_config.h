@@ -1,6 +1,8 @@
 #pragma once
 
 #include <cstdint>
+#include <string>
+#include <vector>
 
 namespace baton {
 
@@ -25,20 +27,9 @@ struct OptimizerConfig {
   double min_coeff = 0.01;      // Lamb
   double max_coeff = 10;        // Lamb
 
-  // How many fp32 values the optimizer keeps beside each weight.
-  int state_count() const {
-    switch (type) {
-      case OptimizerType::Sgd:
-        return momentum != 0 ? 1 : 0;
-      case OptimizerType::RmsProp:
-        return 1 + (momentum != 0 ? 1 : 0) + (centered ? 1 : 0);
-      case OptimizerType::Adagrad:
-      case OptimizerType::Lion:
-        return 1;
-      default:
-        return 2;
-    }
-  }
+  // The fp32 values that the optimizer keeps beside each weight, named as in torch.optim.
+  std::vector<std::string> state_slots() const;
+  int state_count() const { return static_cast<int>(state_slots().size()); }
 };
 
 // DeepSpeed's schedulers, and Annealing, which is GPT-NeoX's.
@@ -74,6 +65,9 @@ struct SchedulerConfig {
   DecayStyle decay_style = DecayStyle::Linear;
   double warmup_fraction = 0.01;
   double min_lr = 0;
+
+  // Whether the learning rate decays over the run's length, and so depends on it.
+  bool follows_run_length() const;
 };
 
 // Fields are named after the keys of `fp16`.

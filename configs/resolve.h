@@ -3,8 +3,6 @@
 // The parts of a config that depend on something outside it: the ranks, the tokenizer, an earlier run.
 
 #include <optional>
-#include <string>
-#include <vector>
 
 #include "configs/config.h"
 #include "configs/error.h"
@@ -32,20 +30,5 @@ void resolve_vocabulary(ModelConfig& model, int64_t tokenizer_size);
 
 // Refuses a config that lacks what only training needs: data and a length.
 void require_trainable(const Config& config);
-
-struct Change {
-  enum class Effect {
-    Neutral,   // The same bits: layout, logging, checkpointing, the run's length.
-    Numerics,  // The run goes on differently: learning rate, dropout, precision, batch sizes, seed.
-    Shape,     // The stored weights no longer fit, or would mean something else.
-  };
-  std::string key;
-  std::string before;  // As JSON.
-  std::string after;
-  Effect effect = Effect::Neutral;
-};
-
-// Every key whose value differs between two resolved configs.
-std::vector<Change> changes(const Config& before, const Config& after);
 
 }  // namespace baton

@@ -1,9 +1,9 @@
 #include "configs/settings.h"
 
 #include "configs/keys/keys.h"
+#include "configs/merging.h"
 #include "configs/reading/document.h"
-#include "configs/reading/layers.h"
-#include "configs/reading/typing.h"
+#include "configs/typing.h"
 
 namespace baton {
 namespace {
@@ -64,6 +64,10 @@ std::string to_json(const Config& config) {
     if (key.unmet() == nullptr && key.json() != "null") entries.emplace_back(key.name, key.json());
   }
   return write_document(entries);
+}
+
+Config stored_config(std::string_view json, const std::string& origin, ModelSection section) {
+  return Settings::parse(json, origin).to_config([](const std::string&) {}, std::nullopt, section);
 }
 
 }  // namespace baton

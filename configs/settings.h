@@ -44,4 +44,8 @@ class Settings {
 // config without a notice. Once the batch is resolved it omits accumulation, so that it suits any layout.
 std::string to_json(const Config& config);
 
+// The way back, for a config that Baton stored at `origin`.
+Config stored_config(std::string_view json, const std::string& origin,
+                     ModelSection section = ModelSection::Required);
+
 }  // namespace baton

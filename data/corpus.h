@@ -6,7 +6,7 @@
 
 #include "configs/config.h"
 #include "data/dataset.h"
-#include "data/progress.h"
+#include "data/io/progress.h"
 #include "data/tokenizers/tokenizer.h"
 
 namespace baton {

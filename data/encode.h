@@ -10,7 +10,7 @@
 #include "data/cache/token_digest.h"
 #include "data/formats/chunks.h"
 #include "data/formats/jsonl.h"
-#include "data/meter.h"
+#include "data/io/meter.h"
 #include "data/tokenizers/tokenizer.h"
 
 namespace baton {

@@ -2,7 +2,7 @@
 
 #include "configs/units.h"
 #include "data/cache/content.h"
-#include "data/cache/token_file.h"
+#include "data/token_file.h"
 
 namespace baton {
 namespace {

@@ -2,6 +2,7 @@
 
 #include <cstdlib>
 
+#include "configs/reading/wording.h"
 #include "data/cache/hasher.h"
 #include "data/formats/file_name.h"
 #include "data/net/download.h"
@@ -33,7 +34,7 @@ constexpr NamedFile kNamedFiles[] = {
 };
 
 bool is_url(const std::string& source) {
-  const std::string lower = ascii_lowercase(source);
+  const std::string lower = lower_case(source);
   return lower.starts_with("http://") || lower.starts_with("https://");
 }
 
@@ -74,7 +75,7 @@ fs::path fetch_url(const std::string& url, Cache& cache, const DataObserver& obs
 std::optional<fs::path> fetch_source(const std::string& source, Split split, Cache& cache,
                                      const DataObserver& observer) {
   if (is_url(source)) return fetch_url(source, cache, observer);
-  const std::string name = ascii_lowercase(source);
+  const std::string name = lower_case(source);
   const std::string with_split = name + (split == Split::Train ? ":train" : ":validation");
   for (const NamedFile& named : kNamedFiles) {
     if (named.name == name || named.name == with_split) return fetch_named(named, cache, observer);

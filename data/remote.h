@@ -5,7 +5,7 @@
 #include <string>
 
 #include "data/cache/cache.h"
-#include "data/progress.h"
+#include "data/io/progress.h"
 
 namespace baton {
 

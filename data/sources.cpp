@@ -5,8 +5,9 @@
 #include <algorithm>
 #include <set>
 
+#include "configs/reading/wording.h"
 #include "data/formats/file_name.h"
-#include "data/meter.h"
+#include "data/io/meter.h"
 
 namespace baton {
 namespace {
@@ -35,7 +36,7 @@ fs::path index_of(const fs::path& prefix) { return with_extension(prefix, ".idx"
 fs::path bin_of(const fs::path& prefix) { return with_extension(prefix, ".bin", ".BIN"); }
 
 SourceFile classify(const InputFile& file) {
-  const std::string extension = ascii_lowercase(file.path.extension().native());
+  const std::string extension = lower_case(file.path.extension().native());
   if (extension != ".idx" && extension != ".bin") return {file};
   const fs::path prefix = fs::path(file.path).replace_extension();
   SourceFile pair{{index_of(prefix)}, bin_of(prefix)};
@@ -49,7 +50,7 @@ SourceFile classify(const InputFile& file) {
 bool matches(const std::string& pattern, const std::string& name) {
   const size_t dot = std::min(name.find('.'), name.size());
   return fnmatch(pattern.c_str(), name.c_str(), 0) == 0 ||
-         fnmatch(pattern.c_str(), (name.substr(0, dot) + ascii_lowercase(name.substr(dot))).c_str(), 0) == 0;
+         fnmatch(pattern.c_str(), (name.substr(0, dot) + lower_case(name.substr(dot))).c_str(), 0) == 0;
 }
 
 // Gathers the files under folders and globs.

@@ -8,7 +8,7 @@
 
 #include "data/cache/cache.h"
 #include "data/formats/chunks.h"
-#include "data/progress.h"
+#include "data/io/progress.h"
 #include "data/remote.h"
 
 namespace baton {

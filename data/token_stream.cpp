@@ -3,9 +3,9 @@
 #include <algorithm>
 
 #include "configs/error.h"
-#include "data/file.h"
 #include "data/formats/chunks.h"
 #include "data/formats/megatron_index.h"
+#include "data/io/file.h"
 #include "data/order.h"
 
 namespace baton {

@@ -8,7 +8,7 @@ baton_library(baton_engine_core
     comm/activity.cpp comm/communicator.cpp comm/failure.cpp comm/trace.cpp
     monitor/console.cpp monitor/metrics_log.cpp monitor/printable.cpp monitor/progress_report.cpp
     optim/learning_rate.cpp optim/loss_scale.cpp
-    run/checkpoint_search.cpp run/run_folder.cpp
+    run/checkpoint_search.cpp
   PUBLIC baton_configs baton_checkpointing MPI::MPI_CXX Threads::Threads
   PRIVATE PkgConfig::utf8proc)
 
@@ -23,6 +23,6 @@ baton_library(baton_engine TORCH
     optim/gradients.cpp optim/handover.cpp optim/optimizer.cpp optim/square_sums.cpp optim/update_rules.cpp
     optim/weight_stream.cpp optim/weights.cpp
     pipeline/chunk.cpp pipeline/courier.cpp pipeline/pipeline.cpp
-    run/resume_guard.cpp run/saver.cpp run/state_writer.cpp run/trainer.cpp
+    run/resume_guard.cpp run/run_folder.cpp run/saver.cpp run/state_writer.cpp run/trainer.cpp
     engine.cpp inference.cpp loader.cpp measure.cpp model.cpp profile.cpp
   PUBLIC baton_engine_core baton_transport baton_elastic baton_monitors baton_plan baton_layers baton_data)

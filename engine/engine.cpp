@@ -34,7 +34,7 @@ Engine::Engine(const Config& config, Hardware hardware, Placement placement, con
                int64_t run_length)
     : config_(config),
       run_length_(run_length),
-      slots_(state_slots(config.optimizer)),
+      slots_(config.optimizer.state_slots()),
       model_(
           std::make_unique<Model>(config, std::move(hardware), std::move(placement), world, slots_.size())) {
   adopt({});

@@ -16,10 +16,8 @@
 namespace baton {
 namespace {
 
-double total(const LayerCost& cost) { return cost.forward + cost.backward_input + cost.backward_weight; }
-
 bool same_kind(const LayerSpec& a, const LayerSpec& b) {
-  return total(a.cost) == total(b.cost) && a.frozen == b.frozen &&
+  return a.cost.total() == b.cost.total() && a.frozen == b.frozen &&
          std::ranges::equal(a.parameters, b.parameters, {}, &ParameterSpec::shape, &ParameterSpec::shape);
 }
 
@@ -115,8 +113,8 @@ void profile_costs(std::vector<LayerSpec>& specs, const Config& config, at::Devi
   double work = 0;
   double seconds = 0;
   for (size_t i = 0; i < specs.size(); ++i) {
-    work += total(specs[i].cost);
-    seconds += total(times[i]);
+    work += specs[i].cost.total();
+    seconds += times[i].total();
   }
   const double rate = work / seconds;
   for (size_t i = 0; i < specs.size(); ++i) {

@@ -2,6 +2,7 @@
 
 #include <cstdlib>
 
+#include "configs/host.h"
 #include "configs/units.h"
 #include "launcher/mpirun.h"
 #include "launcher/signals.h"

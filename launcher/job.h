@@ -1,6 +1,6 @@
 #pragma once
 
-#include "data/progress.h"
+#include "data/io/progress.h"
 #include "engine/monitor/console.h"
 #include "launcher/watchdog.h"
 

@@ -1,12 +1,12 @@
 #include "launcher/placement.h"
 
+#include "configs/host.h"
 #include "configs/layout.h"
 #include "configs/units.h"
 #include "engine/device/memory.h"
 #include "engine/profile.h"
 #include "launcher/machine.h"
 #include "launcher/memory_advice.h"
-#include "layers/gpt.h"
 
 namespace baton {
 namespace {
@@ -51,9 +51,6 @@ Phases plan_job(Job& job, const Config& stated, const Device& device, int64_t fr
   const Communicator& world = job.world();
   job.activity().begin("planning the layout");
   const Config config = localized(job, stated, device);
-  together(world, [&] {
-    if (specs.empty()) specs = gpt_specs(config, device.hardware.kernels);
-  });
   // The first rank's estimates stand for all, so that all make the same plan.
   for (LayerSpec& spec : specs) world.broadcast(bytes_of(spec.memory), 0);
   if (config.pipeline.partition.method == PartitionMethod::Profile)

@@ -10,7 +10,7 @@
 #include "checkpointing/stored_model.h"
 #include "configs/settings.h"
 #include "data/corpus.h"
-#include "data/hub.h"
+#include "data/net/hub.h"
 #include "launcher/job.h"
 
 namespace baton {

@@ -7,6 +7,7 @@
 #include <csignal>
 #include <utility>
 
+#include "configs/host.h"
 #include "engine/monitor/console.h"
 #include "engine/monitor/stopwatch.h"
 #include "launcher/mpirun.h"

@@ -27,9 +27,7 @@ struct Gpt {
         positions(model),
         samples(config.batch.micro),
         dtype(compute_dtype(config.precision)),
-        fullest{last_of(config.tensor_parallel_size), last_of(config.expert_parallel_size)} {}
-
-  static Share last_of(int64_t ranks) { return {static_cast<int>(ranks) - 1, static_cast<int>(ranks)}; }
+        fullest{Share::last_of(config.tensor_parallel_size), Share::last_of(config.expert_parallel_size)} {}
 
   ModelConfig model;
   std::shared_ptr<const Kernels> kernels;

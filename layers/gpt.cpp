@@ -1,6 +1,5 @@
 #include "layers/gpt.h"
 
-#include "configs/error.h"
 #include "layers/builder.h"
 
 namespace baton {
@@ -8,17 +7,6 @@ namespace baton {
 std::vector<LayerSpec> gpt_specs(const Config& config, const std::shared_ptr<const Kernels>& kernels) {
   using namespace layers;
   const ModelConfig& model = config.model;
-  if (model.parallel_residual && model.norm_placement == NormPlacement::Post) {
-    throw InputError(
-        "a block with its norms after the residual cannot be parallel. Set model.parallel_residual to "
-        "false.");
-  }
-  for (const auto& [key, size] :
-       {std::pair{"vocab_size", model.vocab_size}, {"intermediate_size", model.intermediate_size}}) {
-    if (size >= config.tensor_parallel_size || config.tensor_parallel_size == 1) continue;
-    throw InputError("model.{} {} leaves nothing for some of {} ranks. Lower tensor_parallel.size.", key,
-                     size, config.tensor_parallel_size);
-  }
   const auto gpt = std::make_shared<const Gpt>(config, kernels);
 
   std::vector<LayerSpec> specs{embedding_spec(gpt)};

@@ -29,6 +29,9 @@ struct Share {
   int index = 0;
   int count = 1;
 
+  // No share is larger.
+  static Share last_of(int64_t ranks) { return {static_cast<int>(ranks) - 1, static_cast<int>(ranks)}; }
+
   Extent of(int64_t items) const { return {items * index / count, items * (index + 1) / count}; }
 };
 
@@ -72,6 +75,8 @@ struct LayerCost {
   double forward = 0;
   double backward_input = 0;
   double backward_weight = 0;
+
+  double total() const { return forward + backward_input + backward_weight; }
 };
 
 // Bytes of tensors for one micro-batch. No figure counts the layer's input or its output's gradient.

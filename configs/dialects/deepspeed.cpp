@@ -182,7 +182,7 @@ void translate_offload(SettingTree& tree) {
   }
 }
 
-// These keys change no weight, so a bad value in one is not worth a failed job.
+// The model learns the same without these keys, so a bad value in one is not worth a failed job.
 void forgive_bad_values(SettingTree& tree) {
   Config unused;
   for (const Key& key : Keys(unused)) {

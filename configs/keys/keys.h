@@ -7,8 +7,8 @@
 #include <string_view>
 #include <vector>
 
+#include "configs/changes.h"
 #include "configs/keys/field.h"
-#include "configs/resolve.h"
 
 namespace baton {
 

@@ -12,7 +12,7 @@ void add_parallel_keys(Config& c, Keys& keys) {
   keys.add("zero_optimization.stage", &c.zero_stage, Neutral,
            "1 shards optimizer state over the replicas, 2 gradients as well, and 3 weights too.")
       .within({0, 3});
-  keys.add("zero_optimization.offload_optimizer.device", choice(c.offload_optimizer, kOffloadNames), Neutral,
+  keys.add("zero_optimization.offload_optimizer.device", choice(c.offload_optimizer, kOffloadNames), Numerics,
            "cpu keeps the master weights and optimizer state in host memory, and updates them there.")
       .only_if({c.device != DeviceChoice::Cpu || !c.offload_optimizer, "the model runs on a GPU"});
   keys.add("tensor_parallel.size", &c.tensor_parallel_size, Numerics,

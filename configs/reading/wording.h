@@ -11,6 +11,7 @@
 
 namespace baton {
 
+// Of the ASCII letters only, whatever the locale.
 std::string lower_case(std::string_view text);
 
 // The non-empty pieces of `text`, which they point into.

@@ -11,6 +11,8 @@
 #include <ctime>
 #include <thread>
 
+#include "configs/host.h"
+
 namespace baton {
 namespace {
 
@@ -48,12 +50,6 @@ bool is_private(const fs::path& folder) {
   struct stat status{};
   return lstat(folder.c_str(), &status) == 0 && S_ISDIR(status.st_mode) && status.st_uid == geteuid() &&
          (status.st_mode & (S_IWGRP | S_IWOTH)) == 0;
-}
-
-std::string host_name() {
-  std::array<char, 65> name{};
-  gethostname(name.data(), name.size() - 1);
-  return name.data();
 }
 
 bool is_still_named(const File& file) {

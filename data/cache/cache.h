@@ -9,8 +9,8 @@
 #include <string_view>
 #include <vector>
 
-#include "data/file.h"
-#include "data/progress.h"
+#include "data/io/file.h"
+#include "data/io/progress.h"
 
 namespace baton {
 

@@ -5,7 +5,7 @@
 #include "configs/units.h"
 #include "data/cache/hasher.h"
 #include "data/formats/file_name.h"
-#include "data/meter.h"
+#include "data/io/meter.h"
 
 namespace baton {
 namespace {

@@ -7,7 +7,7 @@
 #include <string_view>
 #include <utility>
 
-#include "data/file.h"
+#include "data/io/file.h"
 
 namespace baton {
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <optional>
 
+#include "configs/reading/wording.h"
 #include "configs/units.h"
 #include "data/formats/file_name.h"
 #include "data/formats/jsonl.h"
@@ -48,7 +49,7 @@ std::optional<std::string_view> foreign_format(std::string_view head, std::strin
   for (const auto& [magic, what] : kForeignFormats) {
     if (head.starts_with(magic)) return what;
   }
-  const std::string lower = ascii_lowercase(name);
+  const std::string lower = lower_case(name);
   for (const auto& [extension, what] : kForeignNames) {
     if (lower.ends_with(extension)) return what;
   }

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "configs/reading/wording.h"
+
 namespace baton {
 namespace {
 
@@ -20,18 +22,12 @@ std::string_view extension(std::string_view name) {
 
 }  // namespace
 
-std::string ascii_lowercase(std::string_view text) {
-  std::string lower(text);
-  for (char& c : lower) c = c >= 'A' && c <= 'Z' ? static_cast<char>(c - 'A' + 'a') : c;
-  return lower;
-}
-
 bool named_as_packed(std::string_view path) {
-  return std::ranges::count(kPacked, ascii_lowercase(extension(path))) != 0;
+  return std::ranges::count(kPacked, lower_case(extension(path))) != 0;
 }
 
 NameHint name_hint(std::string_view path) {
-  std::string name = ascii_lowercase(path.substr(path.rfind('/') + 1));
+  std::string name = lower_case(path.substr(path.rfind('/') + 1));
   while (named_as_packed(name)) name.resize(name.rfind('.'));
   const std::string_view type = extension(name);
   if ((type.empty() || type == ".md" || type == ".txt" || type == ".rst") &&

@@ -9,8 +9,6 @@ namespace baton {
 
 enum class NameHint { None, Text, Json, Jsonl, TfRecord, Tar, Documentation };
 
-std::string ascii_lowercase(std::string_view text);
-
 // Whether the name ends in ".gz", ".zst", ".zip" or the like.
 bool named_as_packed(std::string_view path);
 

@@ -5,8 +5,8 @@
 #include <optional>
 #include <string>
 
+#include "data/io/progress.h"
 #include "data/net/http.h"
-#include "data/progress.h"
 
 namespace baton {
 

@@ -12,6 +12,7 @@
 #include <utility>
 
 #include "configs/error.h"
+#include "configs/host.h"
 
 namespace baton {
 namespace {
@@ -20,12 +21,6 @@ namespace fs = std::filesystem;
 using Clock = std::chrono::steady_clock;
 
 constexpr std::chrono::milliseconds kPollInterval{20};
-
-std::string host_name() {
-  std::array<char, 65> name{};
-  gethostname(name.data(), name.size() - 1);
-  return name.data();
-}
 
 }  // namespace
 

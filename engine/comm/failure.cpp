@@ -1,11 +1,9 @@
 #include "engine/comm/failure.h"
 
-#include <unistd.h>
-
-#include <array>
 #include <new>
 
 #include "configs/error.h"
+#include "configs/host.h"
 
 namespace baton {
 
@@ -72,10 +70,12 @@ void in_waves(const Communicator& ranks, const std::function<void()>& work) {
   }
 }
 
-std::string host_name() {
-  std::array<char, 256> name{};
-  gethostname(name.data(), name.size() - 1);
-  return name.data();
+void require_same(const Communicator& world, const std::string& text,
+                  fmt::format_string<const std::string&, const std::string&> complaint) {
+  const std::string first = world.broadcast(text, 0);
+  together(world, [&] {
+    if (text != first) throw InputError(complaint, text, first);
+  });
 }
 
 }  // namespace baton

@@ -1,10 +1,13 @@
 #pragma once
 
+#include <fmt/format.h>
+
 #include <exception>
 #include <functional>
 #include <stdexcept>
 #include <string>
 
+#include "configs/host.h"
 #include "engine/comm/communicator.h"
 
 namespace baton {
@@ -49,6 +52,8 @@ std::string on_first(const Communicator& ranks, const std::function<std::string(
 // the nodes share no folder, and then the rest.
 void in_waves(const Communicator& ranks, const std::function<void()>& work);
 
-std::string host_name();
+// Throws AgreedExit unless every rank has the first one's `text`. `complaint` gets this rank's and that one.
+void require_same(const Communicator& world, const std::string& text,
+                  fmt::format_string<const std::string&, const std::string&> complaint);
 
 }  // namespace baton

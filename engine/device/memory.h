@@ -2,11 +2,17 @@
 
 // The memory of the device that a rank computes on, be it the CPU or a card.
 
-#include <c10/core/Device.h>
+#include <ATen/core/Tensor.h>
 
+#include <cstddef>
 #include <cstdint>
+#include <span>
 
 namespace baton {
+
+inline std::span<std::byte> memory_of(const at::Tensor& contiguous) {
+  return {static_cast<std::byte*>(contiguous.data_ptr()), contiguous.nbytes()};
+}
 
 // The most that this process's tensors have held there since `reset_peak_tensor_bytes`.
 int64_t peak_tensor_bytes(at::Device device);

@@ -5,15 +5,12 @@
 
 #include <algorithm>
 
+#include "engine/device/memory.h"
 #include "engine/loader.h"
 #include "engine/plan/inventory.h"
 
 namespace baton {
 namespace {
-
-std::span<std::byte> host_bytes(const at::Tensor& contiguous) {
-  return {static_cast<std::byte*>(contiguous.data_ptr()), contiguous.nbytes()};
-}
 
 SampleKey key_of_row(const MicroBatch& batch, int64_t row) {
   Tensors seen = batch.inputs.tensors;
@@ -21,7 +18,7 @@ SampleKey key_of_row(const MicroBatch& batch, int64_t row) {
   std::vector<std::span<const std::byte>> parts;
   for (at::Tensor& tensor : seen) {
     tensor = tensor[row].contiguous();
-    parts.emplace_back(host_bytes(tensor));
+    parts.emplace_back(memory_of(tensor));
   }
   return sample_key(parts);
 }
@@ -72,7 +69,7 @@ std::span<const int> ActivationCache::depths_of(int slot) const {
 }
 
 std::span<std::byte> ActivationCache::staged(size_t row) const {
-  return host_bytes(stage_[static_cast<int64_t>(row)]);
+  return memory_of(stage_[static_cast<int64_t>(row)]);
 }
 
 // It is the cache's memory and not the model's, so on the CPU too it stays out of the tensor pool.
@@ -166,9 +163,8 @@ bool rows_are_independent(Model& model, const Config& config, const Dataset& dat
   }
   InputTap tap(depth);
   model.evaluate(std::move(batch.slots), &tap);
-  const bool same =
-      tap.inputs.empty() || std::ranges::equal(host_bytes(tap.inputs[0].narrow(0, 1, rows - 1)),
-                                               host_bytes(tap.inputs[1].narrow(0, 0, rows - 1)));
+  const bool same = tap.inputs.empty() || std::ranges::equal(memory_of(tap.inputs[0].narrow(0, 1, rows - 1)),
+                                                             memory_of(tap.inputs[1].narrow(0, 0, rows - 1)));
   return model.grid().world.min(same ? 1 : 0) == 1;
 }
 

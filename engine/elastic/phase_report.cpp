@@ -19,13 +19,6 @@ struct PhaseRow {
   double work = 0;  // As a share of the unfrozen model's.
 };
 
-double work_of(std::span<const LayerSpec> specs) {
-  double sum = 0;
-  for (const LayerSpec& spec : specs)
-    sum += spec.cost.forward + spec.cost.backward_input + spec.cost.backward_weight;
-  return sum;
-}
-
 bool counts_epochs(const Config& config) { return config.freeze.interval == 0; }
 
 bool is_over_after(const Config& config, int64_t intervals) {
@@ -45,18 +38,11 @@ std::vector<PhaseRow> phase_rows(const Config& config, const Phases& phases) {
     depths = {scheduled_blocks(freeze, phases.blocks(), *intervals),
               freeze.cache && counts_epochs(config) ? cacheable_blocks(phases.specs(), depths.frozen) : 0};
     Placement placement = phases.place(depths);
-    const double work = work_of(placement.specs) / work_of(phases.specs());
+    const double work = total_cost(placement.specs) / total_cost(phases.specs());
     rows.push_back(
         {*intervals * std::max<int64_t>(freeze.interval, 1) + 1, depths, std::move(placement), work});
   }
   return rows;
-}
-
-std::vector<int> units_by_chunk(const Plan& plan) {
-  std::vector<int> counts;
-  counts.reserve(plan.chunks.size());
-  for (const LayerRange& chunk : plan.chunks) counts.push_back(chunk.end - chunk.begin);
-  return counts;
 }
 
 }  // namespace
@@ -78,7 +64,7 @@ std::string describe_phases(const Config& config, const Phases& phases) {
     text +=
         fmt::format(kRow, start, depths.frozen, plan.stages, plan.replicas, name_of(plan.schedule_kind),
                     fmt::format("{:.1f}%", 100 * work), fmt::format("{:.1f}%", 100 * plan.bubble_fraction),
-                    format_bytes(plan.peak_bytes()), fmt::join(units_by_chunk(plan), " "));
+                    format_bytes(plan.peak_bytes()), fmt::join(plan.units_by_chunk(), " "));
   }
   if (config.freeze.cache) {
     text +=
@@ -101,7 +87,7 @@ std::string add_phases_json(const std::string& object, const Config& config, con
     entry["stages"] = plan.stages;
     entry["replicas"] = plan.replicas;
     entry["schedule"] = name_of(plan.schedule_kind);
-    entry["partition"] = units_by_chunk(plan);
+    entry["partition"] = plan.units_by_chunk();
     for (int stage = 0; stage < plan.stages; ++stage)
       entry["layers"].push_back(describe_chunks(placement.specs, plan, stage));
     entry["work_share"] = work;

@@ -98,9 +98,8 @@ Config Phases::with_cut_of(const Plan& plan) const {
   Config config = config_;
   config.pipeline.stages = plan.stages;
   config.pipeline.schedule = plan.schedule_kind;
-  config.pipeline.partition = {.method = PartitionMethod::Listed};
-  for (const LayerRange& chunk : plan.chunks)
-    config.pipeline.partition.counts.push_back(chunk.end - chunk.begin);
+  const std::vector<int> units = plan.units_by_chunk();
+  config.pipeline.partition = {.method = PartitionMethod::Listed, .counts = {units.begin(), units.end()}};
   return config;
 }
 

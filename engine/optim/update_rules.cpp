@@ -100,29 +100,6 @@ void by_tiles(const Elements& all, const Rule& rule) {
 
 }  // namespace
 
-std::vector<std::string> state_slots(const OptimizerConfig& config) {
-  std::vector<std::string> slots;
-  switch (config.type) {
-    case OptimizerType::Sgd:
-      if (config.momentum != 0) slots.emplace_back("momentum_buffer");
-      return slots;
-    case OptimizerType::RmsProp:
-      slots.emplace_back("square_avg");
-      if (config.momentum != 0) slots.emplace_back("momentum_buffer");
-      if (config.centered) slots.emplace_back("grad_avg");
-      return slots;
-    case OptimizerType::Adagrad:
-      return {"sum"};
-    case OptimizerType::Lion:
-      return {"exp_avg"};
-    case OptimizerType::Adam:
-    case OptimizerType::AdamW:
-    case OptimizerType::Lamb:
-      break;
-  }
-  return {"exp_avg", "exp_avg_sq"};
-}
-
 void apply_rule(const OptimizerConfig& config, const Update& update, const Elements& elements,
                 const Kernels& kernels) {
   const auto run = [&](const auto& rule) {

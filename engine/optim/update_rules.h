@@ -13,9 +13,6 @@
 
 namespace baton {
 
-// The names of the optimizer's state tensors, as in torch.optim.
-std::vector<std::string> state_slots(const OptimizerConfig& config);
-
 // What one update does to every element.
 struct Update {
   int64_t number = 1;  // From 1.

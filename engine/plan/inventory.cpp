@@ -7,13 +7,9 @@ namespace baton {
 Inventory::Inventory(const Config& config, std::span<const LayerSpec> layers)
     : specs(layers),
       parameters(distinct_parameters(layers)),
-      first_live(static_cast<int>(std::ranges::count(layers, true, &LayerSpec::frozen))),
+      first_live(frozen_count(layers)),
       stocks_of(layers.size()) {
-  // No share is larger than the last.
-  const auto last_of = [](int64_t count) {
-    return Share{static_cast<int>(count - 1), static_cast<int>(count)};
-  };
-  const Seat seat{last_of(config.tensor_parallel_size), last_of(config.expert_parallel_size)};
+  const Seat seat{Share::last_of(config.tensor_parallel_size), Share::last_of(config.expert_parallel_size)};
   for (const Bucket& bucket : make_buckets(layers, seat)) {
     for (const int layer : bucket.layers) stocks_of[layer].push_back(static_cast<int>(stocks.size()));
     stocks.push_back({bucket.size(), bucket.layers, bucket.role(), bucket.per_expert()});

@@ -58,7 +58,7 @@ std::string plan_json(const Config& config, std::span<const LayerSpec> specs, co
   json["step_seconds"] = step_seconds(config, model, plan);
   json["parameters"] = plan.parameters;
   json["micro_batches"] = plan.schedule.micro_batches;
-  for (const LayerRange& chunk : plan.chunks) json["partition"].push_back(chunk.end - chunk.begin);
+  json["partition"] = plan.units_by_chunk();
 
   const std::vector<double> shares = cost_shares(specs, plan);
   const std::vector<int64_t> host = predict_host_memory(config, model, plan);

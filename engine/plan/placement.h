@@ -15,9 +15,7 @@ struct Placement {
   std::vector<LayerSpec> specs;
   Plan plan;
 
-  int first_live_layer() const {
-    return static_cast<int>(std::ranges::count(specs, true, &LayerSpec::frozen));
-  }
+  int first_live_layer() const { return frozen_count(specs); }
 };
 
 // The replicas that hold the same portion of a bucket as one of them does: all of them, or for experts one in

@@ -96,6 +96,23 @@ std::vector<int> Plan::chunks_of(int stage) const {
   return held;
 }
 
+std::vector<int> Plan::units_by_chunk() const {
+  std::vector<int> counts;
+  counts.reserve(chunks.size());
+  for (const LayerRange& chunk : chunks) counts.push_back(chunk.end - chunk.begin);
+  return counts;
+}
+
+double total_cost(std::span<const LayerSpec> layers) {
+  double sum = 0;
+  for (const LayerSpec& layer : layers) sum += layer.cost.total();
+  return sum;
+}
+
+int frozen_count(std::span<const LayerSpec> layers) {
+  return static_cast<int>(std::ranges::count(layers, true, &LayerSpec::frozen));
+}
+
 int64_t parameter_uses(std::span<const LayerSpec> layers) {
   int64_t elements = 0;
   for (const LayerSpec& spec : layers) {

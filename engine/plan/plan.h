@@ -94,6 +94,7 @@ struct Plan {
   }
 
   std::vector<int> chunks_of(int stage) const;
+  std::vector<int> units_by_chunk() const;
 
   // The peak of the fullest rank.
   int64_t peak_bytes() const { return std::ranges::max(memory, {}, &RankMemory::peak).peak(); }
@@ -111,6 +112,12 @@ Plan make_plan(const Config& config, std::span<const LayerSpec> specs, int64_t r
 
 // The part of a plan that needs no model: stages, replicas, rounds, recomputation and sharding.
 Plan outline_plan(const Config& config, int64_t ranks);
+
+// The costs of all their passes together.
+double total_cost(std::span<const LayerSpec> layers);
+
+// These come before all the others.
+int frozen_count(std::span<const LayerSpec> layers);
 
 // The elements of the layers' parameters, a shared weight counting once for each layer that uses it.
 int64_t parameter_uses(std::span<const LayerSpec> layers);

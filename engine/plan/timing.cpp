@@ -30,10 +30,7 @@ struct Ticks {
 // Ticks to a unit of cost, so that a micro-batch takes about 2^32 of them whatever the unit. A power of two
 // keeps costs that are whole numbers in their exact proportions.
 double tick_scale(std::span<const LayerSpec> specs) {
-  double total = 0;
-  for (const LayerSpec& spec : specs) {
-    total += spec.cost.forward + spec.cost.backward_input + spec.cost.backward_weight;
-  }
+  const double total = total_cost(specs);
   return total > 0 ? std::ldexp(1.0, 32 - std::ilogb(total)) : 1;
 }
 

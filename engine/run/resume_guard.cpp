@@ -4,9 +4,8 @@
 
 #include <algorithm>
 
+#include "configs/changes.h"
 #include "configs/names.h"
-#include "configs/resolve.h"
-#include "engine/optim/update_rules.h"
 
 namespace baton {
 namespace {
@@ -14,8 +13,11 @@ namespace {
 std::string list_changes(const Config& earlier, const Config& config, Change::Effect effect) {
   std::vector<std::string> items;
   for (const Change& change : changes(earlier, config)) {
-    if (change.effect == effect)
-      items.push_back(fmt::format("{} from {} to {}", change.key, change.before, change.after));
+    if (change.effect != effect) continue;
+    // A URL's password and query are often secrets.
+    const bool has_url = (change.before + change.after).find("://") != std::string::npos;
+    items.push_back(has_url ? change.key
+                            : fmt::format("{} from {} to {}", change.key, change.before, change.after));
   }
   return fmt::to_string(fmt::join(items, ", "));
 }
@@ -62,8 +64,8 @@ void require_same_model(const Config& earlier, const Config& config) {
 void check_resume(const Config& earlier, const Manifest& saved, const Config& config, const Manifest& current,
                   const Notify& notify) {
   check_data(saved, config, current, notify);
-  const std::vector<std::string> stored_slots = state_slots(earlier.optimizer);
-  for (const std::string& slot : state_slots(config.optimizer)) {
+  const std::vector<std::string> stored_slots = earlier.optimizer.state_slots();
+  for (const std::string& slot : config.optimizer.state_slots()) {
     if (std::ranges::count(stored_slots, slot) > 0) continue;
     throw InputError("optimizer: this {} needs the state \"{}\", which the run in {} did not keep. {}",
                      name_of(config.optimizer.type), slot, config.output_dir, how_to_branch(config));
@@ -75,10 +77,7 @@ void check_resume(const Config& earlier, const Manifest& saved, const Config& co
   if (const std::string list = list_changes(earlier, config, Change::Effect::Numerics); !list.empty()) {
     notify("changed since the checkpoint, with an effect on the results: " + list);
   }
-  const bool follows_length =
-      config.scheduler.total_num_steps == 0 && config.scheduler.type != SchedulerType::Constant &&
-      config.scheduler.type != SchedulerType::Warmup && config.scheduler.type != SchedulerType::OneCycle;
-  if (follows_length &&
+  if (config.scheduler.follows_run_length() &&
       (earlier.train_steps != config.train_steps || earlier.train_epochs != config.train_epochs)) {
     notify(
         "the learning rate now decays over the run's new length; scheduler.params.total_num_steps would hold "

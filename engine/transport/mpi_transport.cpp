@@ -4,13 +4,10 @@
 
 #include "configs/error.h"
 #include "engine/device/copies.h"
+#include "engine/device/memory.h"
 
 namespace baton {
 namespace {
-
-std::span<std::byte> memory_of(const at::Tensor& tensor) {
-  return {static_cast<std::byte*>(tensor.data_ptr()), tensor.nbytes()};
-}
 
 using CopyList = std::vector<std::pair<at::Tensor, at::Tensor>>;  // To and from.
 

@@ -28,8 +28,7 @@ ExitStatus eval(Job& job, const Arguments& arguments) {
       model.max_positions = model.seq_length;
     }
     if (const auto& manifest = opened.stored.manifest) {
-      config.data =
-          Settings::parse(manifest->config_json, opened.stored.folder).to_config([](const auto&) {}).data;
+      config.data = stored_config(manifest->config_json, opened.stored.folder).data;
       config.data.validation.clear();
       config.data.cache_dir.clear();  // That of another machine, perhaps.
     }

@@ -8,7 +8,7 @@ namespace baton {
 namespace {
 
 std::string report(const StoredModel& model, bool as_json) {
-  const ModelSummary summary = verify_model(model, {});
+  const ModelSummary summary = verify_model(model);
   nlohmann::ordered_json facts{{"path", model.folder.string()},
                                {"model", describe_model(model.model, summary.parameters)}};
   facts["step"] = model.manifest ? model.manifest->state.step : 0;

@@ -2,6 +2,7 @@
 
 #include <fmt/ranges.h>
 
+#include "configs/host.h"
 #include "configs/names.h"
 #include "configs/units.h"
 #include "engine/device/memory.h"

@@ -1,5 +1,6 @@
 #include <cmath>
 
+#include "configs/changes.h"
 #include "configs/resolve.h"
 #include "configs/units.h"
 #include "engine/device/memory.h"

@@ -22,12 +22,4 @@ Call::~Call() {
   if (was_resting_) rest(job_);
 }
 
-void require_same(const Communicator& world, const std::string& text,
-                  fmt::format_string<const std::string&, const std::string&> complaint) {
-  const std::string first = world.broadcast(text, 0);
-  together(world, [&] {
-    if (text != first) throw InputError(complaint, text, first);
-  });
-}
-
 }  // namespace baton

@@ -39,8 +39,4 @@ auto collective(Job& job, const std::string& name, const Work& work) {
   }
 }
 
-// Throws AgreedExit unless every rank has the first one's `text`. `complaint` gets this rank's and that one.
-void require_same(const Communicator& world, const std::string& text,
-                  fmt::format_string<const std::string&, const std::string&> complaint);
-
 }  // namespace baton

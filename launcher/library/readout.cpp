@@ -5,6 +5,7 @@
 #include <ATen/ops/zeros.h>
 
 #include "engine/comm/failure.h"
+#include "engine/device/memory.h"
 
 namespace baton {
 namespace {
@@ -19,7 +20,7 @@ void broadcast_tensor(const Communicator& world, at::Tensor& tensor, int root) {
   std::vector<int64_t> shape = has_it ? tensor.sizes().vec() : std::vector<int64_t>(head.dimensions);
   world.broadcast(std::as_writable_bytes(std::span(shape)), root);
   if (!has_it) tensor = at::empty(shape, head.dtype);
-  world.broadcast({static_cast<std::byte*>(tensor.mutable_data_ptr()), tensor.nbytes()}, root);
+  world.broadcast(memory_of(tensor), root);
 }
 
 Payload broadcast_payload(const Communicator& world, Payload payload, int root) {

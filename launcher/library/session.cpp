@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "configs/changes.h"
 #include "configs/layout.h"
 #include "configs/resolve.h"
 #include "launcher/library/call.h"
@@ -39,10 +40,7 @@ void notify_of_unused_keys(const Config& config, const Notify& notify) {
 }
 
 void require_length(const Config& config) {
-  const SchedulerType type = config.scheduler.type;
-  const bool decays = type == SchedulerType::WarmupDecay || type == SchedulerType::WarmupCosine ||
-                      type == SchedulerType::Annealing;
-  if (decays && config.train_steps == 0 && config.scheduler.total_num_steps == 0)
+  if (config.scheduler.follows_run_length() && config.train_steps == 0)
     throw InputError(
         "the scheduler decays over the run's length, which the config lacks. Set \"train_steps\".");
 }

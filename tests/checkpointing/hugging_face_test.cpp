@@ -47,9 +47,7 @@ class HuggingFace : public ::testing::Test {
     return values;
   }
 
-  static std::string digest(const fs::path& path) {
-    return verify_model(open_model(path), {}).weights_digest;
-  }
+  static std::string digest(const fs::path& path) { return verify_model(open_model(path)).weights_digest; }
 
   TempDir temp;
   fs::path out = temp / "out";

@@ -25,7 +25,7 @@ class Store : public ::testing::Test {
     return notices;
   }
 
-  void verify(const std::string& name) const { verify_model(open_model(store.path_of(name)), {}); }
+  void verify(const std::string& name) const { verify_model(open_model(store.path_of(name))); }
 
   TempDir run;
   fs::path folder = run / "checkpoints";
@@ -191,9 +191,9 @@ TEST_F(Store, ReadsSlicesAndVerifiesWholeTensors) {
 
 TEST_F(Store, DigestsSeparateWeightsFromOptimizerState) {
   save(run.path(), 1);
-  const ModelSummary first = verify_model(open_model(run.path()), {});
+  const ModelSummary first = verify_model(open_model(run.path()));
   save(run.path(), 2);
-  const ModelSummary second = verify_model(open_model(run.path()), {});
+  const ModelSummary second = verify_model(open_model(run.path()));
   EXPECT_EQ(first.parameters, 2 * 5 * 16 + 3 * 32 + 48 * 17 + 16 * 17 + 12 * 17 + 16 * 13);
   EXPECT_NE(first.weights_digest, second.weights_digest);
   EXPECT_EQ(first.optimizer_digest, second.optimizer_digest);

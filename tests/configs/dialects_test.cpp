@@ -1,5 +1,6 @@
 #include <map>
 
+#include "configs/changes.h"
 #include "configs/dialects/dialect.h"
 #include "configs/reading/wording.h"
 #include "configs/resolve.h"

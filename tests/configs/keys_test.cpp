@@ -8,9 +8,11 @@
 #include <map>
 #include <set>
 
+#include "configs/changes.h"
 #include "configs/presets.h"
 #include "configs/reading/document.h"
 #include "configs/reference.h"
+#include "configs/resolve.h"
 #include "tests/configs/reading.h"
 
 namespace baton::testing {

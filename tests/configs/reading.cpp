@@ -1,9 +1,10 @@
 #include "tests/configs/reading.h"
 
+#include "configs/changes.h"
 #include "configs/keys/keys.h"
-#include "configs/reading/typing.h"
 #include "configs/reading/wording.h"
 #include "configs/settings.h"
+#include "configs/typing.h"
 
 namespace baton::testing {
 

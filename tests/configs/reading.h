@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "configs/config.h"
-#include "configs/reading/layers.h"
+#include "configs/merging.h"
 #include "tests/support/support.h"
 
 namespace baton::testing {

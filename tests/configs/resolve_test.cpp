@@ -1,5 +1,6 @@
 #include "configs/resolve.h"
 
+#include "configs/changes.h"
 #include "configs/settings.h"
 #include "configs/units.h"
 #include "tests/configs/reading.h"

@@ -162,6 +162,7 @@ TEST(Settings, RefusalsSayWhereAndWhatToDo) {
       {R"({"model": {"rotary_pct": 0.2}})", {"rotary width of 3"}},
       {R"({"model": {"max_positions": 8}})", {"only 8 positions"}},
       {R"({"model": {"norm_placement": "post"}})", {"parallel_residual"}},
+      {R"({"model": {"intermediate_size": 1}, "tensor_parallel": {"size": 2}})", {"the MLP's width, 1"}},
       {R"({"model": {"sparse_attention": {"layers": [2, 0]}}})", {"layer 2", "0 to 1"}},
       {R"({"model": {"hidden_size": 1048576, "num_attention_heads": 1024, "num_layers": 65536}})",
        {"limits"}},

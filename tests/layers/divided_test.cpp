@@ -265,19 +265,11 @@ TEST(DividedSpecs, CountTheWorkOfOneRankAndOfTheChosenExperts) {
     config.tensor_parallel_size = tensor;
     config.expert_parallel_size = experts;
     double cost = 0;
-    for (const LayerSpec& spec : gpt_specs(config, all_kernels().front()))
-      cost += spec.cost.forward + spec.cost.backward_input + spec.cost.backward_weight;
+    for (const LayerSpec& spec : gpt_specs(config, all_kernels().front())) cost += spec.cost.total();
     const double products = operations_per_token(config.model) * 64 * config.model.seq_length / tensor;
     EXPECT_GT(cost, products);
     EXPECT_LT(cost, 1.05 * products);
   }
-}
-
-TEST(DividedSpecs, RefuseARankWithNoShare) {
-  Config config = divided("neox", 4);
-  config.model.intermediate_size = 3;
-  EXPECT_TRUE(refuses([&] { gpt_specs(config, all_kernels().front()); },
-                      {"model.intermediate_size", "tensor_parallel.size"}));
 }
 
 }  // namespace

@@ -238,16 +238,10 @@ TEST(GptSpecs, CostALittleMoreThanTheirMatrixProducts) {
   EXPECT_EQ(operations_per_token(model), products);
   double cost = 0;
   for (const LayerSpec& spec : specs_of(model)) {
-    cost += spec.cost.forward + spec.cost.backward_input + spec.cost.backward_weight;
+    cost += spec.cost.total();
   }
   EXPECT_GT(cost / 512, products);
   EXPECT_LT(cost / 512, 1.1 * products);
-}
-
-TEST(GptSpecs, RefuseAParallelResidualWithPostNorm) {
-  ModelConfig model = neox(1, 8, 1, 9);
-  model.norm_placement = NormPlacement::Post;
-  EXPECT_TRUE(refuses([&] { specs_of(model); }, {"model.parallel_residual"}));
 }
 
 }  // namespace

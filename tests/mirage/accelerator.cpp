@@ -7,6 +7,7 @@
 #include <mutex>
 
 #include "engine/device/copies.h"
+#include "engine/device/memory.h"
 #include "layers/kernels/kernels.h"
 #include "tests/mirage/mirage.h"
 
@@ -14,10 +15,6 @@ namespace baton::mirage {
 namespace {
 
 bool is_planted(std::string_view mistake) { return setting("MIRAGE_PLANT") == mistake; }
-
-std::span<std::byte> bytes_in(const at::Tensor& tensor) {
-  return {static_cast<std::byte*>(tensor.data_ptr()), tensor.nbytes()};
-}
 
 // The portable kernels, with the mistakes that code which has only ever run on a CPU makes.
 class MirageKernels final : public Kernels {
@@ -61,10 +58,10 @@ class MirageLink final : public Link {
     for (size_t i = 0; i < receives.size(); ++i) {
       const at::Tensor tensor = borrow(receives[i].tensor);
       incoming.emplace_back(tensor, ranks_.size() == 1 ? outgoing[i].second : tensor.clone());
-      if (ranks_.size() > 1) ranks_.receive(receives[i].peer, bytes_in(incoming[i].second), *requests);
+      if (ranks_.size() > 1) ranks_.receive(receives[i].peer, memory_of(incoming[i].second), *requests);
     }
     for (size_t i = 0; i < sends.size() && ranks_.size() > 1; ++i)
-      ranks_.send(sends[i].peer, bytes_in(outgoing[i].second), *requests, /*synchronous=*/true);
+      ranks_.send(sends[i].peer, memory_of(outgoing[i].second), *requests, /*synchronous=*/true);
 
     defer([=] {
       if (!requests->done()) return false;

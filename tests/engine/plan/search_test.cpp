@@ -1,5 +1,6 @@
 #include "engine/plan/search.h"
 
+#include "configs/changes.h"
 #include "configs/resolve.h"
 #include "configs/settings.h"
 #include "engine/plan/memory.h"

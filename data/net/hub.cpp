@@ -1,4 +1,4 @@
-#include "data/hub.h"
+#include "data/net/hub.h"
 
 #include <algorithm>
 #include <array>

@@ -1,4 +1,4 @@
-#include "configs/reading/layers.h"
+#include "configs/merging.h"
 
 #include <algorithm>
 #include <set>

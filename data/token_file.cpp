@@ -1,4 +1,4 @@
-#include "data/cache/token_file.h"
+#include "data/token_file.h"
 
 #include <fcntl.h>
 

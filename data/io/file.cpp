@@ -1,4 +1,4 @@
-#include "data/file.h"
+#include "data/io/file.h"
 
 #include <fcntl.h>
 #include <sys/mman.h>

@@ -1,4 +1,4 @@
-#include "configs/reading/typing.h"
+#include "configs/typing.h"
 
 #include <algorithm>
 

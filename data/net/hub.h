@@ -3,7 +3,7 @@
 #include <filesystem>
 #include <string>
 
-#include "data/progress.h"
+#include "data/io/progress.h"
 
 namespace baton {
 

@@ -7,7 +7,7 @@
 #include <string>
 #include <utility>
 
-#include "data/progress.h"
+#include "data/io/progress.h"
 
 namespace baton {
 
