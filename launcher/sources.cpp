@@ -2,7 +2,8 @@
 
 #include "checkpointing/store.h"
 #include "configs/resolve.h"
-#include "data/file.h"
+#include "data/io/file.h"
+#include "engine/run/checkpoint_search.h"
 
 namespace baton {
 namespace {
@@ -51,13 +52,14 @@ StoredModel fetch_origin(Job& job, const Settings& settings, ModelParts parts) {
   try {
     return fetch_model(job, settings.init_from(), parts);
   } catch (const AgreedExit& failure) {
-    const std::string own = on_first(job.world(), [&] {
-      return CheckpointStore(expand_home(settings.output_dir())).list().empty() ? "" : settings.output_dir();
-    });
-    if (own.empty() || failure.status() != ExitStatus::BadInput) throw;
+    if (failure.status() != ExitStatus::BadInput) throw;
+    const Config run{.output_dir = expand_home(settings.output_dir())};
+    // The run looks again, and tells of any damage then.
+    const auto own = find_checkpoint(run, job.world(), [](const std::string&) {}).chosen;
+    if (!own) throw;
     job.console().notice("init_from cannot be opened, so the model and tokenizer are those of the run in " +
-                         own);
-    return fetch_model(job, own, parts);
+                         settings.output_dir());
+    return own->model();
   }
 }
 
@@ -109,11 +111,8 @@ Corpus fetch_corpus(Job& job, const Config& config, const Tokenizer& tokenizer) 
   job.activity().begin("preparing the data");
   Corpus corpus;
   in_waves(job.world(), [&] { corpus = open_corpus(config, tokenizer, job.data_observer()); });
-  const std::string first = job.world().broadcast(corpus.train->fingerprint(), 0);
-  together(job.world(), [&] {
-    if (corpus.train->fingerprint() != first)
-      throw InputError("data.train is not the same data here as on rank 0. Give every node the same files.");
-  });
+  require_same(job.world(), corpus.train->fingerprint(),
+               "data.train is not the same data here as on rank 0. Give every node the same files.");
   return corpus;
 }
 
@@ -129,12 +128,8 @@ Configured configure(Job& job, const Settings& settings, ModelParts origin_parts
   Config shared = result.config;
   result.config.output_dir = expand_home(shared.output_dir);
   shared.data.cache_dir.clear();  // Each node may have its own.
-  const std::string first = job.world().broadcast(to_json(shared), 0);
-  together(job.world(), [&] {
-    if (to_json(shared) != first)
-      throw InputError(
-          "the config is not the same here as on rank 0. Give every rank the same files and flags.");
-  });
+  require_same(job.world(), to_json(shared),
+               "the config is not the same here as on rank 0. Give every rank the same files and flags.");
   return result;
 }
 

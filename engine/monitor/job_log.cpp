@@ -10,8 +10,6 @@
 namespace baton {
 namespace {
 
-constexpr const char* kJobLog = "jobs.jsonl";
-
 void append_job_line(const std::filesystem::path& path, const std::string& line) {
   // A killed job may have left half a line.
   char last = '\n';

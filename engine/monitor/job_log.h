@@ -9,6 +9,8 @@
 
 namespace baton {
 
+inline constexpr const char* kJobLog = "jobs.jsonl";
+
 struct JobRecord {
   int64_t step = 0;  // The last that was done before it.
   int64_t ranks = 0;

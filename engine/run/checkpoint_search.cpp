@@ -38,8 +38,8 @@ std::optional<IntactCheckpoint> verify(const fs::path& path, const Communicator&
     try {
       checkpoint.manifest = read_manifest(path);
       verify_share(path, checkpoint.manifest.files, world);
-      checkpoint.config = Settings::parse(checkpoint.manifest.config_json, path / kManifestName)
-                              .to_config([](const auto&) {}, std::nullopt, ModelSection::Optional);
+      checkpoint.config =
+          stored_config(checkpoint.manifest.config_json, path / kManifestName, ModelSection::Optional);
     } catch (const DamagedCheckpoint& error) {
       damage = error.what();
     }
@@ -55,6 +55,9 @@ void refuse_a_fresh_start_over_a_run(const CheckpointStore& store, const std::st
   if (evidence.empty()) {
     for (const std::string& name : store.list_damaged())
       evidence.push_back(store.path_of(name).string() + " was set aside as damaged.");
+    const fs::path folder = store.latest_file().parent_path();
+    if (std::error_code absent; is_taken(folder) && !fs::exists(folder, absent))
+      evidence.push_back(folder.string() + " is a link to a folder that is not there. Is its disk mounted?");
     if (is_taken(store.latest_file()))
       evidence.push_back(store.latest_file().string() + " names a checkpoint that is not there.");
   }

@@ -5,6 +5,7 @@
 
 #include "configs/settings.h"
 #include "engine/comm/failure.h"
+#include "engine/monitor/job_log.h"
 #include "engine/monitor/metrics_log.h"
 
 namespace baton {
@@ -13,10 +14,6 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr int64_t kLargestConfig = int64_t{64} << 20;
-
-Config parse_config(const std::string& json) {
-  return Settings::parse(json, "config.json").to_config([](const auto&) {});
-}
 
 // Each without its final comma.
 std::vector<std::string> bare_lines(const std::string& text) {
@@ -48,7 +45,7 @@ bool is_as_written(const std::string& text, const Config& config) {
 std::string resolved_config_in(const fs::path& file) {
   try {
     const std::string text = PosixReader(file).read_all(kLargestConfig);
-    return is_as_written(text, parse_config(text)) ? text : "";
+    return is_as_written(text, stored_config(text, file)) ? text : "";
   } catch (const InputError&) {
     return {};
   }
@@ -70,7 +67,7 @@ RunFolder::RunFolder(const Config& config, const std::vector<std::string>& input
   if (checkpoint()) {
     earlier_config_ = checkpoint()->config;
   } else if (!recorded.empty()) {
-    earlier_config_ = parse_config(recorded);
+    earlier_config_ = stored_config(recorded, config_file());
   }
 }
 
@@ -123,9 +120,22 @@ void RunFolder::claim() {
       notify_(fmt::format("going back to {}; the later checkpoints and their log are kept in {}", name,
                           later.string()));
     }
+    if (!checkpoint()) keep_log_of_lost_run();
     store_.recover(name, notify_);
     cut_metrics_log(metrics_file(), checkpoint() ? checkpoint()->manifest.state.step : 0);
   });
+}
+
+// A job that resumed, or that ended in good order, had a checkpoint. So someone has taken their folder away.
+void RunFolder::keep_log_of_lost_run() const {
+  const auto had_checkpoint = [](const JobRecord& job) { return job.step > 0 || job.last_step; };
+  if (!has_steps_ || std::ranges::none_of(read_jobs(path_), had_checkpoint)) return;
+  const fs::path earlier = unused_path(path_, "", "earlier-run");
+  make_folders(earlier);
+  if (is_taken(config_file())) fs::copy_file(config_file(), earlier / config_file().filename());
+  for (const fs::path& log : {metrics_file(), path_ / kJobLog}) rename_path(log, earlier / log.filename());
+  notify_(fmt::format("the checkpoints of the run in {} are gone, so it starts afresh; its log is kept in {}",
+                      path_.string(), earlier.string()));
 }
 
 void RunFolder::write_config(const Config& config) const {

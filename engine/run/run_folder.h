@@ -46,6 +46,7 @@ class RunFolder {
   std::filesystem::path config_file() const { return path_ / "config.json"; }
   std::string examine_files(const std::vector<std::string>& inputs);
   void lock();
+  void keep_log_of_lost_run() const;
 
   std::filesystem::path path_;
   Communicator world_;

@@ -175,7 +175,47 @@ def test_a_run_whose_checkpoints_are_gone_is_not_started_afresh(baton, copy):
 def test_a_run_killed_before_its_first_checkpoint_keeps_its_gradient_groups(baton, copy):
     run, settings, expected = copy
     shutil.rmtree(run.checkpoints)
+    jobs = run.path / "jobs.jsonl"
+    jobs.write_text(jobs.read_text().splitlines(keepends=True)[0])
     assert baton.train("run", settings).bits() == expected
+    assert not list(run.path.glob("earlier-run*"))
+
+
+def test_a_run_whose_checkpoints_were_taken_away_keeps_its_log(baton, copy):
+    run, settings, expected = copy
+    logged = run.metrics()
+    shutil.rmtree(run.checkpoints)
+    run.checkpoints.symlink_to("unmounted/scratch")
+    assert "is a link to a folder that is not there" in the_error(
+        baton.train("run", settings, status=2).result
+    )
+    assert run.metrics() == logged
+
+    run.checkpoints.unlink()
+    assert "kept in run/earlier-run" in baton.train("run", settings).result.stderr
+    assert run.bits() == expected
+    assert baton.run("run/earlier-run").metrics() == logged
+
+
+def test_a_run_outlives_the_model_that_it_started_from_and_its_own_newest_checkpoint(baton, copy):
+    settings = {"init_from": "run", "checkpoint.interval": 2}
+    tuned = baton.train("tuned", settings)
+    expected = tuned.bits()
+    shutil.rmtree(copy[0].path)
+    os.truncate(tuned.checkpoints / "global_step4" / "manifest.json", 300)
+    result = baton.train("tuned", settings).result
+    assert "init_from cannot be opened" in result.stderr and "after step 2" in result.stdout
+    assert tuned.bits() == expected
+
+
+def test_a_changed_url_is_named_without_its_secrets(baton, copy, text_file):
+    _, settings, _ = copy
+    signed = "https://user:secret@localhost/text.txt"  # Behind "./" it is a path, so nothing is fetched.
+    (baton.folder / signed).parent.mkdir(parents=True)
+    shutil.copy(text_file, baton.folder / signed)
+    result = baton.train("run", settings | {"data.train": f"./{signed}"}).result
+    (notice,) = [line for line in result.stderr.splitlines() if "data.train" in line]
+    assert "secret" not in notice
 
 
 def test_damaged_weights_are_never_used(baton):
