@@ -5,6 +5,7 @@
 #include "configs/units.h"
 #include "engine/device/memory.h"
 #include "engine/inference.h"
+#include "engine/run/step_metrics.h"
 
 namespace baton {
 namespace {
@@ -88,25 +89,12 @@ StepMetrics Trainer::step() {
     if (std::exchange(prune_owed_, false))
       CheckpointStore(folder_->path()).prune(config_.checkpoint.keep, parts_.console.notifier());
   };
-  StepResult result = parts_.freezer != nullptr ? parts_.freezer->train_batch(next_batch(), before_update)
-                                                : parts_.engine.train_batch(next_batch(), before_update);
+  const StepResult result = parts_.freezer != nullptr
+                                ? parts_.freezer->train_batch(next_batch(), before_update)
+                                : parts_.engine.train_batch(next_batch(), before_update);
   monitors_.end_step();
-  const double seconds = step_clock_.lap();
-  const Plan& plan = parts_.engine.model().plan();
-  return {.step = state_.step,
-          .samples = state_.samples_consumed,
-          .loss = result.loss,
-          .counted_tokens = result.counted_tokens,
-          .lr = result.lr,
-          .grad_norm = result.grad_norm,
-          .tokens_per_second = static_cast<double>(config_.batch.global * config_.model.seq_length) / seconds,
-          .step_seconds = seconds,
-          .loss_scale = result.loss_scale,
-          .skipped = result.skipped,
-          .frozen_layers = state_.frozen_blocks,
-          .stages = plan.stages,
-          .replicas = plan.replicas,
-          .statistics = std::move(result.statistics)};
+  return metrics_of(parts_.engine, result, config_.batch.global * config_.model.seq_length,
+                    step_clock_.lap());
 }
 
 void Trainer::report(StepMetrics metrics) {
