@@ -47,13 +47,12 @@ add_executable(baton_schema)
 baton_configure(baton_schema SOURCES configs/print_schema.cpp PRIVATE baton_configs)
 add_custom_command(TARGET baton_schema POST_BUILD COMMAND baton_schema > ${PROJECT_BINARY_DIR}/config.schema.json
                    BYPRODUCTS config.schema.json VERBATIM)
-install(FILES ${PROJECT_BINARY_DIR}/config.schema.json DESTINATION ${data_dir})
+add_dependencies(baton baton_schema) # So that whoever has built the command can install.
+
+include(cmake/environment.cmake)
+baton_write_environment(${PROJECT_BINARY_DIR}/environment.yml)
+install(FILES ${PROJECT_BINARY_DIR}/config.schema.json ${PROJECT_BINARY_DIR}/environment.yml DESTINATION ${data_dir})
 install(DIRECTORY configs/presets examples DESTINATION ${data_dir} USE_SOURCE_PERMISSIONS)
-if(BATON_CUDA)
-  install(FILES environment-cuda.yml DESTINATION ${data_dir} RENAME environment.yml)
-else()
-  install(FILES environment.yml DESTINATION ${data_dir})
-endif()
 install(FILES LICENSE README.md DESTINATION ${CMAKE_INSTALL_DATADIR}/doc/baton)
 install(DIRECTORY docs DESTINATION ${CMAKE_INSTALL_DATADIR}/doc/baton)
 
