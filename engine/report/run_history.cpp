@@ -80,8 +80,6 @@ void read_steps(const fs::path& file, RunHistory& run, const Notify& notify) {
 RunHistory read_run_history(const fs::path& folder, const Notify& notify) {
   require_log(folder);
   RunHistory run{.name = run_name(folder)};
-  read_steps(log_in(folder), run, notify);
-
   const auto if_readable = [&](const auto& read) {
     try {
       read();
@@ -94,7 +92,11 @@ RunHistory read_run_history(const fs::path& folder, const Notify& notify) {
   if (is_file(config))
     if_readable([&] { run.config = PosixReader(config).read_all(kLargestReportedConfig); });
   if (is_file(folder / kTraceFile)) if_readable([&] { run.picture = measured_step(folder / kTraceFile); });
-  if (!run.picture) run.picture = planned_step(run.config, run.jobs.empty() ? 0 : run.jobs.back().replicas);
+  // The log comes after the trace, which it then covers even while the run trains, unless the run went back.
+  read_steps(log_in(folder), run, notify);
+  if (run.last_step == 0) notify(fmt::format("{} holds no whole step yet", log_in(folder).string()));
+  if (!run.picture || run.picture->step > run.last_step)
+    run.picture = planned_step(run.config, run.jobs.empty() ? 0 : run.jobs.back().replicas);
   return run;
 }
 

@@ -40,7 +40,7 @@ def report(baton, *runs):
 
 
 def write_log(baton, name, text):
-    (baton.folder / name).mkdir()
+    (baton.folder / name).mkdir(parents=True)
     (baton.folder / name / "metrics.jsonl").write_text(text)
 
 
@@ -72,24 +72,17 @@ def test_the_page_holds_the_runs_and_needs_nothing_else(compared):
     assert not any(attributes.keys() & {"src", "href"} for _, attributes in page.elements)
 
 
-def test_a_browser_draws_it_and_text_stays_text(compared, shared_baton, tmp_path):
+def drawn(baton):
+    """report.html after a browser has run its script."""
     chromium = shutil.which("chromium") or pytest.skip("chromium is not installed")
     offline = ["--disable-background-networking", "--host-resolver-rules=MAP * ~NOTFOUND"]
-    flags = [
-        "--headless",
-        "--no-sandbox",
-        "--disable-gpu",
-        f"--user-data-dir={tmp_path}",
-        *offline,
-        "--dump-dom",
-    ]
-    dom = subprocess.run(
-        [chromium, *flags, (shared_baton.folder / "report.html").as_uri()],
-        capture_output=True,
-        text=True,
-        timeout=120,
-    ).stdout
-    page = Page(dom)
+    flags = ["--headless", "--no-sandbox", "--disable-gpu", f"--user-data-dir={baton.folder / 'browser'}"]
+    command = [chromium, *flags, *offline, "--dump-dom", (baton.folder / "report.html").as_uri()]
+    return Page(subprocess.run(command, capture_output=True, text=True, timeout=120).stdout)
+
+
+def test_a_browser_draws_it_and_text_stays_text(compared, shared_baton):
+    page = drawn(shared_baton)
     paths = [attributes for tag, attributes in page.elements if tag == "path"]
     assert sum(path.get("class") == "curve" for path in paths) == 5 + 4
     assert sum(path.get("class") == "restart" for path in paths) == 5
@@ -97,6 +90,26 @@ def test_a_browser_draws_it_and_text_stays_text(compared, shared_baton, tmp_path
     shown = [text for (tag, _), text in page.texts if tag != "script"]
     assert MARKUP in shown and "</script>" + MARKUP in shown and "img" not in dict(page.elements)
     assert any(text.startswith("Step 4, measured") for text in shown)
+
+
+def test_the_runs_of_a_sweep_can_be_told_apart(baton):
+    losses = [3e19, 2e-6, None, *range(2, 11)]
+    for number, loss in enumerate(losses):
+        write_log(baton, f"sweeps/june/{number}/out", json.dumps({"step": 1, "loss": loss}))
+    report(baton, *(f"sweeps/june/{number}/out" for number in range(12)))
+    page = drawn(baton)
+    assert len({a["style"] for _, a in page.elements if a.get("class") == "run"}) == 12
+    shown = [text for (tag, _), text in page.texts if tag != "script"]
+    assert {"Runs in sweeps/june/", "11/out", "3e19", "2e-6", "not finite", "10.0000"} <= set(shown)
+    assert not any(re.search("NaN|Infinity", a["d"]) for tag, a in page.elements if tag == "path")
+
+
+def test_a_trace_of_steps_that_the_run_went_back_on_is_not_drawn(compared, baton):
+    run, _ = compared
+    shutil.copytree(run.path, baton.folder / "run")
+    baton.train("run", {"checkpoint.resume_from": "global_step2", "stop.at_step": 3})
+    (page,) = report(baton, "run").runs()
+    assert page["lastStep"] == 3 and page["picture"]["step"] == 0 and len(page["picture"]["rows"]) == 1
 
 
 def test_a_long_run_makes_a_small_page_that_keeps_its_spikes(baton):
@@ -123,6 +136,7 @@ def test_damage_is_passed_over_and_said(baton):
         (baton.folder / "run" / name).write_text('{"traceEvents": [')
     result = baton("report", "run/", "empty", "--out", "pages/mine.html")
     assert "left out 2 lines" in result.stderr and "trace.json is damaged" in result.stderr
+    assert "empty/metrics.jsonl holds no whole step" in result.stderr
     run, empty = Page((baton.folder / "pages" / "mine.html").read_text()).runs()
     assert run["name"] == "run" and run["series"]["loss"] == [[1, 3], [2, 2]] and empty["lastStep"] == 0
 

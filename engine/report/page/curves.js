@@ -27,11 +27,12 @@ function median(buckets) {
 }
 
 // The buckets in view and one more on each side, merged where they share a pixel.
-function toColumns(points, x) {
-  const from = Math.max(0, bisect(points, (point) => point.at >= x.low) - 1);
+function toColumns(buckets, places, x) {
+  const from = Math.max(0, bisect(places, (place) => place >= x.low) - 1);
+  const to = bisect(places, (place) => place > x.high) + 1;
   const columns = [];
-  for (const point of points.slice(from, bisect(points, (p) => p.at > x.high) + 1)) {
-    const pixel = x(point.at);
+  for (const [at, point] of buckets.slice(from, to).entries()) {
+    const pixel = x(places[from + at]);
     if (!(pixel - columns.at(-1)?.pixel < 1))
       columns.push({ pixel, count: 0, mean: 0, least: Infinity, most: -Infinity });
     const column = columns.at(-1);
@@ -69,6 +70,15 @@ function verticalScale(columns, chart, bottom, top) {
   return makeScale(low === 0 ? 0 : low - margin, high + margin, bottom, top);
 }
 
+// Where values were not finite, but no closer than a cross is wide.
+function crossedPixels(columns) {
+  const pixels = [];
+  for (const { pixel, notFinite } of columns)
+    if (notFinite && !(pixel - pixels.at(-1) < 8)) pixels.push(pixel);
+  return pixels;
+}
+
+// Two layers, so that no run's spread hides another's line.
 function curveMarks({ run, columns }, view, chart, x, y) {
   const finite = columns.filter((column) => column.count > 0);
   const point = (column, value) =>
@@ -78,41 +88,29 @@ function curveMarks({ run, columns }, view, chart, x, y) {
   const outline = [...finite.map((c) => point(c, c.most)), ...finite.map((c) => point(c, c.least)).reverse()];
   const path = (kind, parts, joint = "") =>
     parts.length > 0 && svg("path", { class: kind, d: `M${parts.join(joint)}` });
-  return svg(
-    "g",
-    { style: coloured(run.colour) },
-    path(
-      "restart",
-      run.restarts.map((job) => `${x(view.axis.at(run, job.step))},${y.from}V${y.to}`),
-      "M",
-    ),
-    path("spread", outline, "L"),
-    path("curve", line, "L"),
-    line.length <= (chart.dotted ? 40 : 1) &&
-      path(
-        "curve dots",
-        line.map((place) => `${place}h0`),
-        "M",
-      ),
-    path(
-      "cross",
-      columns.filter((c) => c.notFinite).map((c) => `${c.pixel - 3},${y.to}l6,6m0,-6l-6,6`),
-      "M",
-    ),
-  );
+  const layer = (...marks) => svg("g", { style: coloured(run.colour), "data-run": run.at }, marks);
+  const restarts = run.restarts.map((job) => `${x(view.axis.at(run, job.step))},${y.from}V${y.to}`);
+  const dots = line.length <= (chart.dotted ? 40 : 1) ? line.map((place) => `${place}h0`) : [];
+  const crosses = crossedPixels(columns).map((pixel) => `${pixel - 2.5},${y.to}l5,5m0,-5l-5,5`);
+  return {
+    below: layer(path("restart", restarts, "M"), path("spread", outline, "L")),
+    above: layer(path("curve", line, "L"), path("curve dots", dots, "M"), path("cross", crosses, "M")),
+  };
 }
 
-function describePoint({ run, points }, at) {
-  const next = bisect(points, (point) => point.at >= at);
-  const [point] = points
-    .slice(Math.max(0, next - 1), next + 1)
-    .sort((a, b) => Math.abs(a.at - at) - Math.abs(b.at - at));
+function describePoint({ run, buckets, places }, at, isAmongFew) {
+  const next = Math.min(
+    places.length - 1,
+    bisect(places, (place) => place >= at),
+  );
+  const point = buckets[at - places[next - 1] < places[next] - at ? next - 1 : next];
   const merged = point.first < point.last;
   const details = [
     merged
       ? `mean of steps ${formatCount(point.first)} to ${formatCount(point.last)}`
       : `step ${formatCount(point.first)}`,
     merged &&
+      isAmongFew &&
       point.mean !== null &&
       `highest ${formatNumber(point.most, 5)} at ${formatCount(point.stepOfMost)}`,
     merged && point.notFinite > 0 && `${point.notFinite} not finite`,
@@ -120,11 +118,8 @@ function describePoint({ run, points }, at) {
   const value = point.mean === null ? "not finite" : formatNumber(point.mean, 5);
   return html(
     "div",
-    {},
-    swatch(run.colour),
-    html("b", {}, value),
-    " ",
-    run.name,
+    { class: "reading" },
+    html("span", {}, swatch(run.colour), html("b", {}, value), " ", run.name),
     note(details.filter(Boolean).join("; ")),
   );
 }
@@ -135,10 +130,9 @@ function drawChart(chart, view) {
   const curves = view.runs
     .filter((run) => run.series.has(chart.name))
     .map((run) => {
-      const points = run.series
-        .get(chart.name)
-        .buckets.map((bucket) => ({ ...bucket, at: view.axis.at(run, (bucket.first + bucket.last) / 2) }));
-      return { run, points, columns: toColumns(points, x) };
+      const { buckets } = run.series.get(chart.name);
+      const places = buckets.map((bucket) => view.axis.at(run, (bucket.first + bucket.last) / 2));
+      return { run, buckets, places, columns: toColumns(buckets, places, x) };
     });
   const y = verticalScale(
     curves.flatMap((curve) => curve.columns).filter((c) => c.count > 0),
@@ -153,6 +147,7 @@ function drawChart(chart, view) {
   ];
   // An inner svg element clips what lies outside the range.
   const frame = { x: x.from - 4, width: x.to - x.from + 8, height };
+  const marks = curves.map((curve) => curveMarks(curve, view, chart, x, y));
   const contents =
     curves.length === 0
       ? svg("text", { x: width / 2, y: height / 2, "text-anchor": "middle" }, chart.absent ?? "Not logged")
@@ -162,9 +157,12 @@ function drawChart(chart, view) {
           svg(
             "svg",
             { ...frame, viewBox: `${frame.x} 0 ${frame.width} ${height}` },
-            curves.map((curve) => curveMarks(curve, view, chart, x, y)),
+            marks.map((mark) => mark.below),
+            marks.map((mark) => mark.above),
           ),
         ];
-  chart.plot.replaceChildren(svg("g", {}, contents));
-  followPointer(chart.plot, x, y.from, (at) => curves.map((curve) => describePoint(curve, at)), view.zoom);
+  const isFew = curves.length <= 4;
+  chart.plot.replaceChildren(svg("g", { class: isFew ? "" : "crowded" }, contents));
+  const describe = (at) => curves.map((curve) => describePoint(curve, at, isFew));
+  followPointer(chart.plot, x, y.from, describe, view.zoom);
 }

@@ -11,8 +11,8 @@ const html = (tag, attributes = {}, ...children) => fill(document.createElement(
 const svg = (tag, attributes = {}, ...children) =>
   fill(document.createElementNS(byId("logo").namespaceURI, tag), attributes, children);
 
-const coloured = (name) => `--colour: var(--${name})`;
-const swatch = (name) => html("span", { class: "swatch", style: coloured(name) });
+const coloured = (colour) => `--colour: ${colour}`;
+const swatch = (colour) => html("span", { class: "swatch", style: coloured(colour) });
 const note = (...children) => html("p", { class: "note" }, children);
 
 const formatCount = (count) => Math.round(count).toLocaleString("en");
@@ -22,7 +22,8 @@ function formatNumber(value, digits = 4, smallestPlain = 0.01) {
   if (!Number.isFinite(value)) return "–";
   const rounded = Number(value.toPrecision(digits));
   const size = Math.abs(rounded);
-  if (size > 0 && (size < smallestPlain || size >= 1e15)) return rounded.toExponential().replace("+", "");
+  if (size > 0 && (size < smallestPlain || size >= 1e15))
+    return rounded.toExponential().replace(/e\+0$|\+/, "");
   if (size < 1e3) return String(rounded);
   const power = Math.floor(Math.log10(size) / 3);
   return Number((rounded / 1000 ** power).toPrecision(digits)) + " kMBT"[power];
@@ -76,7 +77,7 @@ function makeScale(low, high, from, to, logarithmic = false) {
 
 // In one notation where that is short, and with as many digits as it takes to tell them apart.
 function tickLabels(ticks) {
-  const smallestPlain = ticks.some((tick) => tick >= 0.01) ? 1e-3 : 0.01;
+  const smallestPlain = ticks.at(-1) >= 1e15 ? Infinity : ticks.at(-1) >= 0.01 ? 1e-3 : 0.01;
   const isExact = (digits) =>
     ticks.every((tick) => Math.abs(tick.toPrecision(digits) - tick) <= Math.abs(tick) * 1e-12);
   return ticks.map((tick) => formatNumber(tick, [3, 4, 5, 6, 7, 8].find(isExact) ?? 9, smallestPlain));

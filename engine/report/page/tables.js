@@ -30,25 +30,51 @@ function describeRun(run) {
     .join(" · ");
 }
 
-function runSummary(run, toggle) {
-  const latest = (name) => run.series.get(name)?.latest;
-  const loss = (name) => (run.series.has(name) ? (latest(name)?.toFixed(4) ?? "not finite") : "–");
+function latestLoss(run, name) {
+  const loss = run.series.get(name)?.latest;
+  if (loss === null) return "not finite";
+  return loss >= 0.01 && loss < 1000 ? loss.toFixed(4) : formatNumber(loss);
+}
+
+function stepReached(run) {
   const planned = Number(run.settings.get("train_steps"));
-  const figures = [
-    [planned > run.lastStep ? `Step, of ${formatCount(planned)}` : "Step", formatCount(run.lastStep)],
-    ["Loss", loss("loss")],
-    ["Validation loss", loss("validation_loss")],
-    ["Tokens/s, median", formatNumber(median(run.series.get("tokens_per_second")?.buckets ?? []), 3)],
-    ["Time in steps", formatDuration(latest("seconds"))],
-    ["Restarts", run.jobs.length > 0 ? formatCount(run.jobs.filter(isRestart).length) : "–"],
+  return [
+    formatCount(run.lastStep),
+    planned > run.lastStep && html("small", {}, ` of ${formatCount(planned)}`),
   ];
+}
+
+const FIGURES = Object.entries({
+  Step: stepReached,
+  Loss: (run) => latestLoss(run, "loss"),
+  "Validation loss": (run) => latestLoss(run, "validation_loss"),
+  "Tokens/s, median": (run) => formatNumber(median(run.series.get("tokens_per_second")?.buckets ?? []), 3),
+  "Time in steps": (run) => formatDuration(run.series.get("seconds")?.latest),
+  Restarts: (run) => (run.jobs.length > 0 ? formatCount(run.jobs.filter(isRestart).length) : "–"),
+});
+
+// A wide page names the figures here, and a narrow one in each run's summary.
+const summaryTitles = (folder) =>
+  html(
+    "div",
+    { class: "run titles" },
+    note(folder ? `Runs in ${folder}` : "Runs"),
+    FIGURES.map(([title]) => note(title)),
+  );
+
+function runSummary(run, toggle, highlight) {
   const checkbox = html("input", { type: "checkbox", checked: "" });
-  checkbox.onchange = () => toggle(checkbox.checked);
+  checkbox.onchange = () => toggle(run, checkbox.checked);
+  const label = html("label", {}, checkbox, run.name);
+  label.onpointerenter = (event) => event.pointerType === "mouse" && highlight(run);
+  label.onpointerleave = () => highlight(null);
   return html(
     "div",
     { class: "run", style: coloured(run.colour) },
-    html("div", {}, html("label", {}, checkbox, run.name), note(describeRun(run))),
-    figures.map(([label, figure]) => html("div", {}, note(label), html("b", {}, figure))),
+    html("div", { class: "name" }, label, note(describeRun(run))),
+    FIGURES.map(([title, figure]) =>
+      html("div", { class: "figure" }, note(title), html("b", {}, figure(run))),
+    ),
   );
 }
 

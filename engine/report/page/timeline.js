@@ -88,9 +88,8 @@ function drawTimeline(box, picture, range) {
   if (!picture) return;
 
   const measured = picture.step > 0;
-  const named = (row) =>
-    row.rank === row.stage ? `stage ${row.stage}` : `rank ${row.rank}, stage ${row.stage}`;
-  const names = picture.rows.map(named);
+  const onePipeline = picture.rows.every((row) => row.rank === row.stage);
+  const names = picture.rows.map((row) => `${onePipeline ? "" : `rank ${row.rank}, `}stage ${row.stage}`);
   const pitch = rows.length > 16 ? 14 : 28;
   const bottom = 10 + pitch * rows.length;
   const x = makeScale(
@@ -118,7 +117,7 @@ function drawTimeline(box, picture, range) {
     html(
       "div",
       { class: "legend note" },
-      shown.map((phase) => html("span", {}, swatch(phase), phaseName(phase))),
+      shown.map((phase) => html("span", {}, swatch(`var(--${phase})`), phaseName(phase))),
     ),
   );
 

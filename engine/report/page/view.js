@@ -1,8 +1,28 @@
 // Puts the page together from its data.
 
-const runs = JSON.parse(byId("data").textContent).map((run, at) => ({
+// The folders that all the names start with.
+function sharedFolder(names) {
+  const [first, ...others] = names.map((name) => name.split("/").slice(0, -1));
+  const end = first.findIndex((folder, at) => others.some((other) => other[at] !== folder));
+  return first
+    .slice(0, end < 0 ? undefined : end)
+    .map((folder) => `${folder}/`)
+    .join("");
+}
+
+// The style sheet has eight colours. More runs share the circle of hues, with neighbours unlike in lightness.
+const runColour = (at, count) =>
+  count <= 8
+    ? `var(--run${at})`
+    : `oklch(calc(var(--lightness) + ${at % 2 ? 0.07 : -0.07}) 0.16 ${260 + (360 * at) / count})`;
+
+const data = JSON.parse(byId("data").textContent);
+const folder = sharedFolder(data.map((run) => run.name));
+const runs = data.map((run, at) => ({
   ...run,
-  colour: `run${at % 8}`,
+  at,
+  name: run.name.slice(folder.length),
+  colour: runColour(at, data.length),
   shown: true,
   settings: flatSettings(run.config),
   series: new Map(
@@ -104,14 +124,21 @@ function drawCharts() {
 const drawChosenTimeline = () =>
   drawTimeline(byId("timeline"), runs[byId("timeline-run").selectedIndex].picture, null);
 
-const toggle = (run) => (shown) => {
+function toggle(run, shown) {
   run.shown = shown;
   drawCharts();
-};
+}
+
+function highlight(run) {
+  for (const marks of document.querySelectorAll("[data-run]"))
+    marks.classList.toggle("faded", Boolean(run?.shown) && Number(marks.dataset.run) !== run.at);
+}
+
 const add = (id, ...children) => fill(byId(id), {}, children);
 add(
   "runs",
-  runs.map((run) => runSummary(run, toggle(run))),
+  summaryTitles(folder),
+  runs.map((run) => runSummary(run, toggle, highlight)),
 );
 add(
   "axis",
