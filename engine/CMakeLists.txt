@@ -6,7 +6,8 @@ add_subdirectory(elastic)
 baton_library(baton_engine_core
   SOURCES
     comm/activity.cpp comm/communicator.cpp comm/failure.cpp comm/trace.cpp
-    monitor/console.cpp monitor/metrics_log.cpp monitor/printable.cpp monitor/progress_report.cpp
+    monitor/console.cpp monitor/json_text.cpp monitor/metrics_log.cpp monitor/printable.cpp
+    monitor/progress_report.cpp
     optim/learning_rate.cpp optim/loss_scale.cpp
     run/checkpoint_search.cpp
   PUBLIC baton_configs baton_checkpointing MPI::MPI_CXX Threads::Threads
@@ -15,6 +16,7 @@ baton_library(baton_engine_core
 add_subdirectory(device)
 add_subdirectory(transport)
 add_subdirectory(monitor)
+target_sources(baton_monitors PRIVATE run/monitors.cpp)
 add_subdirectory(report)
 
 baton_library(baton_engine TORCH

@@ -1,7 +1,7 @@
 # What records a job's steps. The console and the log's writer are part of baton_engine_core.
 baton_library(baton_monitors
   SOURCES
-    breakdown.cpp job_log.cpp log_reader.cpp monitors.cpp trace_file.cpp
+    breakdown.cpp job_log.cpp log_reader.cpp trace_file.cpp
     mirrors/csv.cpp mirrors/folder.cpp mirrors/mirrors.cpp mirrors/tensorboard.cpp mirrors/wandb.cpp
   PUBLIC baton_engine_core
   PRIVATE baton_data simdjson::simdjson)

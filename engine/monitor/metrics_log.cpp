@@ -3,48 +3,48 @@
 #include <fmt/ranges.h>
 
 #include <cerrno>
-#include <cmath>
 #include <cstdlib>
 #include <ranges>
 #include <string>
 
 #include "checkpointing/files.h"
-#include "engine/monitor/printable.h"
+#include "engine/monitor/json_text.h"
 
 namespace baton {
 namespace {
 
-uintmax_t bytes_up_to(const std::filesystem::path& path, int64_t last_step) {
+// A kill leaves the start of a line, and a power cut can put zeros anywhere in it.
+bool is_whole_line(std::string_view line) {
+  return line.substr(0, line.find_last_not_of(" \t\r") + 1).ends_with('}') &&
+         line.find('\0') == std::string_view::npos;
+}
+
+// Where the last whole line up to that step ends, before its newline. 0 if there is none.
+uintmax_t end_of_step(const std::filesystem::path& path, int64_t last_step) {
   constexpr std::string_view kKey = "\"step\":";
   std::ifstream file(path, std::ios::binary);
-  uintmax_t read = 0;
-  uintmax_t kept = 0;
-  for (std::string line; std::getline(file, line) && !file.eof();) {
-    read += line.size() + 1;
+  uintmax_t start = 0;
+  uintmax_t end = 0;
+  for (std::string line; std::getline(file, line); start += line.size() + 1) {
     const size_t key = line.find(kKey);
-    if (key == std::string::npos) continue;
+    if (key == std::string::npos || !is_whole_line(line)) continue;
     if (std::strtoll(line.c_str() + key + kKey.size(), nullptr, 10) > last_step) break;
-    kept = read;
+    end = start + line.size();
   }
-  return kept;
+  return end;
 }
 
 }  // namespace
 
-std::string json_number(double value) { return std::isfinite(value) ? fmt::format("{}", value) : "null"; }
-
-std::string json_string(std::string_view text) {
-  std::string result = "\"";
-  for (const char c : printable(text, /*keep_controls=*/true)) {
-    const bool plain = static_cast<unsigned char>(c) >= ' ' && c != '"' && c != '\\' && c != '<';
-    result += plain ? std::string(1, c) : fmt::format("\\u{:04x}", static_cast<int>(c));
-  }
-  return result + '"';
-}
-
 void cut_metrics_log(const std::filesystem::path& path, int64_t last_step) {
+  if (!is_taken(path)) return;
+  const uintmax_t end = end_of_step(path, last_step);
   std::error_code error;
-  if (is_taken(path)) std::filesystem::resize_file(path, bytes_up_to(path, last_step), error);
+  if (end > 0 && end == std::filesystem::file_size(path, error)) {  // An editor has taken the last newline.
+    if (std::ofstream(path, std::ios::binary | std::ios::app) << '\n' << std::flush) return;
+    throw Error("{}", describe_failure("write", path, errno));
+  }
+  std::filesystem::resize_file(path, end > 0 ? end + 1 : 0, error);
   if (error) throw Error("{}", describe_failure("shorten", path, error.value()));
 }
 
@@ -72,12 +72,11 @@ void MetricsLog::append(const StepMetrics& m) {
   if (m.loss_scale > 0) line += fmt::format(R"(, "loss_scale": {})", json_number(m.loss_scale));
   if (!m.peak_tensor_bytes.empty())
     line += fmt::format(R"(, "peak_tensor_bytes": [{}])", fmt::join(m.peak_tensor_bytes, ", "));
-  if (m.frozen_layers) line += fmt::format(R"(, "frozen_layers": {})", *m.frozen_layers);
-  if (m.stages) line += fmt::format(R"(, "stages": {})", *m.stages);
-  if (m.replicas) line += fmt::format(R"(, "replicas": {})", *m.replicas);
+  line += fmt::format(R"(, "frozen_layers": {}, "stages": {}, "replicas": {})", m.frozen_layers, m.stages,
+                      m.replicas);
   for (const auto& [name, values] : m.statistics) {
     const std::string numbers = fmt::to_string(fmt::join(values | std::views::transform(json_number), ", "));
-    line += fmt::format(", {}: {}", json_string(name), values.size() == 1 ? numbers : "[" + numbers + "]");
+    line += fmt::format(", {}: {}", json_text(name), values.size() == 1 ? numbers : "[" + numbers + "]");
   }
   if (m.skipped) line += R"(, "skipped": true)";
   if (!(file_ << line + "}\n" << std::flush)) throw Error("{}", describe_failure("write", path_, errno));

@@ -6,7 +6,6 @@
 #include <map>
 #include <optional>
 #include <string>
-#include <string_view>
 #include <vector>
 
 namespace baton {
@@ -25,20 +24,14 @@ struct StepMetrics {
   std::optional<double> validation_loss;
   std::vector<int64_t> peak_tensor_bytes;  // By rank, on a job's last step.
 
-  // In a run that freezes layers: what this step ran with.
-  std::optional<int64_t> frozen_layers;
-  std::optional<int64_t> stages;
-  std::optional<int64_t> replicas;
+  // What this step ran with, which freezing changes.
+  int64_t frozen_layers = 0;
+  int64_t stages = 1;
+  int64_t replicas = 1;
 
   // What layers report, by name. A single value is logged as a number, and any other count as a list.
   std::map<std::string, std::vector<double>> statistics;
 };
-
-// The shortest text that reads back to the same bits, or null, as JSON has no infinity or NaN.
-std::string json_number(double value);
-
-// Any bytes, in quotes. The result is also safe inside an HTML script element.
-std::string json_string(std::string_view text);
 
 // Drops what follows `last_step`, which a killed job logged but did not save, and any half-written line.
 void cut_metrics_log(const std::filesystem::path& path, int64_t last_step);

@@ -6,7 +6,7 @@
 #include <array>
 
 #include "engine/comm/failure.h"
-#include "engine/monitor/metrics_log.h"
+#include "engine/monitor/json_text.h"
 
 namespace baton {
 namespace {
@@ -52,7 +52,7 @@ std::string RecentSteps::gather_trace() const {
       fmt::format(R"({{"name":"process_name","ph":"M","pid":{0},"args":{{"name":{1}}}}},)"
                   "\n"
                   R"({{"name":"thread_name","ph":"M","pid":{0},"tid":{0},"args":{{"name":"training"}}}})",
-                  process, json_string(fmt::format("rank {} ({})", world_.rank(), host_name())));
+                  process, json_text(fmt::format("rank {} ({})", world_.rank(), host_name())));
   const auto add_span = [&](std::string_view name, int64_t begin, int64_t end, const std::string& details) {
     text += fmt::format(
         ",\n"

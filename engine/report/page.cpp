@@ -5,7 +5,7 @@
 #include <fstream>
 #include <ranges>
 
-#include "engine/monitor/metrics_log.h"
+#include "engine/monitor/json_text.h"
 #include "engine/monitor/printable.h"
 
 namespace baton {
@@ -42,8 +42,8 @@ std::string json_list(const Items& items, const ToJson& to_json) {
 
 std::string picture_json(const StepPicture& picture) {
   const auto span_json = [](const StepPicture::Span& span) {
-    return fmt::format("[{},{:.4f},{:.4f},{},{}]", json_string(span.phase), span.begin, span.length,
-                       span.chunk, span.micro_batch);
+    return fmt::format("[{},{:.4f},{:.4f},{},{}]", json_text(span.phase), span.begin, span.length, span.chunk,
+                       span.micro_batch);
   };
   const auto row_json = [&](const StepPicture::Row& row) {
     return fmt::format(R"({{"rank":{},"stage":{},"spans":{}}})", row.rank, row.stage,
@@ -58,7 +58,7 @@ std::string run_json(const RunHistory& run) {
     return fmt::format(
         "\n"
         R"({{"name":{},"latest":{},"rows":{}}})",
-        json_string(named.first), json_number(named.second.latest()), named.second.json());
+        json_text(named.first), json_number(named.second.latest()), named.second.json());
   };
   const auto job_json = [](const JobRecord& job) {
     return fmt::format(R"({{"step":{},"ranks":{},"stages":{},"replicas":{},"started":{},"lastStep":{}}})",
@@ -66,9 +66,8 @@ std::string run_json(const RunHistory& run) {
                        job.last_step ? fmt::to_string(*job.last_step) : "null");
   };
   return fmt::format(R"({{"name":{},"lastStep":{},"jobs":{},"config":{},"picture":{},"series":{}}})",
-                     json_string(run.name), run.last_step, json_list(run.jobs, job_json),
-                     json_string(run.config), run.picture ? picture_json(*run.picture) : "null",
-                     json_list(run.series, series_json));
+                     json_text(run.name), run.last_step, json_list(run.jobs, job_json), json_text(run.config),
+                     run.picture ? picture_json(*run.picture) : "null", json_list(run.series, series_json));
 }
 
 }  // namespace

@@ -118,6 +118,7 @@ FoundCheckpoints find_checkpoint(const Config& config, const Communicator& world
   if (!found.chosen)
     throw AgreedExit({ExitStatus::BadInput,
                       fmt::format("checkpoint.resume_from: {} is damaged: {}", resume_from, damage)});
+  found.went_back = true;
   return found;
 }
 

@@ -27,6 +27,7 @@ struct IntactCheckpoint {
 struct FoundCheckpoints {
   std::optional<IntactCheckpoint> chosen;
   std::vector<std::string> damaged;  // Those that are newer than any intact one.
+  bool went_back = false;            // By `checkpoint.resume_from`.
 };
 
 // Chooses the newest intact checkpoint, or the one that `checkpoint.resume_from` names. Finds none only in a

@@ -24,6 +24,7 @@ class RunFolder {
   std::filesystem::path stop_file() const { return path_ / "STOP"; }
 
   const std::optional<IntactCheckpoint>& checkpoint() const { return found_.chosen; }
+  bool went_back() const { return found_.went_back; }
 
   // The resolved config of the job that was last here, even if that never reached a checkpoint; and whether
   // it got as far as a step.

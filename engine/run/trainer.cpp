@@ -27,7 +27,7 @@ void Trainer::write_to(const RunFolder& folder, Saver::Contents contents) {
   folder_ = &folder;
   const Plan& plan = parts_.engine.model().plan();
   monitors_.write_to(folder.metrics_file(),
-                     {state_.step, state_.samples_consumed, plan.stages, plan.replicas});
+                     {state_.step, state_.samples_consumed, plan.stages, plan.replicas, folder.went_back()});
   contents_ = std::move(contents);
 }
 

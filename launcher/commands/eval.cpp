@@ -2,7 +2,7 @@
 
 #include "configs/units.h"
 #include "engine/inference.h"
-#include "engine/monitor/metrics_log.h"
+#include "engine/monitor/json_text.h"
 #include "launcher/commands/commands.h"
 #include "launcher/loaded_model.h"
 

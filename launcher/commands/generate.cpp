@@ -4,7 +4,7 @@
 #include <ranges>
 
 #include "engine/inference.h"
-#include "engine/monitor/metrics_log.h"
+#include "engine/monitor/json_text.h"
 #include "launcher/commands/commands.h"
 #include "launcher/loaded_model.h"
 #include "launcher/mpirun.h"

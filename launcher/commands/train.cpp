@@ -105,8 +105,8 @@ class Training {
     folder_->claim();
     folder_->close(config_.checkpoint.keep, state);
     if (world_.is_first()) {  // A monitor that was off, or was cut short, catches up with the log.
-      const Mirrors mirrors({config_, folder_->path(), state.samples_consumed}, folder_->metrics_file(),
-                            job_.console());
+      const Mirrors mirrors({config_, folder_->path(), state.samples_consumed, folder_->went_back()},
+                            folder_->metrics_file(), job_.console());
     }
     const char* limit = state.step < run_length_  ? "stop.at_step"
                         : config_.train_steps > 0 ? "train_steps"

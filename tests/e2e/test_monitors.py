@@ -4,13 +4,14 @@ import csv
 import json
 import os
 import re
+import shutil
 import struct
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
-from harness import faulty_disk, finish, wait_until
+from harness import faulty_disk, finish, is_alive, wait_until
 
 BOTH = {
     f"{monitor}.{key}": value
@@ -82,6 +83,32 @@ def test_no_step_is_there_twice_after_a_kill_or_a_roll_back(baton, read_with):
     assert [job["step"] for job in jobs if "started" in job] == [0, 2, 2, 2]
 
 
+def test_files_that_are_deleted_during_a_job_come_back_whole(baton, read_with):
+    logs = baton.folder / "logs" / "job"
+    process = baton.start("run", BOTH | {"train_steps": 10**6})
+    rates = logs / "Train_Samples_lr.csv"
+    try:
+        wait_until(lambda: rates.exists() and any(logs.glob("*tfevents*")))
+        logs.rename(baton.folder / "moved")
+        wait_until(lambda: rates.exists() and any(logs.glob("*tfevents*")), timeout=30)
+        rates.unlink()
+    finally:
+        process.terminate()
+    assert "csv_monitor is written again" in finish(process, 75).stderr
+    run = baton.run("run")
+    assert csv_rows(logs, "lr") == logged(run, "lr")
+    assert read_with("tensorboard", logs)["stored"][LOSS] == in_fp32(logged(run, "loss"))
+
+
+def test_paths_lead_where_they_do_in_a_shell_and_a_stray_job_name_is_said(baton):
+    paths = {"tensorboard.output_path": "~/boards", "csv_monitor.job_name": "../beside"}
+    run = baton.train("run", BOTH | paths, env={"HOME": str(baton.folder / "home")})
+    assert any((baton.folder / "home" / "boards" / "job").glob("*tfevents*"))
+    assert csv_rows(baton.folder / "beside", "train_loss") == logged(run, "loss")
+    (warning,) = re.findall("warning: (.*)", run.result.stderr)
+    assert warning == "csv_monitor.job_name leads out of logs, so its files go to beside"
+
+
 def test_wandb_goes_on_with_the_same_run_unless_it_goes_back(baton, read_with):
     env = OFFLINE | {f"WANDB_{kind}_DIR": str(baton.folder / "home") for kind in ("CONFIG", "CACHE", "DATA")}
     keys = {"wandb.enabled": True, "wandb.project": "p", "wandb.group": 'a "b" $(c)', "wandb.team": "t"}
@@ -98,6 +125,71 @@ def test_wandb_goes_on_with_the_same_run_unless_it_goes_back(baton, read_with):
     assert [[row["_step"], row[LOSS]] for row in third["history"]] == losses[:3]
 
 
+def fake_client(baton, text):
+    """The environment in which `text` stands in for the wandb package."""
+    (baton.folder / "client").mkdir()
+    (baton.folder / "client" / "wandb.py").write_text(text)
+    return {"PYTHONPATH": str(baton.folder / "client"), "BATON_PYTHON": sys.executable}
+
+
+RECORDING_CLIENT = """
+import json, os, types
+
+def init(id, project, **settings):
+    def log(values, step, commit):
+        if not disabled:
+            print(json.dumps([project, id, step]), file=sent, flush=True)
+
+    disabled, sent = os.environ["WANDB_MODE"] == "disabled", open("sent", "a")
+    return types.SimpleNamespace(offline=not disabled, disabled=disabled, step=0, log=log, finish=dict)
+"""
+
+
+def test_every_wandb_run_gets_each_step_once(baton):
+    client = fake_client(baton, RECORDING_CLIENT)
+
+    def job(last_step, settings, mode="offline"):
+        keys = {"wandb.enabled": True, "stop.at_step": last_step, "checkpoint.interval": 1, "train_steps": 9}
+        return baton.train("run", keys | settings, env=client | {"WANDB_MODE": mode})
+
+    job(1, {"wandb.project": "p"}, mode="disabled")
+    job(2, {"wandb.project": "p"})
+    job(2, {"wandb.project": "q"})
+    back = {"wandb.project": "q", "checkpoint.resume_from": "global_step1"}
+    run = job(3, back)
+    # As if it had been killed before this save. The key stays, but the run does not go back again.
+    shutil.rmtree(run.checkpoints / "global_step3")
+    (run.checkpoints / "latest").write_text("global_step2")
+    job(4, back)
+
+    histories = {}
+    for project, name, samples in map(json.loads, (baton.folder / "sent").read_text().splitlines()):
+        histories.setdefault((project, name), []).append(samples // 12)
+    assert list(histories.values()) == [[1, 2], [1, 2], [1, 2, 3, 4]]
+
+
+HANGING_CLIENT = """
+import os, pathlib, signal, time
+
+def init(**settings):
+    signal.alarm = lambda seconds, alarm=signal.alarm: alarm(1)
+    pathlib.Path("pid.new").write_text(str(os.getpid()))
+    os.rename("pid.new", "pid")
+    time.sleep(60)
+"""
+
+
+def test_a_wandb_client_that_hangs_does_not_outlive_the_job_for_ever(baton):
+    env = fake_client(baton, HANGING_CLIENT)
+    process = baton.start("run", {"wandb.enabled": True, "train_steps": 10**6}, env=env)
+    try:
+        wait_until((baton.folder / "pid").exists)
+    finally:
+        process.kill()
+    finish(process, -9)
+    wait_until(lambda: not is_alive((baton.folder / "pid").read_text()), timeout=30)
+
+
 def test_each_failing_monitor_is_one_warning(baton):
     (baton.folder / "file").write_text("")
     settings = BOTH | {"csv_monitor.output_path": "file", "wandb.enabled": True, "wall_clock_breakdown": True}
@@ -111,13 +203,8 @@ def test_each_failing_monitor_is_one_warning(baton):
 
 
 def test_a_monitor_that_hangs_or_dies_does_not_hold_up_the_job(baton):
-    client = baton.folder / "client" / "wandb.py"
-    client.parent.mkdir()
-    client.write_text("def init(**settings):\n    raise RuntimeError('No API key\\nconfigured')\n")
-    env = faulty_disk("Train_Samples", 1, "hang") | {
-        "PYTHONPATH": str(client.parent),
-        "BATON_PYTHON": sys.executable,
-    }
+    client = fake_client(baton, "def init(**settings):\n    raise RuntimeError('No API key\\nconfigured')\n")
+    env = client | faulty_disk("Train_Samples", 1, "hang")
     run = baton.train("run", BOTH | {"wandb.enabled": True, "timeout_seconds": 8}, env=env)
     assert re.search("warning: wandb is off.*No API key configured", run.result.stderr)
     assert "warning: csv_monitor has not caught up" in run.result.stderr

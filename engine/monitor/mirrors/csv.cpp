@@ -39,26 +39,35 @@ class CsvMirror : public Mirror {
 
   void write(const TaggedStep& step) override {
     for (const auto& [tag, value] : step.values) {
-      const auto [entry, is_new] = unwritten_.try_emplace(tag);
-      if (is_new) entry->second = fmt::format("step,{}\n", csv_cell(tag.substr(tag.rfind('/') + 1)));
-      fmt::format_to(std::back_inserter(entry->second), "{},{}\n", step.samples, value);
+      const auto [entry, is_new] = files_.try_emplace(tag);
+      std::string& rows = entry->second.unwritten;
+      if (is_new) rows = fmt::format("step,{}\n", csv_cell(tag.substr(tag.rfind('/') + 1)));
+      fmt::format_to(std::back_inserter(rows), "{},{}\n", step.samples, value);
     }
   }
 
   // No file stays open, as there can be a tag for every expert of a model.
   void flush() override {
-    for (auto& [tag, rows] : unwritten_) {
-      if (rows.empty()) continue;
+    for (auto& [tag, file] : files_) {
       const std::filesystem::path path = folder_ / csv_file_name(tag);
-      if (!(std::ofstream(path, std::ios::binary | std::ios::app) << rows << std::flush))
+      // `in` keeps a file that is gone from being made again without its earlier rows.
+      const auto mode = std::exchange(file.started, true) ? std::ios::in | std::ios::ate : std::ios::app;
+      if (!(std::ofstream(path, std::ios::binary | mode) << file.unwritten << std::flush)) {
+        if (errno == ENOENT) throw MirrorRemoved(path);
         throw Error("{}", describe_failure("write", path, errno));
-      rows.clear();
+      }
+      file.unwritten.clear();
     }
   }
 
  private:
+  struct TagFile {
+    std::string unwritten;
+    bool started = false;
+  };
+
   std::filesystem::path folder_;
-  std::map<std::string, std::string> unwritten_;  // By tag.
+  std::map<std::string, TagFile> files_;  // By tag.
 };
 
 }  // namespace

@@ -20,6 +20,12 @@ struct TaggedStep {
   std::vector<std::pair<std::string, double>> values;
 };
 
+// From a mirror whose files were deleted or moved away. It is then opened again, and given all the steps.
+class MirrorRemoved : public Error {
+ public:
+  explicit MirrorRemoved(const std::filesystem::path& file) : Error("{} is gone", file.string()) {}
+};
+
 // A copy of a run's metrics.jsonl in another tool's format. Each job gives it all the steps from the first,
 // so it needs no cutting after a kill. It has a thread to itself, where it may block, and it fails by
 // throwing.
@@ -35,7 +41,8 @@ class Mirror {
 struct MirroredRun {
   Config config;
   std::filesystem::path folder;
-  int64_t samples = 0;  // Consumed before this job.
+  int64_t samples = 0;     // Consumed before this job.
+  bool went_back = false;  // To an earlier checkpoint, so that steps may come out differently this time.
 };
 
 std::unique_ptr<Mirror> open_tensorboard(const MirroredRun& run, const Notify& warn);

@@ -29,8 +29,11 @@ std::string tag_of(const LogReader::Field& field) {
 // The lines of a log as tagged steps.
 class StepFeed {
  public:
-  StepFeed(const MirroredRun& run, const std::filesystem::path& log)
-      : log_(log), jobs_(read_jobs(run.folder)), earlier_samples_(run.samples) {}
+  // The steps up to `earlier_samples` were done some time ago.
+  StepFeed(const MirroredRun& run, const std::filesystem::path& log, int64_t earlier_samples)
+      : log_(log), jobs_(read_jobs(run.folder)), earlier_samples_(earlier_samples) {}
+
+  int64_t samples() const { return std::max(step_.samples, earlier_samples_); }
 
   const TaggedStep* next() {
     while (log_.next()) {
@@ -49,7 +52,7 @@ class StepFeed {
   }
 
  private:
-  // When an earlier job did this step: its start, and the seconds of its steps so far.
+  // When an earlier step was done: its job's start, and the seconds of that job's steps so far.
   double earlier_time() const {
     double time = step_.time > 0 ? step_.time : unix_time();
     const int64_t step = log_.count("step").value_or(0);
@@ -77,8 +80,16 @@ struct Mirrors::Shared {
       if (console != nullptr) console->warning(text);
     };
     try {
-      StepFeed feed(run, log);
-      copy(feed, *open(run, tell));
+      for (int64_t done = run.samples;; wait_for_steps()) {
+        StepFeed feed(run, log, done);
+        try {
+          copy(feed, *open(run, tell));
+          break;
+        } catch (const MirrorRemoved& removed) {
+          tell(fmt::format("{} is written again from the first step: {}", key, removed.what()));
+          done = feed.samples();
+        }
+      }
     } catch (const std::exception& error) {
       tell(fmt::format("{} is off for the rest of this job, and training goes on: {}", key, error.what()));
     }
@@ -88,16 +99,21 @@ struct Mirrors::Shared {
   }
 
   void copy(StepFeed& feed, Mirror& mirror) {
-    for (bool is_last = false;;) {
-      for (int64_t count = 1; const TaggedStep* step = feed.next(); ++count) {
+    for (bool is_last = false;; is_last = wait_for_steps()) {
+      int64_t count = 0;
+      while (const TaggedStep* step = feed.next()) {
         mirror.write(*step);
-        if (count % kStepsPerFlush == 0) mirror.flush();
+        if (++count % kStepsPerFlush == 0) mirror.flush();
       }
-      mirror.flush();
+      if (count > 0 || is_last) mirror.flush();
       if (is_last) return mirror.close();
-      std::unique_lock lock(mutex);
-      is_last = changed.wait_for(lock, kFollowInterval, [&] { return finishing; });
     }
+  }
+
+  // Whether the job has logged its last.
+  bool wait_for_steps() {
+    std::unique_lock lock(mutex);
+    return changed.wait_for(lock, kFollowInterval, [&] { return finishing; });
   }
 
   const MirroredRun run;

@@ -66,6 +66,7 @@ class TensorBoardMirror : public Mirror {
   }
 
   void flush() override {
+    if (!is_taken(path_)) throw MirrorRemoved(path_);
     file_.flush();
     check();
   }

@@ -15,7 +15,7 @@
 
 #include "checkpointing/files.h"
 #include "configs/settings.h"
-#include "engine/monitor/metrics_log.h"
+#include "engine/monitor/json_text.h"
 #include "engine/monitor/mirrors/mirror.h"
 
 namespace baton {
@@ -34,9 +34,8 @@ class WandbMirror : public Mirror {
     unsent_ = fmt::format(
         R"({{"folder": {}, "project": {}, "group": {}, "team": {}, "config": {}, "samples": {}, "went_back": {}}})"
         "\n",
-        json_string(run.folder.string()), json_string(keys.project), json_string(keys.group),
-        json_string(keys.team), json_string(to_json(run.config)), run.samples,
-        !run.config.checkpoint.resume_from.empty());
+        json_text(run.folder.string()), json_text(keys.project), json_text(keys.group), json_text(keys.team),
+        json_text(to_json(run.config)), run.samples, run.went_back);
   }
 
   ~WandbMirror() override {
@@ -46,8 +45,7 @@ class WandbMirror : public Mirror {
   void write(const TaggedStep& step) override {
     std::vector<std::string> values;
     values.reserve(step.values.size());
-    for (const auto& [tag, value] : step.values)
-      values.push_back(json_string(tag) + ": " + json_number(value));
+    for (const auto& [tag, value] : step.values) values.push_back(json_text(tag) + ": " + json_number(value));
     unsent_ += fmt::format("[{}, {{{}}}]\n", step.samples, fmt::join(values, ", "));
   }
 

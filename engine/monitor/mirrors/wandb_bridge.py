@@ -10,8 +10,10 @@ import json
 import math
 import os
 import secrets
+import select
 import signal
 import sys
+import threading
 import traceback
 from pathlib import Path
 from typing import Any
@@ -22,17 +24,19 @@ SECONDS_TO_UPLOAD_AFTER_THE_JOB = 600
 class Bookmark:
     """The id that the run has at Weights & Biases, and the last step handed over, kept from job to job."""
 
-    def __init__(self, file: Path) -> None:
-        self.file = file
+    def __init__(self, file: Path, project: list[str]) -> None:
+        self.file, self.project = file, project
         try:
             kept = json.loads(file.read_text())
             self.id, self.samples = str(kept["id"]), int(kept["samples"])
+            if kept.get("project", project) != project:
+                self.samples = 0
         except (OSError, ValueError, KeyError, TypeError):
             self.id, self.samples = os.environ.get("WANDB_RUN_ID") or secrets.token_hex(6), 0
 
     def save(self) -> None:
         draft = self.file.with_suffix(".new")
-        draft.write_text(json.dumps({"id": self.id, "samples": self.samples}))
+        draft.write_text(json.dumps({"id": self.id, "samples": self.samples, "project": self.project}))
         draft.replace(self.file)
 
 
@@ -42,7 +46,8 @@ def relay(settings: dict[str, Any], folder: Path) -> None:
     except ImportError as error:
         sys.exit(f"bridge: {sys.executable}: {error}. Install wandb there, or set BATON_PYTHON")
 
-    bookmark = Bookmark(folder / "wandb" / "bridge.json")
+    project = settings["project"] or os.environ.get("WANDB_PROJECT") or "baton"
+    bookmark = Bookmark(folder / "wandb" / "bridge.json", [settings["team"], project])
     # Steps that are repeated after a kill have the same bits. Those after going back may not, and a history
     # cannot be cut, so they get a run of their own.
     if bookmark.samples > settings["samples"] and (settings["went_back"] or settings["samples"] == 0):
@@ -52,7 +57,7 @@ def relay(settings: dict[str, Any], folder: Path) -> None:
     run = wandb.init(
         id=bookmark.id,
         resume="allow",
-        project=settings["project"] or os.environ.get("WANDB_PROJECT") or "baton",
+        project=project,
         group=settings["group"] or None,
         entity=settings["team"] or None,
         name=os.environ.get("WANDB_NAME") or folder.name,
@@ -60,7 +65,7 @@ def relay(settings: dict[str, Any], folder: Path) -> None:
         config=json.loads(settings["config"]),
         allow_val_change=True,
     )
-    if not run.offline:
+    if not run.offline and not run.disabled:
         bookmark.samples = run.step - 1  # The server knows what has arrived.
 
     message: Any = None
@@ -69,18 +74,26 @@ def relay(settings: dict[str, Any], folder: Path) -> None:
             break
         if message == "flush":
             bookmark.save()
-        elif message[0] > bookmark.samples:
+        elif message[0] > bookmark.samples and not run.disabled:
             values = {tag: math.nan if value is None else value for tag, value in message[1].items()}
             run.log(values, step=message[0], commit=True)
             bookmark.samples = message[0]
     bookmark.save()
-    signal.alarm(SECONDS_TO_UPLOAD_AFTER_THE_JOB)
     run.finish(exit_code=0 if message == "end" else 1)
+
+
+def end_after_the_job() -> None:
+    """A client that hangs would otherwise hold the lock for ever, and keep out every later job."""
+    hang_up = select.poll()
+    hang_up.register(sys.stdin, select.POLLHUP)
+    hang_up.poll()
+    signal.alarm(SECONDS_TO_UPLOAD_AFTER_THE_JOB)
 
 
 def main() -> None:
     os.closerange(3, min(os.sysconf("SC_OPEN_MAX"), 1 << 16))  # MPI's, which this process may outlive.
     sys.path[:] = filter(None, sys.path)  # The working directory may well have a folder named wandb.
+    threading.Thread(target=end_after_the_job, daemon=True).start()
     settings = json.loads(sys.stdin.readline())
     folder = Path(settings["folder"]).resolve()
     with open(folder / "wandb" / "bridge.lock", "w") as lock:

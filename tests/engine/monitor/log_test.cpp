@@ -8,11 +8,16 @@
 namespace baton {
 namespace {
 
-TEST(MetricsLog, ResumingDropsLaterStepsAndAHalfWrittenLine) {
+TEST(MetricsLog, ResumingKeepsTheSavedStepsAndNothingAfterThem) {
   const testing::TempDir folder;
-  const std::string kept = "{\"step\": 1}\n{\"step\": 2}\n";
-  for (const char* tail : {"", "{\"step\": 3}\n{\"step\": 4}\n", "{\"step\": 1", "{\"st"}) {
-    const auto file = folder.write("metrics.jsonl", kept + tail);
+  const std::string saved = "{\"step\": 1}\r\n{\"step\": 2}";
+  const std::string kept = saved + '\n';
+  const std::string lost_page(4096, '\0');
+  // As an editor, a kill and a power cut leave it.
+  for (const std::string& tail :
+       std::vector<std::string>{"", "\n", "\n{\"step\": 3}\n{\"step\": 4}\n", "\n{\"step\": 1", "\n{\"st",
+                                "\n" + lost_page, "\n{\"step\": 1" + lost_page + "7}\n", "\n{\"step\": \n"}) {
+    const auto file = folder.write("metrics.jsonl", saved + tail);
     cut_metrics_log(file, 2);
     MetricsLog(file).append({.step = 3, .loss = NAN, .lr = 0.1, .skipped = true});
     const std::string text = testing::read_file(file);

@@ -1,4 +1,4 @@
-#include "engine/monitor/monitors.h"
+#include "engine/run/monitors.h"
 
 #include <algorithm>
 #include <cmath>
@@ -132,6 +132,23 @@ TEST_F(MonitorsTest, AnotherRunsFilesAreLeftAlone) {
   EXPECT_EQ(csv("job/Train_Samples_train_loss.csv"), "theirs");
   EXPECT_EQ(csv("job-2/Train_Samples_train_loss.csv"), "step,train_loss\n4,1\n8,3\n");
   EXPECT_EQ(csv("job-3/Train_Samples_train_loss.csv"), "step,train_loss\n4,2\n");
+}
+
+TEST_F(MonitorsTest, ARunInThePlaceOfADeletedOneIsAnotherRun) {
+  config.monitors.csv.job_name = "job/";
+  folder.write("run/jobs.jsonl", "{\"started\": 1, \"step\": 0}\n");
+  job("run", 1, 1, 1);
+  std::filesystem::remove_all(folder / "run");
+  job("run", 1, 1, 2);
+  EXPECT_EQ(csv("job/Train_Samples_train_loss.csv"), "step,train_loss\n4,1\n");
+  EXPECT_EQ(csv("job-2/Train_Samples_train_loss.csv"), "step,train_loss\n4,2\n");
+}
+
+TEST_F(MonitorsTest, AFolderThatAnEarlierVersionLabelledIsStillTheRuns) {
+  folder.write("logs/job/.baton-csv_monitor", "../../run");
+  job("run", 1, 1, 1);
+  job("run", 2, 2, 2);
+  EXPECT_EQ(csv("job/Train_Samples_train_loss.csv"), "step,train_loss\n4,1\n8,2\n");
 }
 
 TEST_F(MonitorsTest, TheNamesOfStatisticsStayText) {

@@ -21,6 +21,7 @@ class Monitors {
     int64_t samples = 0;
     int64_t stages = 1;
     int64_t replicas = 1;
+    bool went_back = false;
   };
 
   Monitors(const Config& config, const Communicator& world, Console& console)

@@ -1,4 +1,4 @@
-#include "engine/monitor/monitors.h"
+#include "engine/run/monitors.h"
 
 #include <cstring>
 
@@ -29,7 +29,7 @@ void Monitors::write_to(const std::filesystem::path& metrics_file, const Start& 
     logs_job_ = try_to_write([&] {
       log_job_start(folder_, {start.step, world_.size(), start.stages, start.replicas, unix_time()});
     });
-    mirrors_.emplace(MirroredRun{config_, folder_, start.samples}, metrics_file, console_);
+    mirrors_.emplace(MirroredRun{config_, folder_, start.samples, start.went_back}, metrics_file, console_);
   });
 }
 
