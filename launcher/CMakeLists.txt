@@ -7,8 +7,9 @@ baton_library(baton_job
 baton_library(baton_launcher TORCH
   SOURCES
     cards.cpp device.cpp kernel_choice.cpp memory_advice.cpp placement.cpp sources.cpp version.cpp
-    library/batches.cpp library/call.cpp library/checkpoints.cpp library/pipeline_engine.cpp library/readout.cpp
-    library/session.cpp
+    library/batches.cpp library/call.cpp library/checkpoints.cpp library/description.cpp
+    library/first_weights.cpp library/pipeline_engine.cpp library/readout.cpp library/session.cpp
+    library/step_log.cpp
   PUBLIC baton_job baton_engine baton_adapter baton_kernel_checks)
 
 add_executable(baton)

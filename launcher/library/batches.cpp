@@ -4,7 +4,8 @@
 
 #include "checkpointing/checksum.h"
 #include "configs/units.h"
-#include "launcher/library/call.h"
+#include "engine/comm/failure.h"
+#include "layers/adapter/autograd.h"
 
 namespace baton {
 namespace {
@@ -13,7 +14,7 @@ Payload on_host(const Payload& payload, const char* what, int64_t& rows) {
   Payload copy(Tensors{}, payload.metadata);
   for (const at::Tensor& tensor : payload.tensors) {
     const std::string name = fmt::format("tensor {} of the {}", copy.tensors.size(), what);
-    if (!tensor.defined() || tensor.layout() != at::kStrided || tensor.dim() == 0 || tensor.size(0) == 0)
+    if (!tensor.defined() || !adapter::is_dense(tensor) || tensor.dim() == 0 || tensor.size(0) == 0)
       throw InputError("{} has no rows. Give a dense tensor whose first dimension counts them.", name);
     if (rows == 0) rows = tensor.size(0);
     if (tensor.size(0) != rows) {
@@ -21,7 +22,7 @@ Payload on_host(const Payload& payload, const char* what, int64_t& rows) {
           "{} has {}, but the first input has {}. The first dimension of each must count the rows.", name,
           plural(tensor.size(0), "row"), rows);
     }
-    copy.tensors.push_back(tensor.detach().cpu().contiguous());
+    copy.tensors.push_back(adapter::as_plain(tensor.cpu()));
   }
   return copy;
 }

@@ -1,5 +1,8 @@
 #include "launcher/library/checkpoints.h"
 
+#include <fstream>
+#include <sstream>
+
 #include "checkpointing/checkpoint_tensors.h"
 #include "checkpointing/run_lock.h"
 #include "checkpointing/store.h"
@@ -66,8 +69,13 @@ void save_checkpoint(const Setup::Parts& setup, const Engine& engine, const std:
   });
 }
 
-bool has_checkpoint(const std::filesystem::path& folder, int64_t step) {
-  return is_taken(CheckpointStore(folder).path_of(CheckpointStore::name_of(step)));
+std::string checkpoint_stamp(const Setup::Parts& setup, const std::filesystem::path& folder, int64_t step) {
+  return on_first(setup.job.world(), [&] {
+    std::ostringstream manifest;
+    const auto checkpoint = CheckpointStore(folder).path_of(CheckpointStore::name_of(step));
+    manifest << std::ifstream(checkpoint / kManifestName).rdbuf();
+    return manifest.str();
+  });
 }
 
 std::optional<IntactCheckpoint> locate_checkpoint(const Setup::Parts& setup,
@@ -83,6 +91,10 @@ void load_checkpoint(const Setup::Parts& setup, Engine& engine, const IntactChec
   together(setup.job.world(), [&] {
     stored = open_checkpoint_tensors(checkpoint.path, checkpoint.manifest);
     require_fit(engine, *stored, checkpoint.path);
+    Config config = setup.config;
+    config.output_dir = checkpoint.path.string();  // For the messages.
+    if (config.model.num_layers > 0 && checkpoint.config.model.num_layers > 0)
+      require_same_model(checkpoint.config, config);
     // The program, not the config, chooses the data and the tokenizer.
     Manifest now = manifest_of(setup);
     now.data_fingerprint = checkpoint.manifest.data_fingerprint;

@@ -12,8 +12,8 @@ namespace baton {
 
 void save_checkpoint(const Setup::Parts& setup, const Engine& engine, const std::filesystem::path& folder);
 
-// Whether this rank sees a checkpoint of `step` in `folder`.
-bool has_checkpoint(const std::filesystem::path& folder, int64_t step);
+// Tells the checkpoint of `step` in `folder` from any other; empty if there is none.
+std::string checkpoint_stamp(const Setup::Parts& setup, const std::filesystem::path& folder, int64_t step);
 
 // None only if nothing was ever saved at `path`.
 std::optional<IntactCheckpoint> locate_checkpoint(const Setup::Parts& setup,

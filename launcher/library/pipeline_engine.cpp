@@ -1,16 +1,16 @@
 #include "launcher/library/pipeline_engine.h"
 
-#include <fmt/ranges.h>
-
 #include <numeric>
 
-#include "checkpointing/checksum.h"
+#include "configs/layout.h"
 #include "configs/reading/wording.h"
-#include "configs/units.h"
 #include "launcher/library/batches.h"
 #include "launcher/library/call.h"
 #include "launcher/library/checkpoints.h"
+#include "launcher/library/description.h"
+#include "launcher/library/first_weights.h"
 #include "launcher/library/readout.h"
+#include "launcher/library/step_log.h"
 #include "launcher/placement.h"
 #include "launcher/sources.h"
 #include "layers/adapter/layer_list.h"
@@ -18,47 +18,39 @@
 
 namespace baton {
 
-namespace {
-
-// Profiling makes up each layer's input: tokens for the first, and then what the spec before it says.
-void require_timeable(const std::vector<LayerSpec>& specs) {
-  const auto unknown =
-      std::ranges::find_if(specs, [](const LayerSpec& spec) { return spec.output_shape.empty(); });
-  if (unknown == specs.end() || (unknown + 1 == specs.end() && unknown->block < 0)) return;
-  throw InputError(
-      "pipeline.partition \"profile\" cannot time layer {}, which has no output_shape. Use \"cost\", or list "
-      "the number of layers on each stage.",
-      unknown->name);
-}
-
-}  // namespace
-
 struct PipelineEngine::State {
   Setup::Parts setup;
   Loss loss;
   std::optional<LayerList> list;
   std::optional<Engine> engine;
-  std::optional<std::map<int64_t, Payload>> outputs;  // By micro-batch, during `predict`.
-  std::optional<std::filesystem::path> saved_in;      // Holds the present state already.
+  std::optional<std::map<int64_t, Payload>> outputs;  // By first row, during `predict`.
+  std::optional<StepLog> log;                         // From the first step after construction or `load`.
   bool told_of_large_batches = false;
+
+  // The folder and the stamp of a checkpoint of the present state.
+  std::optional<std::pair<std::filesystem::path, std::string>> saved;
+
+  State(Setup::Parts parts, Loss minimised) : setup(std::move(parts)), loss(std::move(minimised)) {}
+
+  // An exception may be unwinding this rank alone.
+  ~State() {
+    if (log && std::uncaught_exceptions() == 0)
+      collective(setup.job, "~PipelineEngine", [&] { close_log(); });
+  }
+
+  void close_log() {
+    if (log) log->finish();
+    log.reset();
+  }
+
+  std::pair<std::filesystem::path, std::string> found_in(const std::filesystem::path& folder) const {
+    return {folder, checkpoint_stamp(setup, folder, engine->state().step)};
+  }
 
   const Communicator& world() const { return setup.job.world(); }
 
   Placement place(const Config& config) {
-    setup.job.activity().begin("describing the layers");
-    std::vector<LayerSpec> specs;
-    together(world(), [&] { specs = list->describe(config); });
-    Checksum checksum;
-    for (const LayerSpec& spec : specs) {
-      checksum.add(spec.name);
-      for (const ParameterSpec& each : spec.parameters)
-        checksum.add(fmt::format("{} {}", each.name, each.shape));
-    }
-    require_same(world(), fmt::format("{}, checksum {}", plural(std::ssize(specs), "layer"), checksum.text()),
-                 "the model ({}) is not rank 0's ({}). Every rank must list all the layers.");
-    together(world(), [&] {
-      if (config.pipeline.partition.method == PartitionMethod::Profile) require_timeable(specs);
-    });
+    std::vector<LayerSpec> specs = describe_together(setup.job, *list, config);
     if (loss.function)
       specs.back() = with_loss(specs.back(), loss, config.seed, std::bind_front(&State::take_output, this));
     if (setup.place) return setup.place(std::move(specs));
@@ -67,25 +59,9 @@ struct PipelineEngine::State {
 
   bool take_output(const Payload& output, const MicroBatch& batch) {
     if (!outputs) return false;
-    Payload& kept = (*outputs)[batch.first_sample / setup.config.batch.micro] = output;
+    Payload& kept = (*outputs)[batch.first_sample] = output;
     for (at::Tensor& tensor : kept.tensors) tensor = tensor.cpu().contiguous();
     return true;
-  }
-
-  // A program's own layers are not in the model of `init_from`, and start afresh.
-  void set_first_weights() {
-    std::unique_ptr<TensorSource> stored;
-    if (setup.origin) {
-      verify_weights(*setup.origin, world());
-      stored = fetch_tensors(setup.job, *setup.origin);
-    }
-    setup.job.activity().begin(stored ? "loading the weights" : "drawing the initial weights");
-    engine->model().assign([&](const ParameterSpec& parameter, int64_t offset, std::span<float> values) {
-      if (stored && stored->shapes().contains(parameter.name))
-        return read_from(*stored)(parameter, offset, values);
-      list->initialize(setup.config, parameter, offset, values);
-    });
-    list->forget_values();
   }
 
   // What the sum of the micro-batches' losses is divided by.
@@ -109,11 +85,16 @@ struct PipelineEngine::State {
     return losses;
   }
 
+  std::vector<MicroBatch> split_for_evaluation(const WholeBatch& whole) {
+    const bool is_free = setup.only_counts_micro_batches;
+    return whole.split(is_free ? rows_per_micro_batch(whole.rows()) : setup.config.batch.micro, 0);
+  }
+
   int64_t rows_per_micro_batch(int64_t rows) {
     const BatchConfig& sizes = setup.config.batch;
     if (rows <= sizes.global) return sizes.micro;
     const int64_t size = (rows + sizes.micro_batches() - 1) / sizes.micro_batches();
-    if (sizes.micro > 1 && !std::exchange(told_of_large_batches, true)) {
+    if (!setup.only_counts_micro_batches && !std::exchange(told_of_large_batches, true)) {
       setup.job.console().notice(
           fmt::format("a batch of {} rows is more than train_batch_size, so its "
                       "micro-batches have {} rows in place of {}",
@@ -124,14 +105,18 @@ struct PipelineEngine::State {
 };
 
 PipelineEngine::PipelineEngine(const Setup& setup, Layers layers, Loss loss)
-    : state_(std::make_unique<State>(State{setup.parts(), std::move(loss)})) {
+    : state_(std::make_unique<State>(setup.parts(), std::move(loss))) {
   State& s = *state_;
   collective(s.setup.job, "PipelineEngine", [&] {
-    together(s.world(), [&] { s.list.emplace(std::move(layers)); });
+    together(s.world(), [&] {
+      s.list.emplace(std::move(layers),
+                     LayerList::Situation{.last_gives_loss = !s.loss.function,
+                                          .is_replicated = replica_count(config(), s.world().size()) > 1});
+    });
     Placement placement = s.place(s.setup.config);
     s.engine.emplace(config(), s.setup.device.hardware, std::move(placement), s.world(),
                      config().train_steps);
-    if (!s.setup.checkpoint) return s.set_first_weights();
+    if (!s.setup.checkpoint) return set_first_weights(s.setup, *s.list, s.engine->model());
     s.engine->resume(*fetch_tensors(s.setup.job, s.setup.checkpoint->model()),
                      s.setup.checkpoint->manifest.state);
   });
@@ -150,20 +135,26 @@ StepResult PipelineEngine::train_batch(const Payload& inputs, const Payload& tar
     const int replica = s.engine->model().grid().replica();
     Batch batch{.counted_tokens = replica == 0 ? divisor : 0, .samples = whole.rows()};
     together(s.world(), [&] { batch.slots = deal_for_training(pieces, s.engine->model().plan(), replica); });
-    s.saved_in.reset();
-    return s.engine->train_batch(std::move(batch));
+    s.saved.reset();
+    if (!s.log && has_monitor(config().monitors)) s.log.emplace(s.setup, *s.engine);
+    if (s.log) s.log->begin_step();
+    StepResult result = s.engine->train_batch(std::move(batch));
+    if (s.log) s.log->end_step(*s.engine, result, whole.rows());
+    return result;
   });
 }
 
 double PipelineEngine::eval_batch(const Payload& inputs, const Payload& targets) {
   State& s = *state_;
   return collective(s.setup.job, "eval_batch", [&] {
-    const auto pieces =
-        WholeBatch(inputs, targets, s.list->layers(), s.world()).split(config().batch.micro, 0);
-    const auto divisor = static_cast<double>(std::max<int64_t>(1, s.divisor(pieces)));
+    const auto pieces = s.split_for_evaluation(WholeBatch(inputs, targets, s.list->layers(), s.world()));
+    const int64_t divisor = s.divisor(pieces);
     std::vector<double> losses = s.evaluate(pieces);
     s.world().merge(losses);
-    return std::accumulate(losses.begin(), losses.end(), 0.0) / divisor;
+    const double loss = std::accumulate(losses.begin(), losses.end(), 0.0) /
+                        static_cast<double>(std::max<int64_t>(1, divisor));
+    if (s.log) s.log->add_evaluation(loss, divisor);
+    return loss;
   });
 }
 
@@ -175,19 +166,19 @@ Payload PipelineEngine::predict(const Payload& inputs) {
         throw InputError("layer {} gives only its loss, so there is nothing to predict.",
                          s.list->layers().back().name());
     });
-    const auto pieces = WholeBatch(inputs, {}, s.list->layers(), s.world()).split(config().batch.micro, 0);
+    const auto pieces = s.split_for_evaluation(WholeBatch(inputs, {}, s.list->layers(), s.world()));
     s.outputs.emplace();
     s.evaluate(pieces);
-    return joined_outputs(s.engine->model(), *std::exchange(s.outputs, std::nullopt), std::ssize(pieces));
+    return joined_outputs(s.engine->model(), *std::exchange(s.outputs, std::nullopt), pieces);
   });
 }
 
 void PipelineEngine::save(const std::filesystem::path& folder) {
   State& s = *state_;
   collective(s.setup.job, fmt::format("save(\"{}\")", folder.string()), [&] {
-    if (s.saved_in == folder && s.world().min(has_checkpoint(folder, step()) ? 1 : 0) == 1) return;
+    if (s.saved && !s.saved->second.empty() && s.saved == s.found_in(folder)) return;
     save_checkpoint(s.setup, *s.engine, folder);
-    s.saved_in = folder;
+    s.saved = s.found_in(folder);
   });
 }
 
@@ -197,7 +188,8 @@ bool PipelineEngine::resume(const std::filesystem::path& folder) {
     const std::optional<IntactCheckpoint> found = locate_checkpoint(s.setup, folder);
     if (!found) return false;
     load_checkpoint(s.setup, *s.engine, *found);
-    s.saved_in = folder;
+    s.close_log();
+    s.saved = s.found_in(folder);
     return true;
   });
 }
@@ -221,6 +213,10 @@ void PipelineEngine::to(at::ScalarType dtype) {
       if (compute_dtype(cast.precision) != dtype)
         throw InputError("a pipeline computes in float32, bfloat16 or float16, not in {}.",
                          c10::toString(dtype));
+      const std::optional<OpenCard>& card = s.setup.device.card;
+      if (dtype == at::kBFloat16 && card && !card->has_bf16)
+        throw InputError("the {} has no bfloat16: that takes compute capability 8.0. Use float16.",
+                         card->name);
     });
     if (cast.precision == config().precision) return;
     Placement placement = s.place(cast);

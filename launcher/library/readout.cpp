@@ -59,14 +59,16 @@ at::Tensor whole_parameter(const Model& model, const ParameterSpec& parameter) {
   return whole.view(parameter.shape);
 }
 
-Payload joined_outputs(const Model& model, const std::map<int64_t, Payload>& own, int64_t count) {
+Payload joined_outputs(const Model& model, const std::map<int64_t, Payload>& own,
+                       const std::vector<MicroBatch>& batches) {
   const Plan& plan = model.plan();
   std::vector<Payload> pieces;
-  for (int64_t index = 0; index < count; ++index) {
+  for (int64_t index = 0; index < std::ssize(batches); ++index) {
+    const auto found = own.find(batches[index].first_sample);
     const int holder = plan.rank_at(
         {.replica = static_cast<int>(index % plan.replicas), .stage = plan.schedule.rank_of_chunk.back()});
     pieces.push_back(
-        broadcast_payload(model.grid().world, own.contains(index) ? own.at(index) : Payload(), holder));
+        broadcast_payload(model.grid().world, found != own.end() ? found->second : Payload(), holder));
   }
 
   Payload joined = pieces.front();

@@ -11,8 +11,9 @@ namespace baton {
 // In fp32 on the CPU, from the master weights.
 at::Tensor whole_parameter(const Model& model, const ParameterSpec& parameter);
 
-// The outputs of `count` micro-batches, joined along their first dimension. `own` has those that this rank
-// holds, by index, on the CPU.
-Payload joined_outputs(const Model& model, const std::map<int64_t, Payload>& own, int64_t count);
+// The outputs of `batches`, joined along their first dimension. `own` has those that this rank holds, by
+// first sample, on the CPU.
+Payload joined_outputs(const Model& model, const std::map<int64_t, Payload>& own,
+                       const std::vector<MicroBatch>& batches);
 
 }  // namespace baton

@@ -9,6 +9,7 @@
 #include "configs/resolve.h"
 #include "launcher/library/call.h"
 #include "launcher/library/setup_parts.h"
+#include "launcher/library/step_log.h"
 #include "launcher/sources.h"
 #include "layers/adapter/layer_list.h"
 
@@ -20,14 +21,13 @@ void notify_of_unused_keys(const Config& config, const Notify& notify) {
   Config used = config;
   const Config defaults;
   used.data = defaults.data;
-  used.output_dir = defaults.output_dir;
+  if (!has_monitor(config.monitors)) used.output_dir = defaults.output_dir;
   used.train_epochs = defaults.train_epochs;
   used.eval_interval = defaults.eval_interval;
   used.eval_steps = defaults.eval_steps;
   used.generate_interval = defaults.generate_interval;
-  used.steps_per_print = defaults.steps_per_print;
+  if (!config.monitors.wall_clock_breakdown) used.steps_per_print = defaults.steps_per_print;
   used.freeze = defaults.freeze;
-  used.monitors = defaults.monitors;
   used.checkpoint = {.keep = config.checkpoint.keep};
   used.stop = defaults.stop;
   if (config.model.num_layers > 0) used.data.tokenizer = config.data.tokenizer;
@@ -71,14 +71,18 @@ Setup set_up(Job& job, const std::function<Settings()>& read) {
     config.freeze = {};
     config.checkpoint.async = false;
     if (config.model.num_layers > 0) settle_vocabulary(job, config);
+    const bool only_counts = config.batch.global == 0 && config.batch.micro == 0;
     together(job.world(), [&] {
       require_length(config);
       round_batch_up(config.batch, replica_count(config, job.world().size()));
       settle_batch(config, job.world().size(), std::nullopt, job.notifier());
     });
     Device device = open_device(job, config);
-    return make_setup(
-        {.job = job, .config = std::move(config), .device = std::move(device), .origin = std::move(origin)});
+    return make_setup({.job = job,
+                       .config = std::move(config),
+                       .device = std::move(device),
+                       .origin = std::move(origin),
+                       .only_counts_micro_batches = only_counts});
   });
 }
 

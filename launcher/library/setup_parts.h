@@ -21,6 +21,8 @@ struct Setup::Parts {
 
   // Lays the layers out, where that is more than `place_model`.
   std::function<Placement(std::vector<LayerSpec>)> place;
+
+  bool only_counts_micro_batches = false;  // The config gave no size, so each batch sets its own.
 };
 
 inline Setup make_setup(Setup::Parts parts) {

@@ -1,8 +1,35 @@
 #include "layers/adapter/autograd.h"
 
+#include <ATen/ops/empty.h>
 #include <torch/csrc/autograd/autograd.h>
 
 namespace baton::adapter {
+
+bool is_dense(const at::Tensor& tensor) {
+  return tensor.layout() == at::kStrided && !tensor.is_nested() && !tensor.is_quantized();
+}
+
+at::Tensor as_plain(const at::Tensor& tensor) {
+  if (!tensor.defined()) return tensor;
+  if (tensor._is_zerotensor()) return at::empty(tensor.sizes(), tensor.options()).zero_();
+  const at::Tensor values = tensor.is_inference() ? tensor.clone() : tensor.detach();
+  return values.to_dense().resolve_conj().resolve_neg().contiguous();
+}
+
+at::Tensor zeros_without_memory(const at::Tensor& like) { return like.new_zeros({}).expand(like.sizes()); }
+
+// The count is the length of a tensor that has no elements.
+void push_group(Tensors& saved, const Tensors& group) {
+  saved.insert(saved.end(), group.begin(), group.end());
+  saved.push_back(at::empty({std::ssize(group), 0}));
+}
+
+Tensors pop_group(Tensors& saved) {
+  const auto begin = saved.end() - 1 - saved.back().size(0);
+  Tensors group(begin, saved.end() - 1);
+  saved.erase(begin, saved.end());
+  return group;
+}
 
 Start start_graph(const Payload& input, bool wants_gradients, std::optional<at::ScalarType> dtype) {
   Start start{Payload(Tensors{}, input.metadata)};
@@ -12,7 +39,7 @@ Start start_graph(const Payload& input, bool wants_gradients, std::optional<at::
     leaf.requires_grad_(wants_gradients && (is_real || tensor.is_complex()));
     start.arguments.tensors.push_back(
         leaf.to(is_real && dtype ? *dtype : leaf.scalar_type(), /*non_blocking=*/false, /*copy=*/true));
-    leaf.set_data(tensor.new_zeros({}).expand(tensor.sizes()));
+    leaf.set_data(zeros_without_memory(tensor));
   }
   return start;
 }
@@ -41,7 +68,7 @@ Differentials differentiate(const Tensors& outputs, const Tensors& output_gradie
   for (const at::Tensor& leaf : leaves) {
     at::Tensor& gradient = result.of_inputs.tensors.emplace_back();
     if (!leaf.requires_grad()) continue;
-    gradient = (next->defined() ? *next : leaf.detach()).contiguous();
+    gradient = as_plain(next->defined() ? *next : leaf);
     ++next;
   }
   return result;

@@ -6,6 +6,19 @@
 
 namespace baton::adapter {
 
+// Whether it is a plain array of numbers, in any order.
+bool is_dense(const at::Tensor& tensor);
+
+// Outside any graph, and with its values lying in order in its memory, as a transport takes them. LibTorch
+// keeps some only as a flag: conjugates, negatives and zeros.
+at::Tensor as_plain(const at::Tensor& tensor);
+
+at::Tensor zeros_without_memory(const at::Tensor& like);
+
+// Keep lists of any length at the end of what a layer saves.
+void push_group(Tensors& saved, const Tensors& group);
+Tensors pop_group(Tensors& saved);
+
 // Where a graph starts.
 struct Start {
   Payload arguments;  // Copies of the input, which the program's code may overwrite.

@@ -6,6 +6,8 @@
 #include <set>
 
 #include "configs/error.h"
+#include "layers/adapter/census.h"
+#include "layers/adapter/checks.h"
 #include "layers/random.h"
 
 namespace baton {
@@ -27,18 +29,25 @@ void require_plain_name(const std::string& name) {
 
 using Declared = std::map<std::string, ParameterSpec>;
 
-void apply_ties(const LazyLayer& layer, const Declared& earlier, LayerSpec& spec) {
+// What each parameter so far is called in the model, by the name that its own layer gives it.
+using Renamed = std::map<std::string, std::string>;
+
+// A parameter is an earlier layer's if the program says so, or has given both modules the same tensor.
+void apply_ties(const LazyLayer& layer, const adapter::Census& census, Renamed& renamed, LayerSpec& spec) {
+  std::vector<std::string> names(spec.parameters.size());
+  std::ranges::transform(spec.parameters, names.begin(), &ParameterSpec::name);
   for (const auto& [own, other] : layer.ties()) {
-    const auto parameter = std::ranges::find(spec.parameters, own, &ParameterSpec::name);
-    if (parameter == spec.parameters.end()) {
-      std::vector<std::string> names(spec.parameters.size());
-      std::ranges::transform(spec.parameters, names.begin(), &ParameterSpec::name);
+    if (std::ranges::count(names, own) == 0)
       throw InputError("it has no parameter \"{}\" to tie. It has {}.", own, names);
-    }
-    if (!earlier.contains(other))
+    if (!renamed.contains(other))
       throw InputError("no earlier layer has a parameter \"{}\" to tie to.", other);
-    parameter->name = other;
   }
+  for (size_t i = 0; i < names.size(); ++i) {
+    const auto tie = layer.ties().find(names[i]);
+    const std::string other = tie != layer.ties().end() ? tie->second : census.first_name(names[i]);
+    if (other != names[i]) spec.parameters[i].name = renamed.at(other);
+  }
+  for (size_t i = 0; i < names.size(); ++i) renamed.try_emplace(names[i], spec.parameters[i].name);
 }
 
 void declare_parameters(LayerSpec& spec, Declared& declared) {
@@ -63,7 +72,9 @@ void declare_parameters(LayerSpec& spec, Declared& declared) {
 
 LazyLayer::LazyLayer(LayerSpec spec) {
   Recipe recipe{.name = spec.name};
-  recipe.describe = [spec = std::move(spec)](const Config&, const Use&) { return spec; };
+  recipe.describe = [spec = std::move(spec)](const Config&, const Use& use) {
+    return spec.build ? adapter::with_checks(spec, use.gives_loss) : spec;
+  };
   recipe_ = std::make_shared<const Recipe>(std::move(recipe));
 }
 
@@ -73,14 +84,19 @@ LazyLayer LazyLayer::tied(const std::string& own, const std::string& other) cons
   return layer;
 }
 
-LayerList::LayerList(Layers layers) : layers_(std::move(layers)) {
+LayerList::LayerList(Layers layers, Situation situation)
+    : layers_(std::move(layers)), census_(std::make_shared<adapter::Census>()) {
   if (layers_.empty()) throw InputError("the list of layers is empty. Give it at least one.");
   std::map<const LazyLayer::Recipe*, int> counts;
   std::set<std::string> names;
   for (const LazyLayer& layer : layers_) {
     require_plain_name(layer.name());
     const int count = ++counts[&layer.recipe()];
-    uses_.push_back({count == 1 ? layer.name() : fmt::format("{}-{}", layer.name(), count), uses_.empty()});
+    uses_.push_back({.name = count == 1 ? layer.name() : fmt::format("{}-{}", layer.name(), count),
+                     .is_first = uses_.empty(),
+                     .gives_loss = situation.last_gives_loss && &layer == &layers_.back(),
+                     .is_replicated = situation.is_replicated,
+                     .census = census_});
     if (names.insert(uses_.back().name).second) continue;
     throw InputError(
         "two different layers are named \"{}\". Rename one; or, to use a layer twice, keep it in a variable "
@@ -92,6 +108,7 @@ LayerList::LayerList(Layers layers) : layers_(std::move(layers)) {
 std::vector<LayerSpec> LayerList::describe(const Config& config) {
   std::vector<LayerSpec> specs;
   Declared declared;
+  Renamed renamed;
   int64_t blocks = 0;
   int64_t previous_block = -1;
   for (size_t i = 0; i < layers_.size(); ++i) {
@@ -99,10 +116,10 @@ std::vector<LayerSpec> LayerList::describe(const Config& config) {
     try {
       specs.push_back(recipe.describe(config, uses_[i]));
       if (!specs[i].build) throw InputError("its spec has no `build`.");
-      apply_ties(layers_[i], declared, specs[i]);
+      apply_ties(layers_[i], *census_, renamed, specs[i]);
       declare_parameters(specs[i], declared);
-    } catch (const std::exception& error) {
-      throw InputError("layer {}: {}", uses_[i].name, error.what());
+    } catch (...) {
+      throw InputError("layer {}: {}", uses_[i].name, adapter::what_was_thrown());
     }
     LayerSpec& spec = specs[i];
     spec.name = uses_[i].name;
@@ -118,6 +135,8 @@ std::vector<LayerSpec> LayerList::describe(const Config& config) {
   return specs;
 }
 
+size_t LayerList::fingerprint(const std::string& parameter) const { return census_->fingerprint(parameter); }
+
 void LayerList::initialize(const Config& config, const ParameterSpec& parameter, int64_t offset,
                            std::span<float> values) {
   const size_t layer = declared_by_.at(parameter.name);
@@ -125,7 +144,11 @@ void LayerList::initialize(const Config& config, const ParameterSpec& parameter,
   if (!initial_values) return RngTracker(config.seed).initialize(parameter, offset, values);
   if (!values_.contains(parameter.name)) {
     forget_values();
-    values_ = initial_values(config, uses_[layer]);
+    try {
+      values_ = initial_values(config, uses_[layer]);
+    } catch (...) {
+      throw InputError("layer {}: {}", uses_[layer].name, adapter::what_was_thrown());
+    }
   }
   at::Tensor& whole = values_[parameter.name];
   if (!whole.defined() || whole.numel() != parameter.elements())

@@ -11,13 +11,21 @@ class Kernels;
 // A program's layers, made into the specs of one model.
 class LayerList {
  public:
+  struct Situation {
+    bool last_gives_loss = false;
+    bool is_replicated = false;
+  };
+
   // Refuses names that are unfit for a checkpoint, or that two different layers have.
-  explicit LayerList(Layers layers);
+  LayerList(Layers layers, Situation situation);
 
   const Layers& layers() const { return layers_; }
 
   // Throws InputError, naming the layer.
   std::vector<LayerSpec> describe(const Config& config);
+
+  // Tells a parameter's initial value from another, after `describe`.
+  size_t fingerprint(const std::string& parameter) const;
 
   // Elements `offset` onward of a parameter's initial value, after `describe`. It holds the values of one
   // module at a time, until `forget_values`.
@@ -27,6 +35,7 @@ class LayerList {
 
  private:
   Layers layers_;
+  std::shared_ptr<adapter::Census> census_;
   std::vector<LazyLayer::Use> uses_;
   std::map<std::string, size_t> declared_by_;  // The first layer that has each parameter.
   std::map<std::string, at::Tensor> values_;

@@ -44,7 +44,15 @@ Layers lazy_gpt(const Config& config, const std::shared_ptr<const Kernels>& kern
   Layers layers;
   for (size_t i = 0; i < specs.size(); ++i) {
     LazyLayer::Recipe recipe{.name = specs[i].name};
-    recipe.describe = [specs_in, i](const Config& now, const LazyLayer::Use&) {
+    recipe.describe = [specs_in, i, is_head = i + 1 == specs.size()](const Config& now,
+                                                                     const LazyLayer::Use& use) {
+      if (i == 0 && !use.is_first)
+        throw InputError("it looks up the batch's own token ids, so it must be the first layer.");
+      if (is_head && !use.gives_loss) {
+        throw InputError(
+            "it gives only its loss, so it must be the last layer, with Loss::of_last_layer(). For logits, "
+            "put a module in its place.");
+      }
       return specs_in(now.precision)[i];
     };
     const auto tokens = std::bind_front(require_tokens, config.model);

@@ -10,6 +10,9 @@
 #include "layers/layer.h"
 
 namespace baton {
+namespace adapter {
+class Census;
+}
 
 // An entry in a program's list of layers, before it is known where the layer will run. Listing one entry
 // twice uses the same weights twice. `module_layer` and `function_layer` make these from LibTorch code.
@@ -19,6 +22,9 @@ class LazyLayer {
   struct Use {
     std::string name;  // The layer's own; a second use is "name-2".
     bool is_first = false;
+    bool gives_loss = false;                            // It is the last, and no loss function follows it.
+    bool is_replicated = false;                         // Other ranks run the same layer on other rows.
+    std::shared_ptr<adapter::Census> census = nullptr;  // Baton's own.
   };
 
   struct Recipe {

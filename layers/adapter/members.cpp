@@ -3,17 +3,26 @@
 #include <algorithm>
 
 #include "configs/error.h"
+#include "layers/adapter/autograd.h"
+#include "layers/adapter/census.h"
 
 namespace baton::adapter {
 namespace {
 
 void require_storable(const Member& member) {
   const at::Tensor& tensor = member.tensor;
-  if (tensor.is_complex() || tensor.layout() != at::kStrided)
-    throw InputError("{} is complex or sparse, but Baton keeps only dense real tensors.", member.name);
+  if (tensor.is_complex() || !is_dense(tensor))
+    throw InputError("{} is complex, sparse or quantized, but Baton keeps only dense real tensors.",
+                     member.name);
   if (!tensor.is_floating_point() && !tensor.to(at::kFloat).to(tensor.scalar_type()).equal(tensor))
     throw InputError("{} holds whole numbers past 2^24, which Baton's fp32 buffers would round.",
                      member.name);
+}
+
+void set_version(const at::Tensor& tensor, int64_t version) {
+  c10::VariableVersion counter =
+      torch::autograd::impl::version_counter(tensor);  // A handle to the one count.
+  counter.set_version(version);
 }
 
 }  // namespace
@@ -33,17 +42,28 @@ std::vector<Member> members_of(const Module& module, const std::string& name, co
   return members;
 }
 
-Lender::Lender(std::vector<Member> members, const std::vector<const Parameter*>& held, bool is_borrowed,
+Lender::Lender(std::vector<Member> members, const std::vector<const Parameter*>& held, const Census& census,
                const Config& config)
     : may_recompute_(config.recompute.mode != Recompute::Never) {
   for (size_t i = 0; i < members.size(); ++i) {
     const at::Tensor own = members[i].tensor.detach();
+    const at::Tensor at_rest = census.knows(members[i].tensor) ? own : own.new_empty({0});
     lent_.push_back({.member = std::move(members[i]),
                      .held = held[i],
                      .dtype = own.is_floating_point() ? compute_dtype(config.precision) : own.scalar_type(),
-                     .at_rest = is_borrowed ? own : own.new_empty({0})});
-    lent_.back().member.tensor.set_data(lent_.back().at_rest);
+                     .at_rest = at_rest});
+    lent_.back().member.tensor.set_data(at_rest);
   }
+}
+
+void Lender::Lent::lend(const at::Tensor& value) {
+  namespace autograd = torch::autograd;
+  member.tensor.set_data(value);
+  version = member.tensor._version();
+  if (member.role != Role::Trained || !member.tensor.requires_grad()) return;
+  if (!accumulator) accumulator = autograd::impl::grad_accumulator(member.tensor);
+  using WeakNode = decltype(autograd::AutogradMeta::grad_accumulator_);
+  autograd::impl::set_grad_accumulator(member.tensor, WeakNode(accumulator));
 }
 
 Lender::Loan::Loan(Lender& lender, const MicroBatch& batch) : lender_(lender) {
@@ -53,15 +73,41 @@ Lender::Loan::Loan(Lender& lender, const MicroBatch& batch) : lender_(lender) {
     const Member& member = lent.member;
     at::Tensor value = lent.held->value;
     if (replays && earlier->second.contains(member.name)) value = earlier->second.at(member.name);
-    value = value.to(lent.dtype, /*non_blocking=*/false, /*copy=*/member.role == Role::Buffer);
-    // A change of dtype or device would cut a parameter out of the graphs that are in flight.
-    lent.at_rest = lent.at_rest.to(value.options());
-    member.tensor.set_data(value);
+    lent.lend(value.to(lent.dtype, /*non_blocking=*/false, /*copy=*/member.role == Role::Buffer));
+  }
+}
+
+Lender::Loan::Loan(Lender& lender, const Tensors& buffers) : lender_(lender) {
+  auto buffer = buffers.begin();
+  for (Lent& lent : lender.lent_) {
+    if (lent.member.role == Role::Buffer) {
+      set_version(lent.member.tensor, buffer->_version());
+      lent.lend(*buffer++);
+    } else {
+      lent.lend(lent.held->value.to(lent.dtype));
+    }
   }
 }
 
 Lender::Loan::~Loan() {
   for (const Lent& lent : lender_.lent_) lent.member.tensor.set_data(lent.at_rest);
+}
+
+Tensors Lender::buffers() const {
+  Tensors buffers;
+  for (const Lent& lent : lent_) {
+    if (lent.member.role != Role::Buffer) continue;
+    set_version(buffers.emplace_back(lent.member.tensor.variable_data()), lent.member.tensor._version());
+  }
+  return buffers;
+}
+
+const Member* Lender::changed_parameter() const {
+  for (const Lent& lent : lent_) {
+    if (lent.member.role != Role::Buffer && lent.member.tensor._version() != lent.version)
+      return &lent.member;
+  }
+  return nullptr;
 }
 
 void Lender::keep_buffers(const MicroBatch& batch) {

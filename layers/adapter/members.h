@@ -1,5 +1,7 @@
 #pragma once
 
+#include <torch/csrc/autograd/variable.h>
+
 #include <map>
 #include <string>
 #include <vector>
@@ -25,7 +27,9 @@ class Lender {
   // Takes them back when it ends.
   class Loan {
    public:
-    Loan(Lender& lender, const MicroBatch& batch);
+    Loan(Lender& lender, const MicroBatch& batch);  // For a forward pass.
+    Loan(Lender& lender,
+         const Tensors& buffers);  // For a backward pass, with its forward pass's `buffers()`.
     ~Loan();
     Loan(const Loan&) = delete;
     Loan& operator=(const Loan&) = delete;
@@ -34,9 +38,15 @@ class Lender {
     Lender& lender_;
   };
 
-  // Frees the module's own values, unless the program holds the module too.
-  Lender(std::vector<Member> members, const std::vector<const Parameter*>& held, bool is_borrowed,
+  // Frees the module's own values, but for those that the program holds too and must find as they were.
+  Lender(std::vector<Member> members, const std::vector<const Parameter*>& held, const Census& census,
          const Config& config);
+
+  // The buffers as they are now, which is how the graph of this pass needs them, whatever later passes do.
+  Tensors buffers() const;
+
+  // A parameter that the module has written to during this loan, or null.
+  const Member* changed_parameter() const;
 
   // During a loan, the module changes only copies of the buffers. This makes the changes last.
   void keep_buffers(const MicroBatch& batch);
@@ -53,6 +63,12 @@ class Lender {
     const Parameter* held = nullptr;
     at::ScalarType dtype = at::kFloat;  // In which the module computes with it.
     at::Tensor at_rest;
+    int64_t version = 0;  // Autograd's count of writes, as the loan began.
+
+    // Where the graphs in flight end. The tensor forgets it with every change of dtype or device.
+    decltype(torch::autograd::impl::grad_accumulator(at_rest)) accumulator;
+
+    void lend(const at::Tensor& value);
   };
 
   std::vector<Lent> lent_;

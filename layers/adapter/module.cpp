@@ -6,24 +6,15 @@
 
 #include "configs/error.h"
 #include "layers/adapter/autograd.h"
+#include "layers/adapter/census.h"
+#include "layers/adapter/checks.h"
 #include "layers/adapter/members.h"
 #include "layers/adapter/seeded_generators.h"
+#include "layers/adapter/with_loss.h"
 #include "layers/random.h"
 
 namespace baton::adapter {
 namespace {
-
-void require_tensors(const Payload& output, at::Device device) {
-  if (output.tensors.empty()) throw Error("it returned no tensor");
-  for (size_t i = 0; i < output.tensors.size(); ++i) {
-    const at::Tensor& tensor = output.tensors[i];
-    if (!tensor.defined()) throw Error("its output {} is an undefined tensor", i);
-    if (tensor.layout() != at::kStrided) throw Error("its output {} is not a dense tensor", i);
-    if (tensor.device() != device)
-      throw Error("its output {} is on {}, but the pipeline is on {}", i, tensor.device().str(),
-                  device.str());
-  }
-}
 
 class ModuleLayer final : public Layer {
  public:
@@ -32,9 +23,10 @@ class ModuleLayer final : public Layer {
         lender_(std::move(lender)),
         rng_(RngTracker(config.seed).stream(use.name)),
         dtype_(compute_dtype(config.precision)),
-        is_first_(use.is_first) {}
+        is_first_(use.is_first),
+        is_replicated_(use.is_replicated) {}
 
-  // Saves the two ends of the graph: the leaves, then an undefined tensor, then the outputs.
+  // Saves the two ends of the graph, and the buffers.
   Forward forward(const Payload& input, const MicroBatch& batch) const override {
     const at::AutoGradMode autograd(batch.training);
     const at::Device device = input.tensor().device();
@@ -46,27 +38,34 @@ class ModuleLayer final : public Layer {
         start_graph(input, batch.training && !is_first_, is_first_ ? std::optional(dtype_) : std::nullopt);
     Payload output = module_.forward(arguments);
     require_tensors(output, device);
+    if (const Member* changed = is_replicated_ ? lender_.changed_parameter() : nullptr) {
+      throw Error(
+          "it changed its parameter {} in place, which would set the replicas' copies apart. Leave that to "
+          "the optimizer, and compute with a changed copy",
+          changed->name);
+    }
     if (batch.training && !batch.recomputing) lender_.keep_buffers(batch);
 
-    saved.emplace_back();
-    for (at::Tensor& tensor : output.tensors) {
-      saved.push_back(tensor);
-      tensor = tensor.detach().contiguous();
+    if (batch.training) {
+      push_group(saved, output.tensors);
+      push_group(saved, lender_.buffers());
     }
+    for (at::Tensor& tensor : output.tensors) tensor = as_plain(tensor);
     return {std::move(output), batch.training ? std::move(saved) : Tensors{}};
   }
 
   Backward backward_input(const Payload& output_gradient, Tensors saved,
                           const MicroBatch& batch) const override {
-    const Lender::Loan loan(lender_, batch);
+    const Lender::Loan loan(lender_, pop_group(saved));
+    const Tensors outputs = pop_group(saved);
+    const SeededGenerators generators(rng_.stream(fmt::format("{} back", batch.first_sample)),
+                                      outputs.front().device());
     lender_.forget(batch);
     const auto trained = lender_.trained();
     Tensors weights(trained.size());
     std::ranges::transform(trained, weights.begin(), [](const auto& pair) { return pair.first; });
 
-    const auto divide = std::ranges::find_if(saved, [](const at::Tensor& each) { return !each.defined(); });
-    auto [of_inputs, of_weights] = differentiate(Tensors(divide + 1, saved.end()), output_gradient.tensors,
-                                                 Tensors(saved.begin(), divide), weights);
+    auto [of_inputs, of_weights] = differentiate(outputs, output_gradient.tensors, saved, weights);
     for (size_t i = 0; i < trained.size(); ++i) {
       if (of_weights[i].defined()) trained[i].second.add_(of_weights[i]);
     }
@@ -75,16 +74,13 @@ class ModuleLayer final : public Layer {
 
   void backward_weight(Tensors /*pending*/, const MicroBatch& /*batch*/) const override {}
 
-  at::Tensor decode(const at::Tensor& /*input*/, DecodeState& /*state*/) const override {
-    throw Error("a torch::nn module has no way to continue a text");
-  }
-
  private:
   Module module_;
   mutable Lender lender_;
   RngTracker rng_;
   at::ScalarType dtype_;
   bool is_first_;
+  bool is_replicated_;
 };
 
 // Makes the same module every time, on every rank.
@@ -104,6 +100,7 @@ LayerSpec describe_module(const SeededFactory& factory, const Config& config, co
   LayerSpec spec{.name = use.name, .block = 0, .fused_backward = true};
   int64_t weights = 0;
   for (const auto& [name, tensor, role] : factory(config, use).second) {
+    role == Role::Buffer ? use.census->add_buffer(tensor) : use.census->add_parameter(name, tensor);
     spec.parameters.push_back(
         {.name = name, .shape = tensor.sizes().vec(), .decays = tensor.dim() > 1, .role = role});
     if (role != Role::Buffer) weights += tensor.numel();
@@ -113,13 +110,24 @@ LayerSpec describe_module(const SeededFactory& factory, const Config& config, co
   const double forward = 2 * static_cast<double>(rows) * static_cast<double>(weights + 1);
   spec.cost = {.forward = forward, .backward_input = 2 * forward};
 
-  spec.build = [factory, config, use](const std::vector<const Parameter*>& held, const PeerGroups&) {
-    auto [module, members] = factory(config, use);
-    if (members.size() != held.size()) throw Error("its factory made another module than the first time");
-    Lender lender(std::move(members), held, module.is_borrowed, config);
-    return std::make_unique<ModuleLayer>(std::move(module), std::move(lender), config, use);
+  spec.build = [factory, config, use, parameters = spec.parameters](const std::vector<const Parameter*>& held,
+                                                                    const PeerGroups&) {
+    try {
+      auto [module, members] = factory(config, use);
+      const auto fits = [](const Member& member, const ParameterSpec& parameter) {
+        return member.name == parameter.name && member.tensor.sizes() == at::IntArrayRef(parameter.shape);
+      };
+      if (!std::ranges::equal(members, parameters, fits))
+        throw Error("its factory made another module than the first time");
+      Lender lender(std::move(members), held, *use.census, config);
+      return std::make_unique<ModuleLayer>(std::move(module), std::move(lender), config, use);
+    } catch (...) {
+      throw Error("layer {}: {}", use.name, what_was_thrown());
+    }
   };
-  return spec;
+  if (!use.gives_loss) return spec;
+  const auto own_loss = [](const Payload& output, const Payload& /*targets*/) { return output.tensor(); };
+  return with_loss(std::move(spec), Loss::sum(own_loss), config.seed);
 }
 
 }  // namespace

@@ -20,7 +20,6 @@ struct Module {
   std::function<void(bool)> set_training;
   std::vector<std::pair<std::string, at::Tensor>> parameters;
   std::vector<std::pair<std::string, at::Tensor>> buffers;
-  bool is_borrowed = false;  // The program holds it too, and must find it as it was.
 };
 
 LazyLayer adapt(std::string name, std::function<Module()> make);
@@ -39,8 +38,8 @@ inline constexpr size_t kMostArguments = 8;
 
 // Calls `forward` with as many arguments as there are tensors.
 template <typename Forward, typename... Taken>
-void spread(Forward& forward, const Tensors& tensors, Payload& output, const Taken&... taken) {
-  if constexpr (sizeof...(Taken) > 0 && std::is_invocable_v<Forward&, const Taken&...>) {
+void spread(Forward& forward, Tensors& tensors, Payload& output, Taken&... taken) {
+  if constexpr (sizeof...(Taken) > 0 && std::is_invocable_v<Forward&, Taken&...>) {
     if (tensors.size() == sizeof...(Taken)) return flatten(forward(taken...), output);
   }
   if constexpr (sizeof...(Taken) < kMostArguments) {
@@ -52,14 +51,14 @@ void spread(Forward& forward, const Tensors& tensors, Payload& output, const Tak
 }
 
 template <typename Forward>
-Payload call(Forward& forward, const Payload& input) {
+Payload call(Forward& forward, Payload input) {
   // Sequential's forward is a template that seems to take anything.
   struct Anything {};
-  constexpr bool kIsTyped = !std::is_invocable_v<Forward&, Anything>;
+  constexpr bool kIsTyped = !std::is_invocable_v<Forward&, Anything&>;
   Payload output(Tensors{}, input.metadata);
-  if constexpr (kIsTyped && std::is_invocable_v<Forward&, const Payload&>) {
+  if constexpr (kIsTyped && std::is_invocable_v<Forward&, Payload&>) {
     flatten(forward(input), output);
-  } else if constexpr (kIsTyped && std::is_invocable_v<Forward&, const Tensors&>) {
+  } else if constexpr (kIsTyped && std::is_invocable_v<Forward&, Tensors&>) {
     flatten(forward(input.tensors), output);
   } else {
     spread(forward, input.tensors, output);
@@ -72,7 +71,7 @@ struct ForwardOf {
   std::shared_ptr<M> pointer;
 
   template <typename... Arguments>
-  auto operator()(const Arguments&... arguments) const -> decltype(std::declval<M&>().forward(arguments...)) {
+  auto operator()(Arguments&... arguments) const -> decltype(std::declval<M&>().forward(arguments...)) {
     return pointer->forward(arguments...);
   }
 };
@@ -83,8 +82,7 @@ Module erase_type(std::shared_ptr<M> module) {
   Module erased{.forward = {},
                 .set_training = {},
                 .parameters = module->named_parameters().pairs(),
-                .buffers = module->named_buffers().pairs(),
-                .is_borrowed = module.use_count() > 1};
+                .buffers = module->named_buffers().pairs()};
   erased.set_training = [module](bool on) { module->train(on); };
   erased.forward = [forward = ForwardOf<M>{module}](const Payload& input) { return call(forward, input); };
   return erased;
@@ -106,10 +104,8 @@ std::shared_ptr<typename Holder::ContainedType> pointer_of(const Holder& holder)
 // LibTorch's generator is seeded from the config's seed and `name` around each call.
 template <typename Factory>
 LazyLayer module_layer(std::string name, Factory factory) {
-  return adapter::adapt(std::move(name), [factory]() mutable {
-    auto module = adapter::pointer_of(factory());
-    return adapter::erase_type(std::move(module));
-  });
+  return adapter::adapt(std::move(name),
+                        [factory]() mutable { return adapter::erase_type(adapter::pointer_of(factory())); });
 }
 
 // Likewise for `M(arguments...)`: `module_layer<torch::nn::Linear>("input", 16, 64)`.

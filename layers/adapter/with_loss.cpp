@@ -8,6 +8,7 @@
 
 #include "configs/error.h"
 #include "layers/adapter/autograd.h"
+#include "layers/adapter/checks.h"
 #include "layers/adapter/seeded_generators.h"
 #include "layers/random.h"
 
@@ -22,12 +23,12 @@ class LayerWithLoss final : public Layer {
         rng_(RngTracker(seed).stream("the loss")),
         take_output_(std::move(take_output)) {}
 
-  // Appends to what the layer saved: the gradients of its outputs, their number, and the loss.
+  // Appends to what the layer saved: the gradients of its outputs, and the loss.
   Forward forward(const Payload& input, const MicroBatch& batch) const override {
     auto [output, saved] = inner_->forward(input, batch);
     const at::Device device = input.tensor().device();
     const at::Tensor zero = at::zeros({}, at::TensorOptions(device).dtype(at::kDouble));
-    if (!batch.training && take_output_(output, batch)) return {.output = zero};
+    if (!batch.training && take_output_ && take_output_(output, batch)) return {.output = zero};
 
     const at::AutoGradMode autograd(batch.training);
     const adapter::SeededGenerators generators(rng_.stream(std::to_string(batch.first_sample)), device);
@@ -39,10 +40,8 @@ class LayerWithLoss final : public Layer {
     const at::Tensor sum = items == 0 ? zero : evaluate(arguments, batch).to(at::kDouble).mul(items);
     if (!batch.training) return {.output = sum};
 
-    const Tensors gradients =
-        adapter::differentiate({sum}, {zero.add(batch.loss_weight)}, leaves).of_inputs.tensors;
-    saved.insert(saved.end(), gradients.begin(), gradients.end());
-    saved.push_back(at::zeros({std::ssize(gradients), 0}));
+    adapter::push_group(
+        saved, adapter::differentiate({sum}, {zero.add(batch.loss_weight)}, leaves).of_inputs.tensors);
     saved.push_back(sum.detach());
     return {.saved = std::move(saved)};
   }
@@ -50,10 +49,8 @@ class LayerWithLoss final : public Layer {
   Backward backward_input(const Payload& /*output_gradient*/, Tensors saved,
                           const MicroBatch& batch) const override {
     const at::Tensor sum = saved.back();
-    const auto end = saved.end() - 2;
-    const auto begin = end - end->size(0);
-    const Payload gradient{Tensors(begin, end)};
-    saved.erase(begin, saved.end());
+    saved.pop_back();
+    const Payload gradient(adapter::pop_group(saved));
     Backward result = inner_->backward_input(gradient, std::move(saved), batch);
     result.loss = sum;
     return result;
@@ -63,17 +60,13 @@ class LayerWithLoss final : public Layer {
     inner_->backward_weight(std::move(pending), batch);
   }
 
-  at::Tensor decode(const at::Tensor& input, DecodeState& state) const override {
-    return inner_->decode(input, state);
-  }
-
  private:
   at::Tensor evaluate(const Payload& output, const MicroBatch& batch) const {
     at::Tensor loss;
     try {
       loss = loss_.function(output, batch.targets);
-    } catch (const std::exception& error) {
-      throw Error("the loss of its output: {}", error.what());
+    } catch (...) {
+      throw Error("the loss of its output: {}", adapter::what_was_thrown());
     }
     if (!loss.defined()) throw Error("the loss of its output is an undefined tensor");
     if (loss.numel() != 1 || !loss.is_floating_point()) {
@@ -109,7 +102,12 @@ const at::Tensor& Loss::only_tensor(const Payload& payload, const char* what) {
 }
 
 int64_t count_items(const Loss& loss, const Payload& inputs, const Payload& targets) {
-  const int64_t items = loss.count ? loss.count(targets) : inputs.tensor().size(0);
+  int64_t items = inputs.tensor().size(0);
+  try {
+    if (loss.count) items = loss.count(targets);
+  } catch (...) {
+    throw InputError("the loss cannot count the items of a micro-batch: {}", adapter::what_was_thrown());
+  }
   if (items < 0) throw InputError("the loss counts {} items in a micro-batch. It must be 0 or more.", items);
   return items;
 }

@@ -1,6 +1,7 @@
 """Runs tests/library's program, which trains through the public interface."""
 
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -29,6 +30,12 @@ def test_a_pipeline_matches_the_unsplit_model(baton, ranks):
     [
         ("throws", ["culprit", "no luck"]),
         ("throws-an-int", ["culprit", "unknown type"]),
+        ("throws-backward", ["backward pass of culprit", "no luck"]),
+        ("factory-changes", ["layer culprit", "another module"]),
+        ("changes-its-weights", ["culprit.weight", "in place"]),
+        ("spec-builds-nothing", ["layer culprit", "no layer"]),
+        ("spec-returns-nothing", ["culprit", "no tensor"]),
+        ("spec-turns-the-gradient", ["culprit", "[3, 2]", "[2, 3]"]),
         ("returns-nothing", ["culprit", "undefined tensor"]),
         ("breaks-the-gpt", ["culprit", "[3, 8, 3]", "[3, 8, 16]"]),
         ("loss-is-a-vector", ["culprit", "one real number"]),
@@ -51,6 +58,24 @@ def test_time_that_all_ranks_spend_in_the_program_is_no_stall(baton):
     notices = program(baton, 2, "thinks").stderr
     assert notices.count("notice: ") == 1
     assert notices.endswith("no effect in a program that runs its own training loop: output_dir\n")
+
+
+def test_a_program_logs_to_its_monitors(baton):
+    result = program(baton, 2, "monitors")
+    loss, evaluated = map(float, re.search(r"losses (\S+) (\S+)", result.stdout).groups())
+    run = baton.run("watched")
+    assert [(m["step"], m["samples"]) for m in run.metrics()] == [(1, 11), (2, 22), (3, 32)]
+    assert [m.get("validation_loss") for m in run.metrics()] == [None, None, pytest.approx(evaluated)]
+    assert len((run.path / "metrics-1.jsonl").read_text().splitlines()) == 4
+
+    rows = (run.path / "csv_monitor/DeepSpeedJobName/Train_Samples_train_loss.csv").read_text().split()
+    assert [row.split(",")[0] for row in rows[1:]] == ["11", "22", "32"]
+    assert float(rows[-1].split(",")[1]) == pytest.approx(loss)
+    assert "stage 1" in result.stdout
+    assert json.loads((run.path / "trace.json").read_text())["traceEvents"]
+    assert result.stderr.count("warning: training goes on without the monitors' files") == 1
+    assert "no effect" not in result.stderr
+    baton("report", run.path)
 
 
 def test_a_program_may_start_and_end_mpi_itself(baton):
