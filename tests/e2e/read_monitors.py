@@ -1,23 +1,31 @@
-"""Prints as JSON what TensorBoard or the Weights & Biases client reads from a folder."""
+"""For each line of input, prints as JSON what TensorBoard or the W&B client reads from a folder."""
 
+import functools
 import json
 import sys
 from pathlib import Path
 
 
-def tensorboard(folder):
-    """By tag, [step, value] pairs: as TensorBoard shows them, and as they lie in the files."""
+@functools.cache
+def running_tensorboard(folder):
     from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+    return EventAccumulator(str(folder))
+
+
+def tensorboard(folder):
+    """By tag, [step, value] pairs: as a TensorBoard that stays open shows them, and as they are stored."""
     from tensorboard.backend.event_processing.event_file_loader import LegacyEventFileLoader
 
-    events = EventAccumulator(str(folder)).Reload()
+    events = running_tensorboard(folder).Reload()
     shown = {tag: [[e.step, e.value] for e in events.Scalars(tag)] for tag in events.Tags()["scalars"]}
     stored = {}
     for file in sorted(folder.glob("*tfevents*")):
         for event in LegacyEventFileLoader(str(file)).Load():
             for value in event.summary.value:
                 stored.setdefault(value.tag, []).append([event.step, value.simple_value])
-    return {"shown": shown, "stored": stored}
+    times = [e.wall_time for e in events.Scalars("Train/Samples/train_loss")]
+    return {"shown": shown, "stored": stored, "times": times}
 
 
 def wandb(folder):
@@ -48,4 +56,6 @@ def wandb(folder):
 
 
 if __name__ == "__main__":
-    print(json.dumps({"tensorboard": tensorboard, "wandb": wandb}[sys.argv[1]](Path(sys.argv[2]))))
+    read = {"tensorboard": tensorboard, "wandb": wandb}[sys.argv[1]]
+    for _ in sys.stdin:
+        print(json.dumps(read(Path(sys.argv[2]))), flush=True)

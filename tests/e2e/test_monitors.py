@@ -26,9 +26,20 @@ LOSS = "Train/Samples/train_loss"
 def read_with():
     python = os.environ.get("BATON_PYTHON") or pytest.skip("BATON_PYTHON is set by scripts/test")
     script = Path(__file__).with_name("read_monitors.py")
-    return lambda tool, folder: json.loads(
-        subprocess.check_output([python, script, tool, folder], env=os.environ | OFFLINE)
-    )
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    readers = {}
+
+    def read(tool, folder):
+        if (tool, folder) not in readers:
+            readers[tool, folder] = subprocess.Popen(
+                [python, script, tool, folder], env=os.environ | OFFLINE, **pipes
+            )
+        print(file=readers[tool, folder].stdin, flush=True)
+        return json.loads(readers[tool, folder].stdout.readline())
+
+    yield read
+    for reader in readers.values():
+        finish(reader)
 
 
 def logged(run, key):
@@ -81,6 +92,8 @@ def test_no_step_is_there_twice_after_a_kill_or_a_roll_back(baton, read_with):
 
     jobs = [json.loads(line) for line in (run.path / "jobs.jsonl").read_text().splitlines()]
     assert [job["step"] for job in jobs if "started" in job] == [0, 2, 2, 2]
+    # Steps that a later job copied keep the time at which they were done.
+    assert jobs[0]["started"] < read_with("tensorboard", logs)["times"][1] < jobs[2]["started"]
 
 
 def test_files_that_are_deleted_during_a_job_come_back_whole(baton, read_with):
@@ -240,7 +253,18 @@ def test_the_breakdown_times_every_stage_and_traces_every_rank(baton):
     # The ranks' clocks agree: a stage ends a forward pass only after the one before it has.
     for earlier, later in zip(passes(0, "forward"), passes(1, "forward"), strict=True):
         assert 0 <= earlier["ts"] + earlier["dur"] < later["ts"] + later["dur"]
-    for timer in ("forward", "backward", "step"):
-        assert [ms > 0 for _, ms in csv_rows(baton.folder / "logs" / "job", f"elapsed_time_ms_{timer}")] == [
-            True
-        ] * 7
+
+    # The log agrees with the columns of the first table.
+    table = [[float(cell) for cell in row.split()] for _, row in rows[:2]]
+    timers = {
+        "forward": [0],
+        "backward_inner": [1],
+        "backward_allreduce": [2],
+        "backward": [1, 2],
+        "waiting": [3],
+        "step": [4],
+    }
+    for timer, columns in timers.items():
+        times = [ms for _, ms in csv_rows(baton.folder / "logs" / "job", f"elapsed_time_ms_{timer}")]
+        printed = sum(stage[column] for stage in table for column in columns) / 2
+        assert len(times) == 7 and sum(times[:4]) / 4 == pytest.approx(printed, abs=0.02)
