@@ -29,7 +29,7 @@ class ChunkEncoder {
   explicit ChunkEncoder(const Encoding& encoding)
       : encoding_(encoding), encoder_(encoding.tokenizer.encoder()), parser_(encoding.fields) {}
 
-  EncodedChunk encode(const Chunk& chunk) {
+  EncodedChunk encode(const FileChunk& chunk) {
     out_ = {};
     if (chunk.format == Format::Text) {
       if (chunk.first == 1) begin_document({});
@@ -109,7 +109,7 @@ class EncoderPool {
   EncoderPool(const Encoding& encoding, size_t most_threads)
       : encoding_(encoding), most_threads_(most_threads) {}
 
-  std::future<EncodedChunk> submit(Chunk chunk) {
+  std::future<EncodedChunk> submit(FileChunk chunk) {
     Task task([this, work = std::move(chunk)](std::optional<ChunkEncoder>& encoder) {
       if (!encoder) encoder.emplace(encoding_);  // Here, so that a failure reaches the future.
       return encoder->encode(work);
@@ -166,7 +166,7 @@ void encode_files(std::span<const InputFile> files, const Encoding& encoding, Me
     ahead.pop_front();
     meter.advance(0);
   };
-  const auto submit = [&](Chunk chunk) {
+  const auto submit = [&](FileChunk chunk) {
     const size_t bytes = chunk.bytes.size();
     ahead.emplace_back(pool.submit(std::move(chunk)), bytes);
     bytes_ahead += bytes;

@@ -34,7 +34,7 @@ std::shared_ptr<const Tokenizer> count_words(const FileStamps& text, const Recor
                                              const DataObserver& observer) {
   WordCounter counter;
   JsonlParser parser(fields);
-  const auto add = [&](const Chunk& chunk) {
+  const auto add = [&](const FileChunk& chunk) {
     if (chunk.format == Format::Text) return counter.add(chunk.bytes);
     if (chunk.format == Format::TfRecord) refuse_tokens(chunk.name);
     chunk.for_each_record([&](std::string_view line) {

@@ -62,7 +62,7 @@ std::string_view first_line(std::string_view head) {
   return head.substr(0, head.find_last_not_of(kSpace) + 1);
 }
 
-InputError at_record(const Chunk& chunk, int64_t number, std::string_view cause) {
+InputError at_record(const FileChunk& chunk, int64_t number, std::string_view cause) {
   return InputError("{}, {} {}: {}", chunk.name, chunk.format == Format::Jsonl ? "line" : "record", number,
                     cause);
 }
@@ -119,7 +119,7 @@ class Splitter {
   }
 
   void emit(Cut cut) {
-    Chunk chunk{
+    FileChunk chunk{
         .format = pending_.format, .name = pending_.name, .first = pending_.first, .last = pending_.last};
     chunk.bytes.reserve(cut.bytes + JsonlParser::kPadding);
     chunk.bytes.append(pending_.bytes, 0, cut.bytes);
@@ -137,7 +137,7 @@ class Splitter {
   }
 
   const ChunkReader& reader_;
-  Chunk pending_;
+  FileChunk pending_;
 };
 
 // Decides what a member is, and reads, skips or refuses it.
@@ -195,7 +195,7 @@ void read_member(const ChunkReader& reader, const Member& member, bool discovere
 
 }  // namespace
 
-void Chunk::for_each_record(const std::function<void(std::string_view)>& visit) const {
+void FileChunk::for_each_record(const std::function<void(std::string_view)>& visit) const {
   int64_t number = first;
   try {
     for (std::string_view rest = bytes; !rest.empty(); ++number) {

@@ -22,7 +22,7 @@ struct InputFile {
 enum class Format { Text, Jsonl, TfRecord };
 
 // A piece of a file that can be worked on by itself: whole lines, whole records, or a part of one text.
-struct Chunk {
+struct FileChunk {
   Format format = Format::Text;
   std::string name;
   std::string bytes;
@@ -36,7 +36,7 @@ struct Chunk {
 
 struct ChunkReader {
   std::function<size_t(std::string_view)> safe_cut;  // As `Tokenizer::safe_cut`.
-  std::function<void(Chunk)> emit;
+  std::function<void(FileChunk)> emit;
   Notify notify;  // Each line begins with the file's path.
   ByteCounter count;
 
