@@ -38,16 +38,17 @@ StepLog::StepLog(const Setup::Parts& setup, const Engine& engine)
   const RunState& state = engine.state();
   const Plan& plan = engine.model().plan();
   try {
+    bool went_back = false;
     together(job_.world(), [&] {
-      if (job_.world().is_first()) claim(file, state.step);
+      if (job_.world().is_first()) went_back = claim(file, state.step);
     });
-    monitors_.write_to(file, {state.step, state.samples_consumed, plan.stages, plan.replicas});
+    monitors_.write_to(file, {state.step, state.samples_consumed, plan.stages, plan.replicas, went_back});
   } catch (const AgreedExit& error) {
     job_.console().warning(fmt::format("training goes on without the monitors' files: {}", error.what()));
   }
 }
 
-void StepLog::claim(const fs::path& file, int64_t step) {
+bool StepLog::claim(const fs::path& file, int64_t step) {
   // The folder's own lock shows that no command is running there, but has to stay free for `save`.
   const fs::path folder = file.parent_path();
   const RunLock whole_folder(folder, std::chrono::seconds(3), job_.notifier());
@@ -55,17 +56,19 @@ void StepLog::claim(const fs::path& file, int64_t step) {
   lock_->announce();
 
   std::error_code absent;
-  if (fs::file_size(file, absent) == 0 || absent) return;
+  if (fs::file_size(file, absent) == 0 || absent) return false;
   if (!is_metrics_log(file))
     throw InputError("{} was not written by Baton. Choose another output_dir.", file.string());
   // Nothing tells a program that resumes from one that starts another run in the same folder.
-  if (goes_beyond(file, step)) {
+  const bool goes_back = goes_beyond(file, step);
+  if (goes_back) {
     const fs::path kept = free_name_beside(file);
     fs::copy_file(file, kept);
     job_.console().notice(
         fmt::format("{} went beyond step {}, and is kept as {}", file.string(), step, kept.string()));
   }
   cut_metrics_log(file, step);
+  return goes_back;
 }
 
 void StepLog::begin_step() {

@@ -29,7 +29,7 @@ class StepLog {
   void finish();
 
  private:
-  void claim(const std::filesystem::path& file, int64_t step);
+  bool claim(const std::filesystem::path& file, int64_t step);  // Says whether it dropped any steps.
   void record_last_step();
 
   const Config& config_;
