@@ -21,9 +21,11 @@ struct Counter : nn::Module {
 };
 
 TEST(Buffers, ChangeOnceAndAreSaved) {
-  for (const std::string recompute : {"never", "always"}) {
+  const std::vector<std::pair<std::string, std::string>> cases{
+      {"gpipe", "never"}, {"gpipe", "except_last"}, {"1f1b", "always"}};
+  for (const auto& [schedule, recompute] : cases) {
     const baton::Setup setup =
-        configure({stages(4), "pipeline.schedule=gpipe", "activation_checkpointing.mode=" + recompute});
+        configure({stages(4), "pipeline.schedule=" + schedule, "activation_checkpointing.mode=" + recompute});
     const Layers layers{module_layer<nn::Linear>("in", nn::LinearOptions(5, 4).bias(false)),
                         module_layer<nn::BatchNorm1d>("norm", 4), module_layer<Counter>("counter"),
                         module_layer<nn::Linear>("out", 4, 2)};
