@@ -8,5 +8,6 @@ dependencies:
   - tokenizers
   - safetensors
   - numpy
+  - pyyaml
   - pytest
   - pytest-xdist

@@ -7,7 +7,6 @@
 #include <stdexcept>
 #include <string>
 
-#include "configs/host.h"
 #include "engine/comm/communicator.h"
 
 namespace baton {

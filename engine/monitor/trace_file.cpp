@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 
+#include "configs/host.h"
 #include "engine/comm/failure.h"
 #include "engine/monitor/json_text.h"
 

@@ -57,7 +57,7 @@ StepPicture measured_step(const std::filesystem::path& trace) try {
 }
 
 std::optional<StepPicture> planned_step(const std::string& config_json, int64_t replicas) try {
-  const Config config = Settings::parse(config_json, "config.json").to_config([](const auto&) {});
+  const Config config = stored_config(config_json, "config.json");
   const BatchConfig& batch = config.batch;
   const PipelineConfig& pipeline = config.pipeline;
   const bool settled =

@@ -6,6 +6,7 @@
 #include <fstream>
 
 #include "checkpointing/files.h"
+#include "configs/host.h"
 #include "data/formats/little_endian.h"
 #include "data/formats/tfrecord.h"
 #include "engine/comm/failure.h"
