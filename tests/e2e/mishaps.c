@@ -1,5 +1,6 @@
 // Preloaded into Baton, strikes at moments that a test could not hit from outside.
 //   MISHAP_CUE         once this text has been printed, the process dies as it posts its second message
+//   MISHAP_FROZEN      this rank stops, as for SIGSTOP, at its first reduction
 //   MISHAP_FULL_UNDER  files with this in their path have room for 64 KiB of pwrite
 //   MISHAP_GROUPS      MPI has room for only this many groups of ranks at a time
 #define _GNU_SOURCE
@@ -40,6 +41,14 @@ int MPI_Irecv(void* bytes, int count, MPI_Datatype type, int peer, int tag, MPI_
               MPI_Request* request) {
   count_message();
   return NEXT(MPI_Irecv)(bytes, count, type, peer, tag, group, request);
+}
+
+int MPI_Iallreduce(const void* own, void* all, int count, MPI_Datatype type, MPI_Op operation, MPI_Comm group,
+                   MPI_Request* request) {
+  const char* frozen = getenv("MISHAP_FROZEN");
+  const char* rank = getenv("OMPI_COMM_WORLD_RANK");
+  if (frozen != NULL && rank != NULL && strcmp(frozen, rank) == 0) raise(SIGSTOP);
+  return NEXT(MPI_Iallreduce)(own, all, count, type, operation, group, request);
 }
 
 static int take_group(void) {

@@ -5,7 +5,7 @@ import os
 import signal
 
 import pytest
-from harness import faulty_disk, finish, is_alive, rank_pids, the_error
+from harness import faulty_disk, finish, is_alive, mishap, rank_pids, the_error
 
 ENDLESS = {"train_steps": 10**9, "gradient_groups": 2}
 
@@ -100,6 +100,12 @@ def test_a_rank_that_is_stuck_preparing_data_is_named(baton):
     fault = faulty_disk("prepared/", 1, "hang", rank=0)
     message = the_error(baton.train("run", settings, ranks=2, status=1, env=fault).result).splitlines()[0]
     assert message.startswith("error: rank 0 ") and "made no progress" in message
+
+
+def test_a_short_command_names_a_frozen_rank_too(baton):
+    options = {"settings": {"timeout_seconds": 5}, "env": mishap(frozen="1")}
+    result = baton("plan", "tiny.json", "--ranks", 2, ranks=2, status=1, **options)
+    assert the_error(result).startswith("error: rank 1 ")
 
 
 def test_a_rank_that_never_starts_ends_the_job(baton):
