@@ -103,6 +103,8 @@ use_sanitizers() {
   # Open MPI and LibTorch never free some memory. Tests ask for more than there is, and preload a faulty disk.
   export ASAN_OPTIONS=${ASAN_OPTIONS:-exitcode=99:detect_leaks=0:allocator_may_return_null=1:verify_asan_link_order=0}
   export UBSAN_OPTIONS=${UBSAN_OPTIONS:-exitcode=99:print_stacktrace=1}
+  # Open MPI and UCX hook munmap by writing over its code, and with it the sanitizer's neighbouring hooks.
+  export OMPI_MCA_memory=^patcher UCX_MEM_EVENTS=n
 }
 
 # Makes the build environment and puts its tools, and the baton that is built with them, on PATH.
