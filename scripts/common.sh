@@ -100,8 +100,9 @@ use_sanitizers() {
   build=$build/sanitize
   variant_options=(-DCMAKE_BUILD_TYPE=Debug -DCMAKE_CXX_FLAGS_DEBUG=-g1 -DCMAKE_COMPILE_WARNING_AS_ERROR=OFF
     -DCMAKE_CXX_FLAGS="-fsanitize=address,undefined -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS")
-  # Open MPI and LibTorch never free some memory. Tests ask for more than there is, and preload a faulty disk.
-  export ASAN_OPTIONS=${ASAN_OPTIONS:-exitcode=99:detect_leaks=0:allocator_may_return_null=1:verify_asan_link_order=0}
+  # Tests ask for more than there is, and preload a faulty disk.
+  export ASAN_OPTIONS=${ASAN_OPTIONS:-exitcode=99:allocator_may_return_null=1:verify_asan_link_order=0}
+  export LSAN_OPTIONS=${LSAN_OPTIONS:-print_suppressions=0:suppressions=\"$root/tests/leaks.supp\"}
   export UBSAN_OPTIONS=${UBSAN_OPTIONS:-exitcode=99:print_stacktrace=1}
   # Open MPI and UCX hook munmap by writing over its code, and with it the sanitizer's neighbouring hooks.
   export OMPI_MCA_memory=^patcher UCX_MEM_EVENTS=n
