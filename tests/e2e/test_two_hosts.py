@@ -16,12 +16,15 @@ EXAMPLE = Path(__file__).parents[2] / "examples" / "cluster" / "mpirun.sh"
 ADDRESSES = {"near": "192.0.2.1", "far": "192.0.2.2"}
 TIMEOUT = 5
 
-# Stands in for ssh: runs a command line on a host, with nothing of the caller's environment or session.
+# Stands in for ssh: runs a command line on a host, with nothing of the caller's environment or session
+# but the sanitizers' settings.
 REMOTE_SHELL = """#!/bin/sh
 case $1 in {near_address}) host=near ;; {far_address}) host=far ;; esac
 shift
 exec setsid --wait ip netns exec {prefix}-$host unshare --uts \\
-  env -i PATH=/usr/bin:/bin HOME={folder}/$host sh -c "hostname $host; $*"
+  env -i PATH=/usr/bin:/bin HOME={folder}/$host \\
+  ASAN_OPTIONS="$ASAN_OPTIONS" LSAN_OPTIONS="$LSAN_OPTIONS" UBSAN_OPTIONS="$UBSAN_OPTIONS" \\
+  sh -c "hostname $host; $*"
 """
 
 
