@@ -1,6 +1,7 @@
 # What `cmake --install` and CPack put out.
 
-set(CMAKE_INSTALL_LIBDIR lib CACHE PATH "Where libraries go") # As in a conda environment, on any distribution.
+# As in a conda environment, on any distribution. As a PATH, a packager's "lib" would be made absolute.
+set(CMAKE_INSTALL_LIBDIR lib CACHE STRING "Where libraries go")
 include(GNUInstallDirs)
 include(CMakePackageConfigHelpers)
 set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/Baton)

@@ -55,8 +55,9 @@ tests:
       include: [baton/baton.h]
       files: [lib/cmake/Baton/BatonConfig.cmake, share/baton/config.schema.json]
   - script:
+      - baton selftest
       - baton init
-      - baton config.json --dry-run --set pipeline.stages=1
+      - baton config.json --set train_steps=2 --set eval_steps=1
 
 about:
   summary: Pipeline-parallel training of GPT-style models

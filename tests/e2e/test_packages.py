@@ -198,6 +198,11 @@ def test_a_clone_installs_and_is_no_longer_needed(git_url, tmp_path):
     assert_trains(tmp_path / "prefix", tmp_path)
 
 
+def test_a_packagers_library_folder_stays_inside_the_prefix(tmp_path):
+    configure(ROOT, tmp_path, "-DCMAKE_INSTALL_LIBDIR=lib64")
+    assert '"${CMAKE_INSTALL_PREFIX}/lib64/cmake/Baton"' in (tmp_path / "cmake_install.cmake").read_text()
+
+
 def test_the_conda_recipe_keeps_step_with_the_build():
     recipe = (ROOT / "cmake/conda/recipe.yaml").read_text()
     assert f'version: "{cache_of(BUILD)["CMAKE_PROJECT_VERSION"]}"' in recipe
