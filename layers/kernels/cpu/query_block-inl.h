@@ -62,8 +62,8 @@ class QueryBlock {
       const int64_t start = a_.document_starts ? a_.document_starts[sample * a_.shape.length + i] : 0;
       document_[lane] = std::clamp<int64_t>(start, 0, i);
       local_[lane] = std::max<int64_t>(document_[lane], a_.sparse_block ? i - i % a_.sparse_block : 0);
+      latest_local_ = std::max<int64_t>(latest_local_, local_[lane]);
     }
-    latest_local_ = *std::max_element(local_, local_ + lanes());
   }
 
   int64_t first() const { return first_; }
