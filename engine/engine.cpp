@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cmath>
 
 #include "engine/comm/failure.h"
@@ -100,6 +101,9 @@ StepResult Engine::train_batch(Batch batch, const std::function<void()>& before_
     gradients = gradients_->finish();
     result = measure_step(*model_, readings, gradients, divisors);
   }
+
+  // Ever less often, as this takes a message from every rank.
+  if (std::has_single_bit(++steps_taken_)) model_->hardware().report_slow_paths(grid.world);
 
   const Rates rates = rates_at(config_.scheduler, config_.optimizer, state_.updates + 1, run_length_);
   result.counted_tokens = static_cast<int64_t>(counts[0]);

@@ -47,6 +47,7 @@ class Engine {
   std::unique_ptr<Model> model_;
   std::optional<Gradients> gradients_;
   RunState state_;
+  uint64_t steps_taken_ = 0;  // By this job.
 };
 
 // The prefix under which a checkpoint holds one slot of the optimizer's state.

@@ -12,7 +12,7 @@ Model::Model(const Config& config, Hardware hardware, Placement placement, const
              size_t optimizer_slots)
     : hardware_(std::move(hardware)),
       placement_(std::move(placement)),
-      grid_(world, placement_.plan, hardware_),
+      grid_(world, placement_, hardware_),
       weights_(placement_, grid_, hardware_.device, config.precision, optimizer_slots),
       pipeline_(placement_, grid_, weights_,
                 at::TensorOptions(hardware_.device).dtype(compute_dtype(config.precision))) {}

@@ -3,11 +3,13 @@
 #include <ATen/Parallel.h>
 #include <ATen/Version.h>
 
+#include <algorithm>
 #include <cstdlib>
 
 #include "configs/units.h"
 #include "engine/device/copies.h"
 #include "engine/device/memory.h"
+#include "engine/device/slow_paths.h"
 #include "engine/transport/mpi_transport.h"
 #include "engine/transport/stream_transport.h"
 #include "launcher/kernel_choice.h"
@@ -40,7 +42,7 @@ bool means_card(const Config& config) {
   return accelerator() != nullptr && accelerator()->census().cards > 0;
 }
 
-void agree_on_precision(Job& job, Config& config, const std::optional<OpenCard>& card) {
+void agree_on_precision(Job& job, Config& config, const std::optional<Card>& card) {
   if (config.precision == Precision::Auto) {
     const bool is_fast = card ? card->has_bf16 : cpu_has_fast_bf16();
     config.precision = job.world().min(is_fast ? 1 : 0) == 1 ? Precision::Bf16 : Precision::Fp32;
@@ -54,7 +56,15 @@ void agree_on_precision(Job& job, Config& config, const std::optional<OpenCard>&
   });
 }
 
-bool choose_nccl(Job& job, const Config& config, const std::optional<OpenCard>& card) {
+// NCCL refuses two ranks on one GPU, unless NCCL_HOSTID makes it take them for different hosts.
+int64_t most_on_one_card(const Communicator& world, const Card& card) {
+  const char* host = std::getenv("NCCL_HOSTID");
+  const auto identity =
+      static_cast<int64_t>(std::hash<std::string>()(card.uuid + (host == nullptr ? "" : host)));
+  return world.max(std::ranges::count(world.all_gather(identity), identity));
+}
+
+bool choose_nccl(Job& job, const Config& config, const std::optional<Card>& card) {
   if (config.transport == TransportChoice::Nccl && !card) {
     throw AgreedExit({ExitStatus::BadInput,
                       R"(transport is "nccl", which needs GPUs, but this job computes on the CPU. Set )"
@@ -62,13 +72,19 @@ bool choose_nccl(Job& job, const Config& config, const std::optional<OpenCard>& 
   }
   if (!card || config.transport == TransportChoice::Mpi || config.transport == TransportChoice::MpiStrict)
     return false;
-  const int64_t sharers = job.world().max(card->sharers);
-  if (sharers > 1) {
-    job.console().notice(fmt::format(
-        "{} ranks share a GPU, which NCCL does not allow, so tensors travel by MPI through the host's memory",
-        sharers));
+  const int64_t sharers = most_on_one_card(job.world(), *card);
+  if (sharers == 1) return true;
+  if (config.transport == TransportChoice::Nccl) {
+    setenv("NCCL_HOSTID", fmt::format("baton-rank-{}", job.world().rank()).c_str(), /*overwrite=*/1);
+    job.console().notice(
+        fmt::format("{} ranks share a GPU, so NCCL treats each rank as a host of its own, and tensors travel "
+                    "by the network",
+                    sharers));
+    return true;
   }
-  return sharers == 1;
+  job.console().notice(
+      fmt::format("{} ranks share a GPU, so tensors travel by MPI through the host's memory", sharers));
+  return false;
 }
 
 }  // namespace
@@ -100,11 +116,12 @@ void settle_precision(Config& config) {
     config.precision = means_card(config) || cpu_has_fast_bf16() ? Precision::Bf16 : Precision::Fp32;
 }
 
-std::unique_ptr<Transport> nccl_transport(Job& job, const Communicator& ranks, at::Device device) {
+std::unique_ptr<Transport> nccl_transport(Job& job, const Communicator& ranks, const std::vector<int>& peers,
+                                          at::Device device) {
   job.activity().begin("connecting its GPU to the others");
   attach_thread(device);
   release_kept_memory(device);  // NCCL cannot take memory that LibTorch keeps.
-  return stream_transport(accelerator()->link(ranks), device, job.activity(),
+  return stream_transport(accelerator()->link(ranks, peers), device, job.activity(),
                           [&job](const std::string& message) { job.fail(message); });
 }
 
@@ -119,19 +136,23 @@ Device open_device(Job& job, Config& config) {
   device.uses_nccl = choose_nccl(job, config, device.card);
   if (!config.deterministic && !device.card) {
     job.console().notice(
-        "deterministic: false has no effect on the CPU, whose kernels always give the same bits");
+        "deterministic: false has no effect on Baton's CPU kernels, which always give the same bits");
   }
 
   const at::Device where = device.card ? device.card->device : at::kCPU;
   const auto kernels = checked_kernels(job, config, where);
   const auto connect = [&job, where, nccl = device.uses_nccl,
-                        strict = config.transport == TransportChoice::MpiStrict](const Communicator& ranks) {
-    return nccl && ranks.size() > 1 ? nccl_transport(job, ranks, where) : mpi_transport(ranks, strict);
+                        strict = config.transport == TransportChoice::MpiStrict](
+                           const Communicator& ranks, const std::vector<int>& peers) {
+    return nccl && ranks.size() > 1 ? nccl_transport(job, ranks, peers, where) : mpi_transport(ranks, strict);
   };
   const auto host_kernels =
       config.kernels == KernelChoice::Tuned ? cpu_kernels() : std::make_shared<const Kernels>();
   device.hardware = {where, kernels, device.card ? host_kernels : kernels, connect};
-  if (device.card) job.activity().trace().set_barrier([where] { await_compute(where); });
+  if (device.card) {
+    device.hardware.report_slow_paths = SlowPathNotices(kernels, job.notifier());
+    job.activity().trace().set_barrier([where] { await_compute(where); });
+  }
 
   const std::string kind = device.card ? device.card->name : kernels->name();
   if (world.max(world.broadcast(kind, 0) != kind ? 1 : 0) == 1) {

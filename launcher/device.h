@@ -15,7 +15,7 @@ namespace baton {
 struct Device {
   Hardware hardware;
   int64_t threads = 1;
-  std::optional<OpenCard> card;  // None on the CPU.
+  std::optional<Card> card;  // None on the CPU.
   bool uses_nccl = false;
 
   std::string name() const;      // The processor's, or the card's.
@@ -33,7 +33,8 @@ Device open_device(Job& job, Config& config);
 std::shared_ptr<const Kernels> choose_kernels(const Config& config);
 void settle_precision(Config& config);
 
-// A transport over NCCL, for ranks that each have a card of their own.
-std::unique_ptr<Transport> nccl_transport(Job& job, const Communicator& ranks, at::Device device);
+// A transport over NCCL, for a job whose device `uses_nccl`. The arguments are those of `Hardware::connect`.
+std::unique_ptr<Transport> nccl_transport(Job& job, const Communicator& ranks, const std::vector<int>& peers,
+                                          at::Device device);
 
 }  // namespace baton

@@ -56,6 +56,9 @@ std::shared_ptr<const Kernels> checked_kernels(Job& job, const Config& config, a
   std::vector<KernelCheck> checks;
   together(world, [&] {
     checks = check_kernels(*kernels, device, compute_dtype(config.precision));
+    KernelCheck& attention = *std::ranges::find(checks, "attention", &KernelCheck::name);
+    if (attention.passed() && config.model.head_dim > 0)
+      attention = check_attention(*kernels, device, compute_dtype(config.precision), config.model.head_dim);
     require_usable(device, checks);
   });
   release_kept_memory(device);

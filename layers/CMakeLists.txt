@@ -1,6 +1,6 @@
 baton_library(baton_kernels TORCH
   SOURCES kernels/portable/attention.cpp kernels/portable/elementwise.cpp kernels/portable/linear.cpp
-          kernels/tensor_pool.cpp
+          kernels/sequences.cpp kernels/tensor_pool.cpp
   PUBLIC baton_configs)
 
 baton_library(baton_kernel_checks TORCH

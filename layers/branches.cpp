@@ -127,6 +127,7 @@ class Attention final : public Branch {
   AttentionOptions options_for(const MicroBatch& batch) const {
     AttentionOptions options = options_;
     if (batch.document_starts.defined()) options.document_starts = batch.document_starts.contiguous();
+    options.sequences = {batch.cu_seqlens, batch.max_seqlen};
     options.dropout = dropout_.on(batch);
     return options;
   }

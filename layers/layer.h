@@ -55,6 +55,12 @@ struct MicroBatch {
   bool recomputing = false;     // This forward pass has run before, so buffers must not change again.
   double loss_weight = 1;       // The derivative of the objective by one counted token's loss.
   double auxiliary_weight = 1;  // And by a loss that a layer defines on the micro-batch as a whole.
+
+  // On a GPU, `document_starts` also comes in the form that variable-length attention takes: the start of
+  // each document in the rows laid end to end, and then their end, in int32; and the longest document's
+  // length.
+  at::Tensor cu_seqlens;
+  int64_t max_seqlen = 0;
 };
 
 // What one layer remembers of the text so far while it generates.

@@ -1,6 +1,6 @@
 # What Baton asks of a device, and tensors on their way between it and the host.
 baton_library(baton_device TORCH
-  SOURCES accelerator.cpp copies.cpp memory.cpp readback.cpp
+  SOURCES accelerator.cpp copies.cpp memory.cpp readback.cpp slow_paths.cpp
   PUBLIC baton_engine_core baton_kernels)
 
 if(BATON_CUDA)

@@ -58,8 +58,9 @@ class Accelerator {
   // Pinned host memory of just this size.
   virtual c10::DataPtr pin(size_t bytes, at::Device device) const = 0;
 
-  // All of `ranks` call it together, each with a card of its own.
-  virtual std::unique_ptr<Link> link(const Communicator& ranks) const = 0;
+  // All of `ranks` call it together, each with a card of its own. The buffers for `peers` are allocated now,
+  // and not at the first message, when the card may be full.
+  virtual std::unique_ptr<Link> link(const Communicator& ranks, const std::vector<int>& peers) const = 0;
 };
 
 // The one that this build has, or null.

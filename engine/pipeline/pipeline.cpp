@@ -1,6 +1,7 @@
 #include "engine/pipeline/pipeline.h"
 
 #include "engine/device/copies.h"
+#include "layers/kernels/sequences.h"
 
 namespace baton {
 namespace {
@@ -23,6 +24,11 @@ void upload(at::Tensor& tensor, at::Device device) {
 void upload(MicroBatch& batch, at::Device device) {
   for (at::Tensor& tensor : batch.inputs.tensors) upload(tensor, device);
   for (at::Tensor& tensor : batch.targets.tensors) upload(tensor, device);
+  if (!batch.document_starts.defined() || batch.document_starts.device() == device) return;
+  const PackedSequences sequences = packed_sequences(batch.document_starts);
+  batch.cu_seqlens = sequences.cu_seqlens;
+  batch.max_seqlen = sequences.max_seqlen;
+  upload(batch.cu_seqlens, device);
   upload(batch.document_starts, device);
 }
 

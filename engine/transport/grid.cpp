@@ -1,12 +1,14 @@
 #include "engine/transport/grid.h"
 
+#include <set>
+
 namespace baton {
 namespace {
 
 class ConnectedPeers final : public Peers {
  public:
   ConnectedPeers(const Communicator& ranks, const Hardware& hardware)
-      : share_{ranks.rank(), ranks.size()}, transport_(hardware.connect(ranks)) {}
+      : share_{ranks.rank(), ranks.size()}, transport_(hardware.connect(ranks, all_others(ranks))) {}
 
   Share share() const override { return share_; }
 
@@ -27,17 +29,33 @@ class ConnectedPeers final : public Peers {
   std::unique_ptr<Transport> transport_;
 };
 
+// The other stages that this one passes activations to or from, or shares a weight with.
+std::vector<int> stage_peers(const Placement& placement, const Position& position) {
+  const Plan& plan = placement.plan;
+  std::set<int> peers;
+  for (const int chunk : plan.chunks_of(position.stage)) {
+    if (chunk > 0) peers.insert(plan.schedule.rank_of_chunk[chunk - 1]);
+    if (chunk + 1 < std::ssize(plan.chunks)) peers.insert(plan.schedule.rank_of_chunk[chunk + 1]);
+  }
+  for (const Holding& holding : holdings_at(placement, position)) {
+    if (holding.is_on(position.stage)) peers.insert(holding.stages.begin(), holding.stages.end());
+  }
+  peers.erase(position.stage);
+  return {peers.begin(), peers.end()};
+}
+
 }  // namespace
 
-Grid::Grid(const Communicator& all, const Plan& plan, const Hardware& hardware)
-    : position(plan.position_of(all.rank())),
-      seat(plan.seat_at(position)),
+Grid::Grid(const Communicator& all, const Placement& placement, const Hardware& hardware)
+    : position(placement.plan.position_of(all.rank())),
+      seat(placement.plan.seat_at(position)),
       world(all),
-      pipeline(all.split(plan.rank_at({position.replica, 0, position.tensor}))),
-      replicas(all.split(plan.rank_at({0, position.stage, position.tensor}))),
-      tensor(all.split(plan.rank_at({position.replica, position.stage, 0}))),
-      to_stages(hardware.connect(pipeline)),
-      to_replicas(hardware.connect(replicas)) {
+      pipeline(all.split(placement.plan.rank_at({position.replica, 0, position.tensor}))),
+      replicas(all.split(placement.plan.rank_at({0, position.stage, position.tensor}))),
+      tensor(all.split(placement.plan.rank_at({position.replica, position.stage, 0}))),
+      to_stages(hardware.connect(pipeline, stage_peers(placement, position))),
+      to_replicas(hardware.connect(replicas, all_others(replicas))) {
+  const Plan& plan = placement.plan;
   if (plan.tensor_size > 1) tensor_peers = std::make_unique<ConnectedPeers>(tensor, hardware);
   if (plan.expert_size > 1)
     expert_peers = std::make_unique<ConnectedPeers>(replicas.split(replica() / plan.expert_size), hardware);

@@ -5,14 +5,14 @@
 #include "engine/comm/communicator.h"
 #include "engine/device/hardware.h"
 #include "engine/device/transport.h"
-#include "engine/plan/plan.h"
+#include "engine/plan/placement.h"
 #include "layers/peers.h"
 
 namespace baton {
 
 // A job's ranks as replicas x stages x tensor ranks, seen from one of them. All ranks construct it together.
 struct Grid {
-  Grid(const Communicator& all, const Plan& plan, const Hardware& hardware);
+  Grid(const Communicator& all, const Placement& placement, const Hardware& hardware);
 
   int stage() const { return position.stage; }
   int replica() const { return position.replica; }

@@ -2,6 +2,8 @@
 
 #include <fmt/ranges.h>
 
+#include <array>
+
 #include "configs/host.h"
 #include "configs/names.h"
 #include "configs/units.h"
@@ -17,6 +19,8 @@
 
 namespace baton {
 namespace {
+
+constexpr std::array<int64_t, 3> kRealHeadSizes{64, 128, 256};
 
 std::string mpi_library() {
   std::string text(MPI_MAX_LIBRARY_VERSION_STRING, '\0');
@@ -54,7 +58,11 @@ void test_kernels(Job& job, const Device& device, const Kernels& kernels, Findin
   for (const Precision precision : {Precision::Fp32, Precision::Bf16, Precision::Fp16}) {
     if (precision == Precision::Bf16 && device.card && !device.card->has_bf16) continue;
     job.activity().begin(fmt::format("checking the kernels in {}", name_of(precision)));
-    const auto checks = check_kernels(kernels, device.hardware.device, compute_dtype(precision));
+    auto checks = check_kernels(kernels, device.hardware.device, compute_dtype(precision));
+    for (const int64_t head_dim : kRealHeadSizes) {
+      checks.push_back(check_attention(kernels, device.hardware.device, compute_dtype(precision), head_dim));
+      checks.back().name += fmt::format(", heads of {}", head_dim);
+    }
     rows.resize(checks.size());
     for (size_t i = 0; i < checks.size(); ++i) {
       rows[i].name = checks[i].name;

@@ -138,9 +138,10 @@ void test_transports(Job& job, const Device& device, Findings& findings) {
     findings.skip("transport MPI", "needs two ranks: mpirun -np 2 baton selftest");
   }
   if (device.uses_nccl) {
-    test_transport(*nccl_transport(job, world, where), "transport NCCL", job, where, findings);
+    test_transport(*nccl_transport(job, world, all_others(world), where), "transport NCCL", job, where,
+                   findings);
   } else {
-    findings.skip("transport NCCL", "needs a GPU for each rank");
+    findings.skip("transport NCCL", "needs a GPU, or an NCCL_HOSTID, for each rank");
   }
 }
 

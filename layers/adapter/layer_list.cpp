@@ -8,6 +8,7 @@
 #include "configs/error.h"
 #include "layers/adapter/census.h"
 #include "layers/adapter/checks.h"
+#include "layers/adapter/deterministic.h"
 #include "layers/random.h"
 
 namespace baton {
@@ -72,8 +73,9 @@ void declare_parameters(LayerSpec& spec, Declared& declared) {
 
 LazyLayer::LazyLayer(LayerSpec spec) {
   Recipe recipe{.name = spec.name};
-  recipe.describe = [spec = std::move(spec)](const Config&, const Use& use) {
-    return spec.build ? adapter::with_checks(spec, use.gives_loss) : spec;
+  recipe.describe = [spec = std::move(spec)](const Config& config, const Use& use) {
+    if (!spec.build) return spec;
+    return adapter::with_determinism(adapter::with_checks(spec, use.gives_loss), config);
   };
   recipe_ = std::make_shared<const Recipe>(std::move(recipe));
 }

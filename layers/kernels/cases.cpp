@@ -114,7 +114,7 @@ Results dropout(const Kernels& kernels, Draw& draw) {
 
 HeadLayout head_layout(Draw& draw) {
   const int64_t kv_heads = draw.between(1, 2);
-  return {kv_heads * draw.between(1, 3), kv_heads, draw.large_or(64, draw.size(23, 90, 1))};
+  return {kv_heads * draw.between(1, 3), kv_heads, draw.head_dim()};
 }
 
 Tensor qkv_of(Draw& draw, const HeadLayout& layout, int64_t length) {
@@ -141,6 +141,8 @@ Results attention(const Kernels& kernels, Draw& draw) {
     for (int64_t i = 0; i < 2 * length; ++i) {
       starts[i] = i % length == 0 || draw.between(0, 60) == 0 ? i % length : starts[i - 1];
     }
+    options.sequences = packed_sequences(options.document_starts);
+    options.sequences.cu_seqlens = options.sequences.cu_seqlens.to(draw.device());
     options.document_starts = options.document_starts.to(draw.device());
   }
   if (draw.seed() & 2) {

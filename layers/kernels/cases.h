@@ -25,8 +25,9 @@ class Draw {
   // `poison` replaces the first element of the first tensor that is drawn.
   Draw(int seed, at::ScalarType dtype, std::optional<float> poison = {})
       : seed_(seed), random_(seed), dtype_(dtype), poison_(poison) {}
-  Draw(int seed, at::ScalarType dtype, Sizes sizes, at::Device device = at::kCPU)
-      : seed_(seed), random_(seed), dtype_(dtype), sizes_(sizes), device_(device) {}
+  // `head_dim` is that of large sizes.
+  Draw(int seed, at::ScalarType dtype, Sizes sizes, at::Device device = at::kCPU, int64_t head_dim = 64)
+      : seed_(seed), random_(seed), dtype_(dtype), sizes_(sizes), device_(device), head_dim_(head_dim) {}
 
   int seed() const { return seed_; }
   at::ScalarType dtype() const { return dtype_; }
@@ -39,6 +40,7 @@ class Draw {
   // `least` is added to a size that is not round.
   int64_t size(int64_t odd, int64_t high, int64_t least = 0);
   int64_t large_or(int64_t large, int64_t usual) const { return sizes_ == Sizes::Large ? large : usual; }
+  int64_t head_dim() { return large_or(head_dim_, size(23, 90, 1)); }
 
   // Uniform within +-`range`: in fp32, and in the compute dtype.
   at::Tensor floats(at::IntArrayRef sizes, float range = 1) { return on_host(sizes, range).to(device_); }
@@ -56,6 +58,7 @@ class Draw {
   std::optional<float> poison_;
   Sizes sizes_ = Sizes::Any;
   at::Device device_ = at::kCPU;
+  int64_t head_dim_ = 0;
 };
 
 enum class Agreement {

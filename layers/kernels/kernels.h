@@ -4,9 +4,11 @@
 
 #include <cstdint>
 #include <string>
+#include <vector>
 
 #include "configs/model_config.h"
 #include "layers/kernels/philox.h"
+#include "layers/kernels/sequences.h"
 
 namespace baton {
 
@@ -24,6 +26,7 @@ struct AttentionOptions {
   HeadLayout layout;
   double scale = 1;
   at::Tensor document_starts;
+  PackedSequences sequences;  // The same documents, which a GPU needs for its fused kernel.
   int64_t sparse_block = 0;
   int64_t sparse_global = 0;
   Dropout dropout;  // On the probabilities; the element of head h is ((first_head + h) x S + i) x S + j.
@@ -56,6 +59,9 @@ class Kernels {
 
   // Names all that the bits depend on, such as "portable" or "tuned AVX2".
   virtual std::string name() const;
+
+  // A line for the user about each slow path that has stood in for a fast one since the last call.
+  virtual std::vector<std::string> take_slow_paths() const { return {}; }
 
   // x w^T + bias, for w of [out, in]; its gradient by x; and by w and bias, which are added to.
   virtual at::Tensor linear(const at::Tensor& x, const at::Tensor& w, const at::Tensor& bias) const;

@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
+
 #include "layers/kernels/cases.h"
 
 namespace baton {
@@ -10,6 +12,7 @@ namespace {
 struct Trial {
   int seed;
   cases::Sizes sizes;
+  int64_t head_dim = 64;
 };
 
 // A seed's low bits pick a case's options: for attention, no mask, documents, and every mask with dropout.
@@ -38,11 +41,12 @@ void compare_results(const at::Tensor& actual, const at::Tensor& expected, cases
 }
 
 KernelCheck check_kernel(const cases::KernelCase& c, const Kernels& kernels, at::Device device,
-                         at::ScalarType dtype) {
+                         at::ScalarType dtype, std::span<const Trial> trials) {
   KernelCheck check{.name = c.name};
   try {
-    for (const auto [seed, sizes] : kTrials) {
-      cases::Draw on_device(seed, dtype, sizes, device), on_host(seed, dtype, sizes);
+    for (const auto [seed, sizes, head_dim] : trials) {
+      cases::Draw on_device(seed, dtype, sizes, device, head_dim);
+      cases::Draw on_host(seed, dtype, sizes, at::kCPU, head_dim);
       const auto actual = c.run(kernels, on_device), expected = c.run(Kernels(), on_host);
       for (size_t i = 0; i < expected.size(); ++i) {
         compare_results(actual[i], expected[i], c.agreement, dtype, check);
@@ -61,8 +65,18 @@ KernelCheck check_kernel(const cases::KernelCase& c, const Kernels& kernels, at:
 std::vector<KernelCheck> check_kernels(const Kernels& kernels, c10::Device device, c10::ScalarType dtype) {
   std::vector<KernelCheck> checks;
   for (const cases::KernelCase& c : cases::kernel_cases())
-    checks.push_back(check_kernel(c, kernels, device, dtype));
+    checks.push_back(check_kernel(c, kernels, device, dtype, kTrials));
   return checks;
+}
+
+KernelCheck check_attention(const Kernels& kernels, c10::Device device, c10::ScalarType dtype,
+                            int64_t head_dim) {
+  // Whole rows and packed documents, each with a key head for every query head and with shared ones.
+  std::vector<Trial> trials;
+  for (const int seed : {0, 16, 1, 33}) trials.push_back({seed, cases::Sizes::Large, head_dim});
+  const auto attention =
+      std::ranges::find(cases::kernel_cases(), std::string_view("attention"), &cases::KernelCase::name);
+  return check_kernel(*attention, kernels, device, dtype, trials);
 }
 
 }  // namespace baton

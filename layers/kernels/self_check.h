@@ -27,6 +27,10 @@ struct KernelCheck {
 // the same and in the same order, so ranks can combine them by position.
 std::vector<KernelCheck> check_kernels(const Kernels& kernels, c10::Device device, c10::ScalarType dtype);
 
+// Likewise for attention alone, with heads of this size. A GPU has another fused kernel for each size.
+KernelCheck check_attention(const Kernels& kernels, c10::Device device, c10::ScalarType dtype,
+                            int64_t head_dim);
+
 // `tuned`, but with the portable twin of each named kernel, as its `name()` says.
 // Both functions throw std::invalid_argument for a name that no check has.
 std::shared_ptr<const Kernels> with_portable_twins(std::shared_ptr<const Kernels> tuned,

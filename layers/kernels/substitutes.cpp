@@ -48,6 +48,8 @@ class SubstitutedKernels final : public Kernels {
                        fmt::join(names_, ", "));
   }
 
+  std::vector<std::string> take_slow_paths() const override { return tuned_->take_slow_paths(); }
+
   Tensor linear(const Tensor& x, const Tensor& w, const Tensor& bias) const override {
     return result("linear", pick("linear").linear(x, w, bias));
   }

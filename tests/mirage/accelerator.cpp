@@ -2,6 +2,7 @@
 
 #include <ATen/ops/ones.h>
 
+#include <algorithm>
 #include <atomic>
 #include <cstring>
 #include <mutex>
@@ -21,6 +22,24 @@ class MirageKernels final : public Kernels {
  public:
   std::string name() const override { return "mirage"; }
 
+  // As if only the head, on whichever rank has it, were slow.
+  std::vector<std::string> take_slow_paths() const override {
+    if (!took_head_.exchange(false) || !is_planted("slow_path")) return {};
+    return {"the head is slow"};
+  }
+  HeadResult head_loss(const at::Tensor& x, const at::Tensor& w, const at::Tensor& bias,
+                       const at::Tensor& targets, const HeadGradients& gradients) const override {
+    took_head_ = true;
+    return Kernels::head_loss(x, w, bias, targets, gradients);
+  }
+
+  Attended attend(const at::Tensor& qkv, const AttentionOptions& options) const override {
+    const at::Tensor& bounds = options.sequences.cu_seqlens;
+    if (options.document_starts.defined() && (!bounds.defined() || bounds.device() != qkv.device()))
+      die("documents came without their cu_seqlens");
+    return Kernels::attend(qkv, options);
+  }
+
   Normalized norm(const at::Tensor& x, const at::Tensor& gain, const at::Tensor& bias, NormKind kind,
                   double eps) const override {
     // The shape of the tests' micro-batch, so that the mistakes get past the check at start-up.
@@ -36,14 +55,24 @@ class MirageKernels final : public Kernels {
     }
     return Kernels::norm(x, gain, bias, kind, eps);
   }
+
+ private:
+  mutable std::atomic<bool> took_head_ = false;
 };
 
 // Like NCCL it has no tags, and a transfer is over only once both sides have started it.
 class MirageLink final : public Link {
  public:
-  explicit MirageLink(const Communicator& ranks) : ranks_(ranks.duplicate()) {}
+  MirageLink(const Communicator& ranks, const std::vector<int>& peers)
+      : ranks_(ranks.duplicate()), peers_(peers) {}
 
   void queue(const std::vector<Message>& sends, const std::vector<Message>& receives) override {
+    for (const auto* messages : {&sends, &receives}) {
+      for (const Message& message : *messages) {
+        if (message.peer != ranks_.rank() && std::ranges::count(peers_, message.peer) == 0)
+          die("a message went to a rank that was not connected at the start");
+      }
+    }
     if (++transfers_ > 3 && (is_planted("lost_message") || is_planted("broken_link"))) {
       is_down_ = true;
       defer([] { return false; });
@@ -80,6 +109,7 @@ class MirageLink final : public Link {
 
  private:
   Communicator ranks_;
+  std::vector<int> peers_;
   int transfers_ = 0;
   std::atomic<bool> is_down_ = false;
 };
@@ -89,6 +119,7 @@ class Mirage final : public Accelerator {
   Mirage() { replace_accelerator(*this); }
 
   Census census() const override {
+    if (is_planted("old_driver")) return {.why_none = "its driver is too old", .is_fault = true};
     return {.cards = std::stoi(setting("MIRAGE_CARDS", "1")), .why_none = "the mirage has faded"};
   }
   std::string software() const override { return "a mirage"; }
@@ -106,8 +137,8 @@ class Mirage final : public Accelerator {
   }
 
   c10::DataPtr pin(size_t bytes, at::Device) const override { return pinned_allocator().allocate(bytes); }
-  std::unique_ptr<Link> link(const Communicator& ranks) const override {
-    return std::make_unique<MirageLink>(ranks);
+  std::unique_ptr<Link> link(const Communicator& ranks, const std::vector<int>& peers) const override {
+    return std::make_unique<MirageLink>(ranks, peers);
   }
 };
 

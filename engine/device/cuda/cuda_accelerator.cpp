@@ -17,6 +17,9 @@
 namespace baton {
 namespace {
 
+// The first driver that runs this major release of CUDA.
+constexpr std::string_view kOldestDriver = CUDART_VERSION < 13000 ? "525" : "580";
+
 std::string cuda_release(int version) { return fmt::format("{}.{}", version / 1000, version % 1000 / 10); }
 
 // The newest CUDA that the driver supports; 0 without one.
@@ -51,8 +54,11 @@ class CudaAccelerator final : public Accelerator {
     if (driver_release() == 0 || result == cudaErrorStubLibrary)
       return {.why_none = "this machine has no NVIDIA driver"};
     if (result == cudaErrorInsufficientDriver) {
-      return {.why_none = fmt::format("the NVIDIA driver supports CUDA {}, and this build needs {}",
-                                      cuda_release(driver_release()), cuda_release(CUDART_VERSION)),
+      return {.why_none =
+                  fmt::format("the NVIDIA driver supports only CUDA {}, and this build has CUDA {}. Install "
+                              "driver {} or later, or a Baton that is built with a PyTorch for CUDA {}",
+                              cuda_release(driver_release()), cuda_release(CUDART_VERSION), kOldestDriver,
+                              driver_release() / 1000),
               .is_fault = true};
     }
     if (result != cudaSuccess && result != cudaErrorNoDevice)
@@ -111,7 +117,9 @@ class CudaAccelerator final : public Accelerator {
     return {memory, block.release(), unpin, at::kCPU};
   }
 
-  std::unique_ptr<Link> link(const Communicator& ranks) const override { return nccl_link(ranks); }
+  std::unique_ptr<Link> link(const Communicator& ranks, const std::vector<int>& peers) const override {
+    return nccl_link(ranks, peers);
+  }
 };
 
 }  // namespace

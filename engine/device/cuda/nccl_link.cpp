@@ -1,5 +1,6 @@
 #include "engine/device/cuda/nccl_link.h"
 
+#include <ATen/ops/zeros.h>
 #include <c10/cuda/CUDAStream.h>
 #include <nccl.h>
 
@@ -25,19 +26,19 @@ void check_nccl(ncclResult_t result) {
 // connect both directions in one handshake.
 class NcclLink final : public Link {
  public:
-  explicit NcclLink(const Communicator& ranks) {
+  NcclLink(const Communicator& ranks, const std::vector<int>& peers) {
     ncclUniqueId id{};
     if (ranks.is_first()) check_nccl(ncclGetUniqueId(&id));
     ranks.broadcast(bytes_of(id), 0);
     const Activity::Waiting waiting(ranks.activity());
     check_nccl(ncclCommInitRank(&communicator_, ranks.size(), id, ranks.rank()));
+    connect(peers);
   }
 
   ~NcclLink() override { ncclCommDestroy(communicator_); }
   NcclLink(const NcclLink&) = delete;
   NcclLink& operator=(const NcclLink&) = delete;
 
-  // The first message each way between two ranks blocks the host here until both have come to it.
   void queue(const std::vector<Message>& sends, const std::vector<Message>& receives) override {
     cudaStream_t stream = c10::cuda::getCurrentCUDAStream().stream();
     check_nccl(ncclGroupStart());
@@ -56,21 +57,53 @@ class NcclLink final : public Link {
   }
 
  private:
+  // NCCL connects two ranks, and allocates all their buffers, at the first message in each direction.
+  void connect(const std::vector<int>& peers) {
+    std::vector<Message> sends;
+    std::vector<Message> receives;
+    for (const int peer : peers) {
+      for (std::vector<Message>* messages : {&sends, &receives})
+        messages->push_back({peer, at::zeros({1}, at::device(at::kCUDA))});
+    }
+    queue(sends, receives);
+    c10::cuda::getCurrentCUDAStream().synchronize();
+  }
+
   ncclComm_t communicator_ = nullptr;
 };
 
+int nccl_release() {
+  int version = 0;
+  ncclGetVersion(&version);
+  return version;
+}
+
+// A rank has a communicator for each kind of parallelism, and their kernels overlap. NCCL allows that only if
+// all GPUs launch them in one agreed order. The hosts queue them in such an order, by Transport's contract,
+// and this setting makes each GPU keep to it. NCCL reads it once, at the first launch.
+void keep_launch_order() {
+  if (nccl_release() < NCCL_VERSION(2, 26, 0)) {
+    throw InputError(
+        "NCCL {} cannot order the kernels of several communicators, so a job could hang. Install NCCL 2.26 "
+        "or "
+        "later, or set transport to \"mpi\".",
+        nccl_version());
+  }
+  setenv("NCCL_LAUNCH_ORDER_IMPLICIT", "1", /*overwrite=*/1);
+}
+
 }  // namespace
 
-std::unique_ptr<Link> nccl_link(const Communicator& ranks) {
+std::unique_ptr<Link> nccl_link(const Communicator& ranks, const std::vector<int>& peers) {
   // A call could then return before it has queued anything. The variable overrides any argument.
   if (const char* blocking = std::getenv("NCCL_COMM_BLOCKING"); blocking != nullptr && *blocking == '0')
     throw InputError("NCCL_COMM_BLOCKING is 0, but Baton needs NCCL's calls to block. Unset it.");
-  return std::make_unique<NcclLink>(ranks);
+  keep_launch_order();
+  return std::make_unique<NcclLink>(ranks, peers);
 }
 
 std::string nccl_version() {
-  int version = 0;
-  ncclGetVersion(&version);
+  const int version = nccl_release();
   return fmt::format("{}.{}.{}", version / 10000, version / 100 % 100, version % 100);
 }
 

@@ -7,8 +7,8 @@
 
 namespace baton {
 
-// One NCCL communicator for all of `ranks`, on the current device.
-std::unique_ptr<Link> nccl_link(const Communicator& ranks);
+// One NCCL communicator for all of `ranks`, on the current device, already connected to `peers`.
+std::unique_ptr<Link> nccl_link(const Communicator& ranks, const std::vector<int>& peers);
 
 std::string nccl_version();
 

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <optional>
 
 #include "layers/kernels/cuda/call.h"
 
@@ -22,15 +23,51 @@ CausalAttention views_of(const Tensor& qkv, const AttentionOptions& options) {
   TORCH_CHECK(kv_heads > 0 && heads % kv_heads == 0, heads, " query heads cannot share ", kv_heads,
               " key heads");
   const auto parts = by_head(qkv, head_dim).split_with_sizes({heads, kv_heads, kv_heads}, 1);
-  return {parts[0], parts[1], parts[2], options.scale};
+  return {parts[0], parts[1], parts[2], options.scale, options.sequences};
 }
 
-// What every fused kernel needs. Theirs is another dropout mask, so dropout rules them out.
-bool is_fused(const Gpu& gpu, const CausalAttention& views, const AttentionOptions& options) {
+// Variable-length attention takes the samples of a packed batch end to end, as one.
+Tensor fused_rows(const Tensor& x, const AttentionOptions& options) {
+  return options.document_starts.defined() ? aligned(x).view({1, -1, x.size(2)}) : aligned(x);
+}
+
+// Cuts [B, heads, S] into `rows` rows of the same tokens.
+Tensor with_rows(const Tensor& logsumexp, int64_t rows) {
+  return aligned(
+      logsumexp.transpose(0, 1).reshape({logsumexp.size(1), rows, -1}).transpose(0, 1).contiguous());
+}
+
+// Flash attention's backward pass pads each sequence by 128 tokens, which for very short ones takes more
+// memory than the scores of the unfused path.
+constexpr int64_t kLeastMeanSequence = 16;
+
+// Why no fused kernel applies, in words for the user, or nothing if one does.
+std::string_view obstacle_to_fusing(const Gpu& gpu, const CausalAttention& views,
+                                    const AttentionOptions& options) {
   const int64_t head_dim = options.layout.head_dim;
-  return !options.document_starts.defined() && options.sparse_block == 0 && !options.dropout.active() &&
-         views.q.scalar_type() != at::kFloat && head_dim % 8 == 0 && head_dim <= 256 && views.q.size(2) > 1 &&
-         gpu.can_fuse(views);
+  if (views.q.scalar_type() == at::kFloat)
+    return "the precision is fp32, and flash attention takes bf16 or fp16";
+  // A fused kernel would draw another mask than Baton's, which depends on the layout.
+  if (options.dropout.active()) return "model.attention_dropout is not 0";
+  if (options.sparse_block != 0) return "model.sparse_attention is on";
+  if (head_dim % 8 != 0 || head_dim > 256) return "the head size is not a multiple of 8 up to 256";
+  if (options.document_starts.defined()) {
+    TORCH_CHECK(views.is_packed(), "a GPU's attention got documents without their cu_seqlens");
+    if (views.q.size(2) < kLeastMeanSequence * (views.sequences.cu_seqlens.numel() - 1))
+      return "a micro-batch's documents average under 16 tokens";
+  }
+  return gpu.can_fuse(views) ? "" : "flash attention does not take this shape on this GPU";
+}
+
+// The operands of a fused kernel, if one applies.
+std::optional<CausalAttention> fused_views(const Gpu& gpu, const Tensor& qkv,
+                                           const AttentionOptions& options) {
+  if (qkv.size(1) == 1) return std::nullopt;  // There is nothing to gain.
+  CausalAttention views = views_of(fused_rows(qkv, options), options);
+  const std::string obstacle(obstacle_to_fusing(gpu, views, options));
+  if (obstacle.empty()) return views;
+  gpu.slow_paths().note(obstacle, "attention takes the slower, unfused path, because " + obstacle);
+  return std::nullopt;
 }
 
 // A block also finds the hidden scores above its diagonal, so a very long one wastes work.
@@ -150,26 +187,30 @@ class Blocks {
 
 Kernels::Attended attend(const Gpu& gpu, const Tensor& qkv, const AttentionOptions& options) {
   const Call call(gpu, qkv);
-  const CausalAttention views = views_of(aligned(qkv), options);
-  if (!is_fused(gpu, views, options)) return Blocks(call, views, options).forward();
-  const auto [output, logsumexp] = gpu.attend(views);
-  return {by_token(output).contiguous(), logsumexp.contiguous()};
+  const auto views = fused_views(gpu, qkv, options);
+  if (!views) return Blocks(call, views_of(aligned(qkv), options), options).forward();
+  const auto [output, logsumexp] = gpu.attend(*views);
+  return {by_token(output).contiguous().view({qkv.size(0), qkv.size(1), -1}),
+          with_rows(logsumexp, qkv.size(0))};
 }
 
 Tensor attend_backward(const Gpu& gpu, const Tensor& doutput, const Tensor& qkv,
                        const Kernels::Attended& attended, const AttentionOptions& options) {
   const Call call(gpu, qkv);
-  const CausalAttention views = views_of(aligned(qkv), options);
-  if (!is_fused(gpu, views, options)) {
+  const auto views = fused_views(gpu, qkv, options);
+  if (!views) {
     Tensor dqkv = call.empty(qkv.sizes());
-    Blocks(call, views, options).backward(doutput, attended, views_of(dqkv, options));
+    Blocks(call, views_of(aligned(qkv), options), options)
+        .backward(doutput, attended, views_of(dqkv, options));
     return dqkv;
   }
-  const int64_t head_dim = options.layout.head_dim;
+  const auto heads_of = [&](const Tensor& x) {
+    return by_head(fused_rows(x, options), options.layout.head_dim);
+  };
   const auto [dq, dk, dv] =
-      gpu.attend_backward(views, by_head(aligned(doutput), head_dim),
-                          {by_head(aligned(attended.output), head_dim), aligned(attended.logsumexp)});
-  return at::cat({by_token(dq), by_token(dk), by_token(dv)}, 2);
+      gpu.attend_backward(*views, heads_of(doutput),
+                          {heads_of(attended.output), with_rows(attended.logsumexp, views->q.size(0))});
+  return at::cat({by_token(dq), by_token(dk), by_token(dv)}, 2).view(qkv.sizes());
 }
 
 // The larger of the two paths' needs, since the card and a batch's documents decide between them.

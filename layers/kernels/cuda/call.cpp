@@ -1,6 +1,7 @@
 #include "layers/kernels/cuda/call.h"
 
 #include <ATen/ops/empty.h>
+#include <fmt/format.h>
 
 namespace baton::gpu {
 
@@ -101,7 +102,13 @@ void Call::multiply(const Operand& a, const Operand& b, const Tensor& c, const E
     gemm.beta = 1;
     done = gpu_.multiply(gemm, device_);
   }
-  if (!done) return multiply_in_fp32(a, b, c, epilogue);
+  if (!done) {
+    gpu_.slow_paths().note(
+        "product", fmt::format("cuBLASLt has no algorithm for a product of {} x {} by {} x {}, so it is done "
+                               "in fp32, which is slow. Sizes that are multiples of 8 avoid that",
+                               height(a), width(a), height(b), width(b)));
+    return multiply_in_fp32(a, b, c, epilogue);
+  }
   if (!result.is_same(c)) c.copy_(result);
 }
 

@@ -2,45 +2,49 @@
 
 #include "layers/kernels/cuda/cuda_kernels.h"
 
-#include <ATen/Context.h>
 #include <ATen/cuda/CUDAContextLight.h>
 #include <ATen/native/transformers/cuda/sdp_utils.h>
+#include <ATen/ops/_flash_attention_backward.h>
+#include <ATen/ops/_flash_attention_forward.h>
 #include <ATen/ops/_scaled_dot_product_cudnn_attention.h>
 #include <ATen/ops/_scaled_dot_product_cudnn_attention_backward.h>
 #include <ATen/ops/_scaled_dot_product_flash_attention.h>
 #include <ATen/ops/_scaled_dot_product_flash_attention_backward.h>
 #include <c10/cuda/CUDAGuard.h>
+#include <fmt/format.h>
 
 #include <atomic>
 
 #include "layers/kernels/cuda/cublas.h"
 #include "layers/kernels/cuda/gpu.h"
+#include "layers/kernels/deterministic_scope.h"
 
 namespace baton::gpu {
 namespace {
 
 using at::Tensor;
 
-// Flash attention takes its fixed order from a global setting. That would also fill each new tensor with NaN.
-class DeterministicScope {
- public:
-  explicit DeterministicScope(bool deterministic) {
-    context_.setDeterministicAlgorithms(deterministic, /*warn_only=*/false);
-    context_.setDeterministicFillUninitializedMemory(false);
-  }
-  DeterministicScope(const DeterministicScope&) = delete;
-  DeterministicScope& operator=(const DeterministicScope&) = delete;
-  ~DeterministicScope() {
-    context_.setDeterministicAlgorithms(was_on_, warned_only_);
-    context_.setDeterministicFillUninitializedMemory(filled_);
-  }
+// Between one row of packed sequences, [1, heads, tokens, D], and flash attention's [tokens, heads, D].
+Tensor token_major(const Tensor& x) { return x.squeeze(0).transpose(0, 1); }
+Tensor head_major(const Tensor& x) { return x.transpose(0, 1).unsqueeze(0); }
 
- private:
-  at::Context& context_ = at::globalContext();
-  bool was_on_ = context_.deterministicAlgorithms();
-  bool warned_only_ = context_.deterministicAlgorithmsWarnOnly();
-  bool filled_ = context_.deterministicFillUninitializedMemory();
-};
+Kernels::Attended attend_packed(const CausalAttention& a) {
+  const auto& [bounds, longest] = a.sequences;
+  const auto all = at::_flash_attention_forward(
+      token_major(a.q), token_major(a.k), token_major(a.v), bounds, bounds, longest, longest,
+      /*dropout_p=*/0, /*is_causal=*/true, /*return_debug_mask=*/false, a.scale);
+  return {head_major(std::get<0>(all)), std::get<1>(all).view({1, a.q.size(1), a.q.size(2)})};
+}
+
+std::array<Tensor, 3> attend_packed_backward(const CausalAttention& a, const Tensor& doutput,
+                                             const Kernels::Attended& attended, const Tensor& rng_state) {
+  const auto& [bounds, longest] = a.sequences;
+  const auto [dq, dk, dv] = at::_flash_attention_backward(
+      token_major(doutput), token_major(a.q), token_major(a.k), token_major(a.v),
+      token_major(attended.output), attended.logsumexp.squeeze(0), bounds, bounds, longest, longest,
+      /*dropout_p=*/0, /*is_causal=*/true, rng_state, rng_state, a.scale);
+  return {head_major(dq), head_major(dk), head_major(dv)};
+}
 
 sdp::sdp_params sdp_params_of(const CausalAttention& a) {
   return {.query = a.q,
@@ -73,17 +77,19 @@ class CudaGpu final : public Gpu {
 
   bool can_fuse(const CausalAttention& a) const override {
     const c10::cuda::CUDAGuard guard(a.q.device());
-    constexpr int64_t kGridLimit = 65535;  // Samples and heads are a grid's second and third dimensions.
+    constexpr int64_t kGridLimit = 65535;  // Sequences and heads are a grid's second and third dimensions.
     // The backward pass of the widest heads needs an A100's shared memory. LibTorch checks that only under
     // autograd.
     const bool fits =
         a.q.size(3) <= 192 || at::cuda::getCurrentDeviceProperties()->sharedMemPerBlockOptin >= 144 * 1024;
-    return fits && a.q.size(0) <= kGridLimit && a.q.size(1) <= kGridLimit &&
+    const int64_t sequences = a.is_packed() ? a.sequences.cu_seqlens.numel() - 1 : a.q.size(0);
+    return fits && sequences <= kGridLimit && a.q.size(1) <= kGridLimit &&
            sdp::can_use_flash_attention(sdp_params_of(a), /*debug=*/false);
   }
 
   Kernels::Attended attend(const CausalAttention& a) const override {
     const c10::cuda::CUDAGuard guard(a.q.device());
+    if (a.is_packed()) return attend_packed(a);
     Kernels::Attended result;
     const auto by_cudnn = [&] {
       const auto all = at::_scaled_dot_product_cudnn_attention(
@@ -115,8 +121,9 @@ class CudaGpu final : public Gpu {
     };
     if (try_cudnn(a, by_cudnn)) return {dq, dk, dv};
 
-    const DeterministicScope scope(deterministic_);
+    const DeterministicScope scope(deterministic_);  // Flash attention takes its fixed order from this.
     const Tensor state = a.q.new_empty({2}, at::kUInt64);
+    if (a.is_packed()) return attend_packed_backward(a, doutput, attended, state);
     std::tie(dq, dk, dv) = at::_scaled_dot_product_flash_attention_backward(
         doutput, a.q, a.k, a.v, attended.output, attended.logsumexp, /*cum_seq_q=*/none, /*cum_seq_k=*/none,
         length, length, /*dropout_p=*/0, /*is_causal=*/true, state, state, a.scale);
@@ -128,7 +135,7 @@ class CudaGpu final : public Gpu {
   // needed, which an incomplete installation cannot; flash attention then carries on from the same output and
   // logsumexp.
   bool try_cudnn(const CausalAttention& a, const auto& work) const {
-    if (deterministic_ || cudnn_failed_ || a.q.size(3) > 128 ||
+    if (deterministic_ || cudnn_failed_ || a.is_packed() || a.q.size(3) > 128 ||
         at::cuda::getCurrentDeviceProperties()->major < 9 ||
         !sdp::can_use_cudnn_attention(sdp_params_of(a), /*debug=*/false)) {
       return false;
@@ -140,7 +147,8 @@ class CudaGpu final : public Gpu {
       throw;
     } catch (const std::exception& error) {
       const std::string_view cause = error.what();
-      TORCH_WARN("cuDNN attention failed, so flash attention is used: ", cause.substr(0, cause.find('\n')));
+      slow_paths().note("cuDNN", fmt::format("flash attention stands in for cuDNN's, which failed: {}",
+                                             cause.substr(0, cause.find('\n'))));
       cudnn_failed_ = true;
       return false;
     }

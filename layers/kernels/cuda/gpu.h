@@ -4,7 +4,9 @@
 // CPU loops.
 
 #include <array>
+#include <map>
 #include <memory>
+#include <mutex>
 
 #include "layers/kernels/cuda/device/launch.h"
 #include "layers/kernels/kernels.h"
@@ -38,9 +40,25 @@ struct Gemm {
 };
 
 // Plain causal attention on views, each [B, heads or kv_heads, S, head_dim] with any strides but the last.
+// With `sequences`, B is 1 and each sequence sees only itself.
 struct CausalAttention {
   at::Tensor q, k, v;
   double scale;
+  PackedSequences sequences;
+
+  bool is_packed() const { return sequences.cu_seqlens.defined(); }
+};
+
+// The slow paths that have been taken. Thread-safe.
+class SlowPaths {
+ public:
+  // Only the first line about each `cause` is kept.
+  void note(const std::string& cause, std::string line);
+  std::vector<std::string> take();
+
+ private:
+  std::mutex mutex_;
+  std::map<std::string, std::string> lines_;
 };
 
 // Each call queues its work on the device's current stream, and does not wait for it.
@@ -63,6 +81,11 @@ class Gpu {
   virtual std::array<at::Tensor, 3> attend_backward(const CausalAttention& attention,
                                                     const at::Tensor& doutput,
                                                     const Kernels::Attended& attended) const = 0;
+
+  SlowPaths& slow_paths() const { return slow_paths_; }
+
+ private:
+  mutable SlowPaths slow_paths_;
 };
 
 std::shared_ptr<const Kernels> kernels_on(std::unique_ptr<const Gpu> gpu);

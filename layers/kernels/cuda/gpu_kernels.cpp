@@ -2,6 +2,7 @@
 
 #include <bit>
 #include <limits>
+#include <utility>
 
 #include "layers/kernels/cuda/attention.h"
 #include "layers/kernels/cuda/call.h"
@@ -16,6 +17,7 @@ class GpuKernels final : public Kernels {
   explicit GpuKernels(std::unique_ptr<const Gpu> gpu) : gpu_(std::move(gpu)) {}
 
   std::string name() const override { return gpu_->name(); }
+  std::vector<std::string> take_slow_paths() const override { return gpu_->slow_paths().take(); }
 
   Tensor linear(const Tensor& x, const Tensor& w, const Tensor& bias) const override {
     const Call call(*gpu_, x);
@@ -232,6 +234,18 @@ class GpuKernels final : public Kernels {
 };
 
 }  // namespace
+
+void SlowPaths::note(const std::string& cause, std::string line) {
+  const std::scoped_lock lock(mutex_);
+  lines_.try_emplace(cause, std::move(line));
+}
+
+std::vector<std::string> SlowPaths::take() {
+  const std::scoped_lock lock(mutex_);
+  std::vector<std::string> lines;
+  for (auto& [cause, line] : std::exchange(lines_, {})) lines.push_back(std::move(line));
+  return lines;
+}
 
 std::shared_ptr<const Kernels> kernels_on(std::unique_ptr<const Gpu> gpu) {
   return std::make_shared<const GpuKernels>(std::move(gpu));

@@ -4,6 +4,8 @@
 #include <ATen/ops/_scaled_dot_product_flash_attention_for_cpu_backward.h>
 #include <ATen/ops/from_blob.h>
 
+#include <cmath>
+#include <optional>
 #include <vector>
 
 #include "layers/kernels/cuda/gpu.h"
@@ -67,6 +69,21 @@ Tensor blas_matrix(const void* data, const gpu::Gemm::Matrix& m, int64_t batch) 
 // The libraries' stand-ins work in fp64, so that their rounded results do not depend on alignment.
 Tensor exact(const Tensor& t) { return t.to(at::kDouble); }
 
+// Hides each packed sequence from the others.
+std::optional<Tensor> mask_of(const gpu::CausalAttention& a) {
+  if (!a.is_packed()) return std::nullopt;
+  const auto& [bounds, longest] = a.sequences;
+  const int64_t tokens = a.q.size(2);
+  TORCH_CHECK(a.q.size(0) == 1 && bounds.scalar_type() == at::kInt && bounds[-1].item<int64_t>() == tokens);
+  const Tensor mask = a.q.new_full({tokens, tokens}, -INFINITY, at::kDouble);
+  for (int64_t i = 0; i + 1 < bounds.numel(); ++i) {
+    const int64_t begin = bounds[i].item<int64_t>(), length = bounds[i + 1].item<int64_t>() - begin;
+    TORCH_CHECK(length <= longest, "flash attention would leave out the end of this sequence");
+    mask.narrow(0, begin, length).narrow(1, begin, length).zero_();
+  }
+  return mask;
+}
+
 class EmulatedGpu final : public gpu::Gpu {
  public:
   explicit EmulatedGpu(Emulation emulation) : emulation_(emulation) {}
@@ -100,7 +117,7 @@ class EmulatedGpu final : public gpu::Gpu {
 
   Kernels::Attended attend(const gpu::CausalAttention& a) const override {
     const auto [output, logsumexp] = at::_scaled_dot_product_flash_attention_for_cpu(
-        exact(a.q), exact(a.k), exact(a.v), 0, true, {}, a.scale);
+        exact(a.q), exact(a.k), exact(a.v), 0, true, mask_of(a), a.scale);
     return {output.to(a.q.scalar_type()), logsumexp.to(at::kFloat)};
   }
 
@@ -108,7 +125,7 @@ class EmulatedGpu final : public gpu::Gpu {
                                         const Kernels::Attended& attended) const override {
     const auto [dq, dk, dv] = at::_scaled_dot_product_flash_attention_for_cpu_backward(
         exact(doutput), exact(a.q), exact(a.k), exact(a.v), exact(attended.output), exact(attended.logsumexp),
-        0, true, {}, a.scale);
+        0, true, mask_of(a), a.scale);
     return {dq.to(a.q.scalar_type()), dk.to(a.q.scalar_type()), dv.to(a.q.scalar_type())};
   }
 

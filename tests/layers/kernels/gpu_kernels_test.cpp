@@ -1,7 +1,9 @@
 // The GPU's kernels, run whole on the CPU.
 
 #include <ATen/TensorOperators.h>
+#include <ATen/ops/arange.h>
 #include <ATen/ops/empty.h>
+#include <ATen/ops/tensor.h>
 
 #include <cmath>
 
@@ -68,6 +70,50 @@ TEST(GpuKernels, PassTheSelfCheckWithOrWithoutTheLibrariesFusions) {
       }
     }
   }
+}
+
+TEST(GpuKernels, FuseWholeRowsAndPackedDocumentsAtRealHeadSizes) {
+  for (const int64_t head_dim : {64, 128, 256}) {
+    const auto kernels = emulated_gpu_kernels();
+    EXPECT_EQ(check_attention(*kernels, at::kCPU, at::kBFloat16, head_dim).problem, "");
+    EXPECT_EQ(kernels->take_slow_paths(), std::vector<std::string>());
+  }
+}
+
+TEST(GpuKernels, TakeDocumentsEndToEnd) {
+  const Tensor starts = at::tensor({0, 0, 2, 2, 2, 0, 1, 1, 1, 1}, at::kInt).view({2, 5});
+  const auto [cu_seqlens, max_seqlen] = packed_sequences(starts);
+  EXPECT_TRUE(cu_seqlens.equal(at::tensor({0, 2, 5, 6, 10}, at::kInt)));
+  EXPECT_EQ(max_seqlen, 4);
+}
+
+TEST(GpuKernels, NameEachSlowPathOnce) {
+  const auto expect_slow = [](const Kernels& kernels, const std::string& words) {
+    const std::vector<std::string> lines = kernels.take_slow_paths();
+    ASSERT_EQ(lines.size(), 1) << words;
+    EXPECT_NE(lines[0].find(words), std::string::npos) << lines[0];
+  };
+  const auto kernels = emulated_gpu_kernels();
+  Draw draw(0, at::kBFloat16);
+  const Tensor qkv = draw.values({1, 32, 24}), lone_tokens = at::arange(32).view({1, 32});
+  const HeadLayout layout{1, 1, 8};
+  for (int i = 0; i < 2; ++i) kernels->attend(qkv, {.layout = layout, .dropout = {0.1, 1, 0}});
+  expect_slow(*kernels, "model.attention_dropout");
+  kernels->attend(qkv, {.layout = layout, .sparse_block = 8});
+  expect_slow(*kernels, "model.sparse_attention");
+  kernels->attend(qkv.to(at::kFloat), {.layout = layout});
+  expect_slow(*kernels, "fp32");
+  kernels->attend(qkv, {.layout = {2, 2, 4}});
+  expect_slow(*kernels, "head size");
+  kernels->attend(
+      qkv, {.layout = layout, .document_starts = lone_tokens, .sequences = packed_sequences(lone_tokens)});
+  expect_slow(*kernels, "under 16 tokens");
+
+  const auto lacking = emulated_gpu_kernels({.complete = false});
+  lacking->attend(qkv, {.layout = layout});
+  expect_slow(*lacking, "on this GPU");
+  lacking->linear(draw.values({4, 7}), draw.values({6, 7}), {});
+  expect_slow(*lacking, "4 x 7 by 7 x 6");
 }
 
 TEST(GpuKernels, UpdateWithTheCpusBits) {
