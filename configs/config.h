@@ -39,6 +39,10 @@ struct DataConfig {
   std::string prompt_field = "prompt";
   std::string completion_field = "completion";
   bool isolate_documents = false;  // Attention stays inside each packed document.
+  std::string merges_file;         // If this is given, `tokenizer` is the vocab.json that goes with it.
+  // Not a key. If the config calls for a tokenizer that cannot be had, this is the error for work that needs
+  // it.
+  std::string tokenizer_error;
 };
 
 // Each is 0 where the user gave none, until `resolve_batch` has filled them in.
@@ -95,6 +99,7 @@ struct MonitorConfig {
     std::string project;
     std::string group;
     std::string team;
+    std::string host;  // The server's URL. Empty leaves the choice to the client.
   };
 
   Files tensorboard;
@@ -109,6 +114,7 @@ struct CheckpointConfig {
   bool async = true;
   std::string resume_from;  // The name of an earlier checkpoint to go back to.
   bool allow_data_change = false;
+  double interval_minutes = 30;  // Also saves when this long has passed since the last save; 0 is never.
 };
 
 struct StopConfig {

@@ -102,6 +102,10 @@ struct ModelConfig {
   double init_std = 0.02;
   double init_range = 0.1;
 
+  // The most tokens that the model's attention spans; 0 is no limit. Baton always attends to the whole text,
+  // so `max_positions` may not exceed it.
+  int64_t sliding_window = 0;
+
   int64_t rotary_dims() const { return static_cast<int64_t>(static_cast<double>(head_dim) * rotary_pct); }
   bool operator==(const ModelConfig&) const = default;
 };

@@ -1,5 +1,7 @@
 #include "configs/optimizer_config.h"
 
+#include <algorithm>
+
 namespace baton {
 
 std::vector<std::string> OptimizerConfig::state_slots() const {
@@ -28,6 +30,20 @@ std::vector<std::string> OptimizerConfig::state_slots() const {
 bool SchedulerConfig::follows_run_length() const {
   using enum SchedulerType;
   return total_num_steps == 0 && (type == WarmupDecay || type == WarmupCosine || type == Annealing);
+}
+
+SchedulerConfig SchedulerConfig::scaled_to(int64_t run_length, const SchedulerConfig* saved) const {
+  const int64_t length = total_num_steps > 0 ? total_num_steps : run_length;
+  SchedulerConfig scaled = *this;
+  const auto choose = [&](int64_t SchedulerConfig::*field, int64_t most, int64_t parts_of_run) {
+    if (scaled.*field != kScaled) return;
+    if (saved != nullptr && saved->*field != kScaled) most = std::min(most, saved->*field);
+    scaled.*field = length > 0 ? std::min(most, std::max<int64_t>(length / parts_of_run, 1)) : most;
+  };
+  choose(&SchedulerConfig::warmup_num_steps, 1000, 10);
+  choose(&SchedulerConfig::cycle_first_step_size, 2000, 2);
+  if (cycle_second_step_size == kScaled) scaled.cycle_second_step_size = scaled.cycle_first_step_size;
+  return scaled;
 }
 
 }  // namespace baton

@@ -39,10 +39,12 @@ enum class DecayStyle { Constant, Linear, Cosine, Exponential };
 
 // Fields are named after the keys of `scheduler.params`.
 struct SchedulerConfig {
+  static constexpr int64_t kScaled = -1;  // A number of steps that `scaled_to` has yet to choose.
+
   SchedulerType type = SchedulerType::Constant;
   int64_t total_num_steps = 0;  // 0 is the run's length.
 
-  int64_t warmup_num_steps = 1000;
+  int64_t warmup_num_steps = kScaled;
   WarmupType warmup_type = WarmupType::Log;
   double warmup_min_lr = 0;
   double warmup_max_lr = 1e-3;
@@ -51,8 +53,8 @@ struct SchedulerConfig {
 
   double cycle_min_lr = 0;
   double cycle_max_lr = 0;
-  int64_t cycle_first_step_size = 2000;
-  int64_t cycle_second_step_size = 2000;
+  int64_t cycle_first_step_size = kScaled;
+  int64_t cycle_second_step_size = kScaled;
   int64_t cycle_first_stair_count = 0;
   int64_t cycle_second_stair_count = 0;
   int64_t decay_step_size = 0;
@@ -68,6 +70,10 @@ struct SchedulerConfig {
 
   // Whether the learning rate decays over the run's length, and so depends on it.
   bool follows_run_length() const;
+
+  // With each `kScaled` replaced by DeepSpeed's default, or by fewer steps if the run is too short for that.
+  // A `run_length` of 0 is unknown. A resumed run passes its `saved` scheduler, whose warm-up never grows.
+  SchedulerConfig scaled_to(int64_t run_length, const SchedulerConfig* saved = nullptr) const;
 };
 
 // Fields are named after the keys of `fp16`.

@@ -46,13 +46,15 @@ std::string Settings::init_from() const {
   return setting == nullptr ? "" : value_of<std::string>(*setting);
 }
 
+bool Settings::states(std::string_view key) const { return tree_->stated(key); }
+
 double Settings::timeout_seconds() const { return with_key(*tree_, "timeout_seconds").timeout_seconds; }
 
 std::string Settings::output_dir() const { return with_key(*tree_, "output_dir").output_dir; }
 
-Config Settings::to_config(const Notify& notify, const std::optional<ModelConfig>& base,
-                           ModelSection section) const {
-  return type_settings(*tree_, notify, base, section);
+Config Settings::to_config(const Notify& notify, const std::optional<ModelConfig>& base, ModelSection section,
+                           const Notify& notify_last) const {
+  return type_settings(*tree_, notify, base, section, notify_last);
 }
 
 std::string to_json(const Config& config) {

@@ -26,14 +26,19 @@ class Settings {
   // The value of `init_from`, or empty. It has to be opened before `to_config` can know the model.
   std::string init_from() const;
 
+  // Whether a file or an override gives the native `key`, under any dialect's name for it.
+  bool states(std::string_view key) const;
+
   // For the time before `to_config`. They never throw: a bad value gives the default, and is refused there.
   double timeout_seconds() const;
   std::string output_dir() const;
 
   // Types and validates every key. `base` is the model of `init_from`: it gives the defaults of `model`,
   // and a key that contradicts its shape is refused. Data and the run's length may be absent.
+  // Notices come in order of weight. The last lists the keys without effect, and goes to `notify_last` if
+  // that is given.
   Config to_config(const Notify& notify, const std::optional<ModelConfig>& base = std::nullopt,
-                   ModelSection section = ModelSection::Required) const;
+                   ModelSection section = ModelSection::Required, const Notify& notify_last = {}) const;
 
  private:
   struct Tree;

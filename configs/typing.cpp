@@ -83,7 +83,7 @@ void report_automatic(const SettingTree& tree, Config& config, Notices& notices)
 }  // namespace
 
 Config type_settings(const SettingTree& tree, const Notify& notify, const std::optional<ModelConfig>& base,
-                     ModelSection section) {
+                     ModelSection section, const Notify& notify_last) {
   Config defaults = chosen_defaults(tree, base);
   Config config = defaults;
   if (base) config.model = *base;
@@ -97,7 +97,7 @@ Config type_settings(const SettingTree& tree, const Notify& notify, const std::o
   apply_run_rules(config, tree, notices);
   drop_unused(tree, defaults, config, notices);
   report_automatic(tree, config, notices);
-  notices.send(notify);
+  notices.send(notify, notify_last ? notify_last : notify);
   return config;
 }
 

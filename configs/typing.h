@@ -9,6 +9,6 @@ namespace baton {
 
 // `Settings::to_config`, for a tree that holds only native keys.
 Config type_settings(const SettingTree& tree, const Notify& notify, const std::optional<ModelConfig>& base,
-                     ModelSection section);
+                     ModelSection section, const Notify& notify_last = {});
 
 }  // namespace baton

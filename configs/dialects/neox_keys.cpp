@@ -47,6 +47,7 @@ constexpr ForeignKeys kKeys[] = {
     {Renamed, "wandb_project", "wandb.project"},
     {Renamed, "wandb_group", "wandb.group"},
     {Renamed, "wandb_team", "wandb.team"},
+    {Renamed, "wandb_host", "wandb.host"},
 
     {Translated, "pos_emb", "model.positions (learned). alibi and rpe are refused."},
     {Translated, "norm layernorm_epsilon rms_norm_epsilon",
@@ -120,7 +121,7 @@ constexpr ForeignKeys kKeys[] = {
      "local_rank is_pipe_parallel lazy_mpu_init adlr_autoresume adlr_autoresume_interval",
      "mpirun or srun starts the ranks"},
     {Hint,
-     "log_dir wandb_run_name wandb_host wandb_init_all_ranks use_comet comet_workspace comet_project "
+     "log_dir wandb_run_name wandb_init_all_ranks use_comet comet_workspace comet_project "
      "comet_experiment_name comet_tags comet_others.* git_hash log_grad_pct_zeros log_param_norm "
      "log_grad_norm log_optimizer_states log_gradient_noise_scale gradient_noise_scale_n_batches "
      "gradient_noise_scale_cpu_offload char_level_ppl",

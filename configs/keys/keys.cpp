@@ -26,7 +26,8 @@ const Condition* Key::unmet() const {
 
 std::string Key::json() const {
   std::string text = field_json(field);
-  return text == "\"\"" || text == "[]" || (text == "0" && !range.holds(0)) ? "null" : text;
+  const bool unset = (text == "0" && !range.holds(0)) || (text == "-1" && !range.holds(-1));
+  return unset || text == "\"\"" || text == "[]" ? "null" : text;
 }
 
 Keys::Keys(Config& config) {

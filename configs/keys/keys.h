@@ -36,7 +36,7 @@ struct Key {
   // The first condition that fails, or null.
   const Condition* unmet() const;
 
-  // The field's value; "null" if it is empty, or a zero that the range excludes.
+  // The field's value; "null" if it is empty, or a 0 or -1 that the range excludes.
   std::string json() const;
 };
 

@@ -38,6 +38,10 @@ void add_size_keys(ModelConfig& m, Keys& keys) {
            "The longest context. With learned positions, the rows of their table, so part of the shape.")
       .within(kSize)
       .by_default("seq_length");
+  keys.add("model.sliding_window.size", &m.sliding_window, Neutral,
+           "The most tokens that the model's attention spans. Baton has no sliding window, so a longer "
+           "seq_length or max_positions is refused.")
+      .within({1, 1 << 30});
   keys.add("model.vocab_size", &m.vocab_size, Shape, "Rows of the embedding and the head.")
       .within(kSize)
       .by_default("the tokenizer's");

@@ -94,6 +94,7 @@ void add_scheduler_keys(SchedulerConfig& s, Keys& keys) {
   keys.add("scheduler.params.warmup_num_steps", &s.warmup_num_steps, Numerics,
            "Length of the warm-up; fewer than 2 count as 2.")
       .within(kSteps)
+      .by_default("a tenth of the run, up to 1000")
       .only_if(warms);
   keys.add("scheduler.params.warmup_type", choice(s.warmup_type, kWarmupNames), Numerics,
            "Shape of the warm-up.")
@@ -140,7 +141,9 @@ void add_cycle_keys(SchedulerConfig& s, const OptimizerConfig& optimizer, Keys& 
   add("scheduler.params.cycle_max_lr", &s.cycle_max_lr, "The peak rate. It replaces the optimizer's lr.")
       .within(kNonNegative)
       .by_default("required");
-  add("scheduler.params.cycle_first_step_size", &s.cycle_first_step_size, "Steps up.").within(kPositiveSteps);
+  add("scheduler.params.cycle_first_step_size", &s.cycle_first_step_size, "Steps up.")
+      .within(kPositiveSteps)
+      .by_default("half of the run, up to 2000");
   add("scheduler.params.cycle_second_step_size", &s.cycle_second_step_size, "Steps down.")
       .within(kPositiveSteps)
       .by_default("cycle_first_step_size");

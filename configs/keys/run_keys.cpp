@@ -22,6 +22,9 @@ void add_data_keys(DataConfig& data, Keys& keys) {
   keys.add("data.tokenizer", &data.tokenizer, Numerics,
            "\"bytes\", \"words\" (built from data.train), a tokenizer.json, or a model.")
       .by_default("that of init_from, or bytes");
+  keys.add("data.merges_file", &data.merges_file, Numerics,
+           "The merges.txt of a tokenizer in GPT-2's two files. data.tokenizer is then its vocab.json.")
+      .only_if({data.tokenizer.ends_with(".json"), "data.tokenizer is a .json file"});
   keys.add("data.cache_dir", &data.cache_dir, Neutral, "Where prepared data goes.")
       .by_default("the user's cache folder");
   keys.add("data.text_field", &data.text_field, Numerics, "The field of a JSONL record that holds its text.")
@@ -80,6 +83,8 @@ void add_monitor_keys(MonitorConfig& monitors, Keys& keys) {
   add_text("wandb.project", monitors.wandb.project, wandb, "The project of the run.");
   add_text("wandb.group", monitors.wandb.group, wandb, "Its group.");
   add_text("wandb.team", monitors.wandb.team, wandb, "Its team.");
+  add_text("wandb.host", monitors.wandb.host, wandb, "The URL of the server.")
+      .by_default("the client's: WANDB_BASE_URL, or the public server");
 
   keys.add("wall_clock_breakdown", &monitors.wall_clock_breakdown, Neutral,
            "Print what each stage spends a step on, and write a trace of all ranks.");
@@ -128,8 +133,11 @@ void add_run_keys(Config& c, Keys& keys) {
 
 void add_job_keys(Config& c, Keys& keys) {
   keys.add("checkpoint.interval", &c.checkpoint.interval, Neutral,
-           "Steps between checkpoints. The last step is always saved; 0 saves only that.")
+           "Steps between checkpoints; 0 is never. The last step is always saved.")
       .within(kSteps);
+  keys.add("checkpoint.interval_minutes", &c.checkpoint.interval_minutes, Neutral,
+           "Also save when this long has passed since the last save; 0 is never.")
+      .within({0, 1e7});
   keys.add("checkpoint.keep", &c.checkpoint.keep, Neutral, "How many checkpoints are kept; 0 keeps all.")
       .within(kSteps);
   keys.add("checkpoint.async", &c.checkpoint.async, Neutral,

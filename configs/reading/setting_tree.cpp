@@ -6,26 +6,37 @@
 
 namespace baton {
 
-void Notices::add(std::string line) { lines_.push_back({.text = std::move(line)}); }
-
-void Notices::no_effect(const Setting& setting, std::string why) {
-  if (setting.implied) return;
-  const std::string key = fmt::format("\"{}\"", excerpt(setting.spelling));
-  for (Line& line : lines_) {
-    if (line.origin != setting.origin || line.text != why) continue;
-    if (std::ranges::find(line.keys, key) == line.keys.end()) line.keys.push_back(key);
-    return;
-  }
-  lines_.push_back({setting.origin, {key}, std::move(why)});
+std::string Notices::Group::sentence() const {
+  return fmt::format("{}: {} {} no effect {}.", origin, listed(keys, "and"),
+                     keys.size() == 1 ? "has" : "have", why);
 }
 
-void Notices::send(const Notify& notify) const {
-  if (!notify) return;
-  for (const Line& line : lines_) {
-    notify(line.keys.empty() ? line.text
-                             : fmt::format("{}: {} {} no effect {}.", line.origin, listed(line.keys, "and"),
-                                           line.keys.size() == 1 ? "has" : "have", line.text));
+void Notices::join(std::vector<Group>& groups, const Setting& setting, std::string why) {
+  if (setting.implied) return;
+  const std::string key = fmt::format("\"{}\"", excerpt(setting.spelling));
+  for (Group& group : groups) {
+    if (group.origin != setting.origin || group.why != why) continue;
+    if (std::ranges::find(group.keys, key) == group.keys.end()) group.keys.push_back(key);
+    return;
   }
+  groups.push_back({setting.origin, std::move(why), {key}});
+}
+
+void Notices::add(std::string line) { lines_.push_back(std::move(line)); }
+
+void Notices::overruled(const Setting& setting, std::string why) {
+  join(overruled_, setting, std::move(why));
+}
+
+void Notices::no_effect(const Setting& setting, std::string why) { join(unused_, setting, std::move(why)); }
+
+void Notices::send(const Notify& notify, const Notify& notify_last) const {
+  if (!notify) return;
+  for (const Group& group : overruled_) notify(group.sentence());
+  for (const std::string& line : lines_) notify(line);
+  std::string unused;
+  for (const Group& group : unused_) unused += (unused.empty() ? "" : " ") + group.sentence();
+  if (!unused.empty()) notify_last(unused);
 }
 
 const Setting* SettingTree::find(std::string_view key) const {

@@ -9,23 +9,34 @@
 
 namespace baton {
 
-// Lines for the user. Keys of one file that share a reason share a line.
+// Lines for the user. They are sent in order of weight, and the keys without effect share the last one.
 class Notices {
  public:
   void add(std::string line);
 
-  // `why` follows the words "has no effect".
-  void no_effect(const Setting& setting, std::string why);
+  // For a setting that would have changed the run, had something else not decided. These come first.
+  // `why` follows the words "has no effect", here and below.
+  void overruled(const Setting& setting, std::string why);
 
-  void send(const Notify& notify) const;
+  // For a setting that merely has no use.
+  void no_effect(const Setting& setting, std::string why = "here");
+
+  void send(const Notify& notify, const Notify& notify_last) const;
 
  private:
-  struct Line {
+  // The keys of one file that have no effect for one reason.
+  struct Group {
     std::string origin;
-    std::vector<std::string> keys;  // If empty, `text` is the whole line.
-    std::string text;
+    std::string why;
+    std::vector<std::string> keys;
+
+    std::string sentence() const;
   };
-  std::vector<Line> lines_;
+  static void join(std::vector<Group>& groups, const Setting& setting, std::string why);
+
+  std::vector<Group> overruled_;
+  std::vector<std::string> lines_;
+  std::vector<Group> unused_;
 };
 
 // The settings of every file and override. They stay apart until they are looked up, so that a translated

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cerrno>
 #include <cstring>
+#include <utility>
 
 namespace baton {
 namespace {
@@ -25,13 +26,24 @@ void Console::put(std::FILE* stream, std::string_view text) {
   since_output_.lap();
 }
 
+void Console::put_last_notices() {
+  if (!last_notices_.empty()) put(stderr, std::exchange(last_notices_, {}));
+}
+
+void Console::last_notice(std::string_view text) {
+  const std::scoped_lock lock(mutex_);
+  if (speaks_) last_notices_ += fmt::format("notice: {}\n", printable(text));
+}
+
 void Console::write(std::string_view text) {
   const std::scoped_lock lock(mutex_);
+  put_last_notices();
   if (speaks_) put(stdout, text.empty() ? "" : text);
 }
 
 void Console::remark(std::string_view kind, std::string_view text) {
   const std::scoped_lock lock(mutex_);
+  if (kind == "error") put_last_notices();
   if (speaks_) put(stderr, fmt::format("{}: {}\n", kind, printable(text)));
 }
 

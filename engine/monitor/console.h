@@ -27,6 +27,8 @@ class Console {
   void notice(std::string_view text) { remark("notice", text); }
   void warning(std::string_view text) { remark("warning", text); }
   void error(std::string_view text) { remark("error", text); }
+  // A notice of little weight. It waits for the other notices, and appears before the next result or error.
+  void last_notice(std::string_view text);
   Notify notifier() {
     return [this](const std::string& text) { notice(text); };
   }
@@ -39,12 +41,14 @@ class Console {
  private:
   void remark(std::string_view kind, std::string_view text);
   void put(std::FILE* stream, std::string_view text);
+  void put_last_notices();
 
   std::mutex mutex_;
   bool speaks_;
   std::FILE* stream_;
   int width_;
   bool bar_shown_ = false;
+  std::string last_notices_;
   Stopwatch since_output_;
 };
 

@@ -72,8 +72,9 @@ double annealing(const SchedulerConfig& s, double lr, double update, double tota
 
 }  // namespace
 
-Rates rates_at(const SchedulerConfig& scheduler, const OptimizerConfig& optimizer, int64_t update,
+Rates rates_at(const SchedulerConfig& stated, const OptimizerConfig& optimizer, int64_t update,
                int64_t run_length) {
+  const SchedulerConfig scheduler = stated.scaled_to(run_length);
   Rates rates{optimizer.lr, optimizer.beta1, optimizer.beta2};
   const auto total =
       static_cast<double>(scheduler.total_num_steps > 0 ? scheduler.total_num_steps : run_length);

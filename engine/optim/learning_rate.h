@@ -15,7 +15,7 @@ struct Rates {
 
 // For the `update`th update, from 1; skipped steps do not count. These are DeepSpeed's and GPT-NeoX's
 // values to the step, which is why the warm-ups hold their first value for two updates.
-Rates rates_at(const SchedulerConfig& scheduler, const OptimizerConfig& optimizer, int64_t update,
+Rates rates_at(const SchedulerConfig& stated, const OptimizerConfig& optimizer, int64_t update,
                int64_t run_length);
 
 }  // namespace baton

@@ -40,7 +40,7 @@ const std::vector<Strings> kContexts{
      "model.head_init_method=uniform"},
     {"optimizer.type=SGD", "optimizer.params.momentum=0.9", "scheduler.type=WarmupCosineLR",
      "model.type=llama"},
-    {"optimizer.type=RMSprop", "scheduler.type=AnnealingLR"},
+    {"optimizer.type=RMSprop", "scheduler.type=AnnealingLR", "data.tokenizer=vocab.json"},
     {"optimizer.type=Adagrad", "model.moe.num_experts=64", "freeze.alpha=0.25", "tensorboard.enabled=true",
      "csv_monitor.enabled=true", "wandb.enabled=true"},
     {"optimizer.type=Lamb", "scheduler.type=OneCycle", "scheduler.params.cycle_min_lr=0",

@@ -202,7 +202,7 @@ TEST(Settings, KeysWithoutEffectShareANoticeAndAreDropped) {
   const Outcome outcome =
       read({kTiny}, {"model.type=gpt2", "model.rotary_pct=0.5", "model.rotary_base=5", "pipeline.chunks=4"});
   EXPECT_TRUE(holds(outcome.notices, {"--set: \"model.rotary_pct\" and \"model.rotary_base\" have no effect "
-                                      "unless model.positions is rotary.\n",
+                                      "unless model.positions is rotary. ",
                                       "\"pipeline.chunks\" has no effect"}));
   EXPECT_EQ(to_json(outcome.config).find("rotary"), std::string::npos);
   EXPECT_TRUE(round_trips(outcome.config));
