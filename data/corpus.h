@@ -5,14 +5,14 @@
 #include <string>
 
 #include "configs/config.h"
-#include "data/dataset.h"
+#include "data/blend_state.h"
 #include "data/io/progress.h"
 #include "data/tokenizers/tokenizer.h"
 
 namespace baton {
 
 struct Corpus {
-  std::shared_ptr<const Dataset> train;
+  std::shared_ptr<const BlendedDataset> train;
   std::shared_ptr<const Dataset> validation;  // Null if the config asks for none.
 };
 

@@ -33,6 +33,12 @@ Blend::Blend(std::span<const double> weights) {
   }
 }
 
+int64_t Blend::lower_count(size_t begin, size_t middle, size_t end, int64_t positions) const {
+  const __int128_t lower = cumulative_[middle] - cumulative_[begin];
+  const __int128_t both = cumulative_[end] - cumulative_[begin];
+  return static_cast<int64_t>((positions * lower + both / 2) / both);
+}
+
 // Halves the sources. Of the first n positions the lower half takes its share, rounded; a position is the
 // lower half's if it raises that count. Each half then deals out its own positions in the same way.
 Blend::Pick Blend::pick(int64_t position) const {
@@ -40,11 +46,8 @@ Blend::Pick Blend::pick(int64_t position) const {
   size_t end = cumulative_.size() - 1;
   while (end - begin > 1) {
     const size_t middle = std::midpoint(begin, end);
-    const __int128_t lower = cumulative_[middle] - cumulative_[begin];
-    const __int128_t both = cumulative_[end] - cumulative_[begin];
-    const __int128_t scaled = position * lower + both / 2;
-    const auto taken = static_cast<int64_t>(scaled / both);
-    if (scaled % both + lower >= both) {
+    const int64_t taken = lower_count(begin, middle, end, position);
+    if (lower_count(begin, middle, end, position + 1) > taken) {
       end = middle;
       position = taken;
     } else {
@@ -53,6 +56,19 @@ Blend::Pick Blend::pick(int64_t position) const {
     }
   }
   return {begin, position};
+}
+
+std::vector<int64_t> Blend::counts(int64_t positions) const {
+  std::vector<int64_t> counts;
+  const auto deal = [&](const auto& self, size_t begin, size_t end, int64_t count) -> void {
+    if (end - begin == 1) return counts.push_back(count);
+    const size_t middle = std::midpoint(begin, end);
+    const int64_t taken = lower_count(begin, middle, end, count);
+    self(self, begin, middle, taken);
+    self(self, middle, end, count - taken);
+  };
+  deal(deal, 0, cumulative_.size() - 1, positions);
+  return counts;
 }
 
 double Blend::share(size_t source) const {

@@ -33,7 +33,13 @@ class Blend {
   Pick pick(int64_t position) const;
   double share(size_t source) const;
 
+  // How often each source is picked at the first `positions`.
+  std::vector<int64_t> counts(int64_t positions) const;
+
  private:
+  // How many of the first `positions` of the sources [begin, end) go to those before `middle`.
+  int64_t lower_count(size_t begin, size_t middle, size_t end, int64_t positions) const;
+
   std::vector<int64_t> cumulative_{0};
 };
 

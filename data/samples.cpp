@@ -32,27 +32,27 @@ void read_sample(const TokenStream& stream, int64_t first, int64_t length, const
   }
 }
 
-std::vector<double> weights_of(const std::vector<StreamSlice>& slices) {
-  std::vector<double> weights(slices.size());
-  std::ranges::transform(slices, weights.begin(), &StreamSlice::weight);
-  return weights;
-}
-
-class Samples final : public Dataset {
+class Samples final : public BlendedDataset {
  public:
-  Samples(std::vector<StreamSlice> slices, int64_t seq_length, std::optional<uint64_t> seed)
-      : slices_(std::move(slices)), blend_(weights_of(slices_)), seq_length_(seq_length), seed_(seed) {
-    for (const StreamSlice& slice : slices_) size_ += samples_in(slice);
-  }
+  Samples(std::vector<StreamSlice> slices, BlendState state, int64_t seq_length, std::optional<uint64_t> seed)
+      : slices_(std::move(slices)), state_(std::move(state)), seq_length_(seq_length), seed_(seed) {}
 
   int64_t size() const override { return size_; }
+  const BlendState& state() const override { return state_; }
 
+  std::shared_ptr<const BlendedDataset> with_state(BlendState state) const override {
+    return std::make_shared<Samples>(slices_, std::move(state), seq_length_, seed_);
+  }
+
+  // Training never goes back before the blend's start. A position there still gives some sample, for trials.
   void read(int64_t position, const SampleRows& rows) const override {
-    const Blend::Pick pick = blend_.pick(position);
+    const Blend::Pick pick = blend_.pick(position < state_.start ? position : position - state_.start);
     const StreamSlice& slice = slices_[pick.source];
-    const int64_t samples = samples_in(slice);
-    int64_t sample = pick.position % samples;
-    if (seed_) sample = permute(sample, samples, mix(mix(*seed_, pick.source), pick.position / samples));
+    const BlendState::Source& source = state_.sources[pick.source];
+    const int64_t consumed = source.consumed + pick.position;
+    int64_t sample = consumed % source.samples;
+    if (seed_)
+      sample = permute(sample, source.samples, mix(mix(*seed_, source.shuffle), consumed / source.samples));
     read_sample(*slice.stream, slice.begin + sample * seq_length_, std::min(seq_length_, slice.size() - 1),
                 rows);
   }
@@ -80,22 +80,29 @@ class Samples final : public Dataset {
   }
 
  private:
-  int64_t samples_in(const StreamSlice& slice) const {
-    return std::max<int64_t>(1, (slice.size() - 1) / seq_length_);
-  }
-
   std::vector<StreamSlice> slices_;
-  Blend blend_;
+  BlendState state_;
+  Blend blend_{state_.weights()};
+  int64_t size_ = state_.epoch();
   int64_t seq_length_;
   std::optional<uint64_t> seed_;
-  int64_t size_ = 0;
 };
 
 }  // namespace
 
-std::shared_ptr<const Dataset> make_dataset(std::vector<StreamSlice> slices, int64_t seq_length,
-                                            std::optional<uint64_t> seed) {
-  return std::make_shared<Samples>(std::move(slices), seq_length, seed);
+std::shared_ptr<const BlendedDataset> make_dataset(std::vector<StreamSlice> slices, int64_t seq_length,
+                                                   std::optional<uint64_t> seed) {
+  BlendState state{.seq_length = seq_length};
+  for (const StreamSlice& slice : slices) {
+    Hasher digest;
+    digest.add(static_cast<int64_t>(slice.stream->digest().value())).add(slice.begin).add(slice.end);
+    state.sources.push_back({.name = slice.name,
+                             .digest = digest.hex(),
+                             .samples = std::max<int64_t>(1, (slice.size() - 1) / seq_length),
+                             .weight = slice.weight,
+                             .shuffle = state.sources.size()});
+  }
+  return std::make_shared<Samples>(std::move(slices), std::move(state), seq_length, seed);
 }
 
 }  // namespace baton

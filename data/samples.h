@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "data/dataset.h"
+#include "data/blend_state.h"
 #include "data/token_stream.h"
 
 namespace baton {
@@ -24,7 +24,7 @@ struct StreamSlice {
 
 // Cuts each slice, of at least two tokens, into samples, and blends them. A slice too short for one sample
 // gives one that is padded with ignored targets. Without a seed, samples come in the streams' own order.
-std::shared_ptr<const Dataset> make_dataset(std::vector<StreamSlice> slices, int64_t seq_length,
-                                            std::optional<uint64_t> seed);
+std::shared_ptr<const BlendedDataset> make_dataset(std::vector<StreamSlice> slices, int64_t seq_length,
+                                                   std::optional<uint64_t> seed);
 
 }  // namespace baton

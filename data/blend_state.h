@@ -1,0 +1,58 @@
+#pragma once
+
+// How far a run has got in each source of its training data. Checkpoints store this, so that every source
+// keeps its place when the blend changes.
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "configs/config.h"
+#include "data/dataset.h"
+
+namespace baton {
+
+// It changes only when the blend does: the counts at a later position follow from the weights.
+struct BlendState {
+  struct Source {
+    std::string name;
+    std::string digest;    // Of its tokens. Empty where a checkpoint did not record them.
+    int64_t samples = 0;   // In one epoch.
+    double weight = 0;     // 0 for a source that has left the blend.
+    uint64_t shuffle = 0;  // With the seed, decides the order of its samples.
+    int64_t consumed = 0;  // The samples that it had given at `start`.
+  };
+
+  std::vector<Source> sources;  // Those of the blend, in its order, and then those that have left it.
+  int64_t start = 0;            // The position in the run at which this blend began.
+  int64_t seq_length = 0;
+
+  std::vector<double> weights() const;  // Of the sources in the blend.
+  int64_t epoch() const;                // Their samples.
+
+  // The run's samples before `position`. Those of another length count by their tokens.
+  int64_t consumed_before(int64_t position) const;
+};
+
+// Samples from one or more sources, in proportion to their weights.
+class BlendedDataset : public Dataset {
+ public:
+  virtual const BlendState& state() const = 0;
+
+  // The same sources at other places. `state` lists them in the same order.
+  virtual std::shared_ptr<const BlendedDataset> with_state(BlendState state) const = 0;
+};
+
+// The state in which the blend `fresh` takes over from `earlier` at `position`. A source that the run has
+// used before goes on where it left off, and any other starts at its first sample.
+BlendState continue_blend(const BlendState& earlier, BlendState fresh, int64_t position);
+
+// The state of a run whose checkpoint has only its config and the fingerprint of its data. `data` is the
+// present training data, which may be the same tokens under other names.
+BlendState infer_blend(const Config& earlier, const std::string& fingerprint, const BlendedDataset& data);
+
+std::string to_json(const BlendState& state);
+BlendState parse_blend_state(const std::string& json);
+
+}  // namespace baton
