@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "configs/keys/keys.h"
+#include "configs/secrets.h"
 
 namespace baton {
 
@@ -16,9 +17,10 @@ std::vector<Change> changes(const Config& before, const Config& after) {
     const Key& was = old_keys[i];
     const Key& now = new_keys[i];
     // Accumulation only follows from the layout and the other two sizes.
-    if ((was.unmet() && now.unmet()) || now.name == "gradient_accumulation_steps" || was.json() == now.json())
-      continue;
-    found.push_back({std::string(now.name), was.json(), now.json(), std::max(was.effect, now.effect)});
+    if ((was.unmet() && now.unmet()) || now.name == "gradient_accumulation_steps") continue;
+    const auto shown = [](const Key& key) { return without_secret_hashes(redact_urls(key.json())); };
+    Change change{std::string(now.name), shown(was), shown(now), std::max(was.effect, now.effect)};
+    if (change.before != change.after) found.push_back(std::move(change));
   }
   return found;
 }

@@ -3,6 +3,7 @@
 #include "configs/keys/keys.h"
 #include "configs/merging.h"
 #include "configs/reading/document.h"
+#include "configs/secrets.h"
 #include "configs/typing.h"
 
 namespace baton {
@@ -65,7 +66,7 @@ std::string to_json(const Config& config) {
   for (const Key& key : Keys(shown)) {
     if (key.unmet() == nullptr && key.json() != "null") entries.emplace_back(key.name, key.json());
   }
-  return write_document(entries);
+  return redact_urls(write_document(entries));
 }
 
 Config stored_config(std::string_view json, const std::string& origin, ModelSection section) {

@@ -5,6 +5,8 @@
 #include <cstdint>
 #include <numeric>
 
+#include "configs/secrets.h"
+
 namespace baton {
 
 std::string lower_case(std::string_view text) {
@@ -50,6 +52,8 @@ std::string nearest_multiples(int64_t value, int64_t unit) {
 
 std::string excerpt(std::string_view text) {
   constexpr size_t kLongest = 100;
+  const std::string redacted = redact_urls(text);
+  text = redacted;
   size_t end = std::min(text.size(), kLongest);
   while (end > 0 && end < text.size() && (text[end] & 0xC0) == 0x80) --end;  // Not inside a character.
   std::string shown;

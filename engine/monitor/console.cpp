@@ -5,6 +5,8 @@
 #include <cstring>
 #include <utility>
 
+#include "configs/secrets.h"
+
 namespace baton {
 namespace {
 
@@ -32,7 +34,7 @@ void Console::put_last_notices() {
 
 void Console::last_notice(std::string_view text) {
   const std::scoped_lock lock(mutex_);
-  if (speaks_) last_notices_ += fmt::format("notice: {}\n", printable(text));
+  if (speaks_) last_notices_ += fmt::format("notice: {}\n", printable(redact_urls(text)));
 }
 
 void Console::write(std::string_view text) {
@@ -44,7 +46,7 @@ void Console::write(std::string_view text) {
 void Console::remark(std::string_view kind, std::string_view text) {
   const std::scoped_lock lock(mutex_);
   if (kind == "error") put_last_notices();
-  if (speaks_) put(stderr, fmt::format("{}: {}\n", kind, printable(text)));
+  if (speaks_) put(stderr, fmt::format("{}: {}\n", kind, printable(redact_urls(text))));
 }
 
 void Console::progress(double fraction, std::string_view text) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "checkpointing/files.h"
+#include "configs/secrets.h"
 #include "configs/units.h"
 #include "engine/monitor/log_reader.h"
 #include "engine/monitor/trace_file.h"
@@ -90,7 +91,7 @@ RunHistory read_run_history(const fs::path& folder, const Notify& notify) {
   const fs::path config = folder / "config.json";
   if_readable([&] { run.jobs = read_jobs(folder); });
   if (is_file(config))
-    if_readable([&] { run.config = PosixReader(config).read_all(kLargestReportedConfig); });
+    if_readable([&] { run.config = redact_urls(PosixReader(config).read_all(kLargestReportedConfig)); });
   if (is_file(folder / kTraceFile)) if_readable([&] { run.picture = measured_step(folder / kTraceFile); });
   // The log comes after the trace, which it then covers even while the run trains, unless the run went back.
   read_steps(log_in(folder), run, notify);
