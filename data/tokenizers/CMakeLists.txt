@@ -1,5 +1,5 @@
 baton_library(baton_tokenizers
-  SOURCES added_tokens.cpp bpe.cpp bpe_tokenizer.cpp byte_tokenizer.cpp json_writer.cpp load.cpp nfc.cpp
+  SOURCES added_tokens.cpp bpe.cpp bpe_tokenizer.cpp byte_tokenizer.cpp fit.cpp json_writer.cpp load.cpp nfc.cpp
           pre_tokenizer.cpp regex.cpp unicode.cpp word_tokenizer.cpp
   PUBLIC baton_configs
   PRIVATE nlohmann_json::nlohmann_json PkgConfig::pcre2 PkgConfig::utf8proc PkgConfig::xxhash)

@@ -20,8 +20,25 @@ std::string describe_error(int code) {
   return reinterpret_cast<const char*>(text.data());
 }
 
-// PCRE2's \s also takes U+180E, which Unicode and Oniguruma no longer count as white space. What else differs
-// between the two is refused.
+template <typename T>
+using Owned = std::unique_ptr<T, void (*)(T*)>;
+
+// If `text` begins with a property such as \p{Han} or \P{^Han} that names a script, the offset of that name.
+std::optional<size_t> script_name_offset(std::string_view text) {
+  if (!text.starts_with("\\p{") && !text.starts_with("\\P{")) return std::nullopt;
+  const size_t offset = text.substr(3).starts_with('^') ? 4 : 3;
+  const std::string probe = fmt::format("\\p{{sc={}}}", text.substr(offset, text.find('}') - offset));
+  int error = 0;
+  size_t place = 0;
+  const Owned<pcre2_code> code(pcre2_compile(reinterpret_cast<PCRE2_SPTR>(probe.data()), probe.size(),
+                                             PCRE2_UTF, &error, &place, nullptr),
+                               pcre2_code_free);
+  return code ? std::optional(offset) : std::nullopt;
+}
+
+// PCRE2's \s also takes U+180E, which Unicode and Oniguruma no longer count as white space. Its \p{Han} means
+// Script_Extensions, and so takes punctuation such as U+3002, where Oniguruma's means Script. What else
+// differs between the two is refused.
 std::string to_pcre2(std::string_view pattern) {
   const auto refuse = [&](std::string_view construct) {
     throw InputError("\"{}\" in the pattern \"{}\" is not supported", construct, pattern);
@@ -30,6 +47,22 @@ std::string to_pcre2(std::string_view pattern) {
   bool in_set = false;
   for (size_t at = 0; at < pattern.size(); ++at) {
     const std::string_view two = pattern.substr(at, 2);
+    if (const auto offset = script_name_offset(pattern.substr(at))) {
+      result.append(pattern.substr(at, *offset)).append("sc=");
+      at += *offset - 1;
+      continue;
+    }
+    if (two == "\\p" || two == "\\P") {
+      if (pattern.substr(at + 2, 1) != "{") refuse(pattern.substr(at, 3));
+      // Outside a set, Oniguruma keeps a property's case even under (?i).
+      const std::string_view property = pattern.substr(at, pattern.find('}', at) + 1 - at);
+      if (!in_set && pattern.substr(0, at).find("(?i") != std::string_view::npos && property.size() == 6 &&
+          property[3] == 'L') {
+        result += fmt::format("(?-i:{})", property);
+        at += property.size() - 1;
+        continue;
+      }
+    }
     if (two.size() == 2 && two[0] == '\\') {
       if (std::string_view("wWbBhHvVQK").find(two[1]) != std::string_view::npos) refuse(two);
       result += two == "\\s" ? "\\p{White_Space}" : two == "\\S" ? "\\P{White_Space}" : two;
@@ -41,16 +74,28 @@ std::string to_pcre2(std::string_view pattern) {
     if (!in_set && two == "}+" && pattern.find_last_not_of("0123456789,", at - 1) == pattern.rfind('{', at)) {
       refuse(two);
     }
+    // After an exact count, "?" makes it optional in Oniguruma and lazy in PCRE2.
+    if (!in_set && two == "}?" && pattern.find_last_not_of("0123456789", at - 1) == pattern.rfind('{', at))
+      refuse(two);
+    // Oniguruma's flag m is PCRE2's s.
+    if (!in_set && two == "(?") {
+      const std::string_view flags = pattern.substr(at, pattern.find_first_not_of("imx-", at + 2) - at);
+      if (flags.find('m') != std::string_view::npos) refuse(flags);
+    }
     in_set = two[0] == '[' || (in_set && two[0] != ']');
     result += two[0];
   }
   return result;
 }
 
-template <typename T>
-using Owned = std::unique_ptr<T, void (*)(T*)>;
-
 }  // namespace
+
+bool has_script_property(std::string_view text) {
+  for (size_t at = 0; (at = text.find('\\', at)) != std::string_view::npos; ++at) {
+    if (script_name_offset(text.substr(at))) return true;
+  }
+  return false;
+}
 
 Regex::Regex(std::string_view pattern) {
   const std::string translated = to_pcre2(pattern);

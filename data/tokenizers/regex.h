@@ -20,6 +20,9 @@ class Regex {
   std::shared_ptr<pcre2_real_code_8> code_;
 };
 
+// Whether some `\p{...}` or `\P{...}` in the text names a script, such as Han.
+bool has_script_property(std::string_view text);
+
 // One thread's means to search with a Regex.
 class RegexMatcher {
  public:

@@ -31,7 +31,7 @@ TEST(Load, EveryKindSurvivesBeingSaved) {
 
 TEST(Load, FingerprintFollowsMeaningAndNotSpelling) {
   const Example base{.more_vocab = R"(, "ab": 256, "bc": 257)", .merges = R"("a b", "b c")"};
-  const auto with = [&](std::string Example::* member, const char* json) {
+  const auto with = [&](std::string Example::*member, const char* json) {
     Example changed = base;
     changed.*member = json;
     return changed.load()->fingerprint();
@@ -83,6 +83,9 @@ TEST(Load, RefusesByName) {
       {Example{.pre_tokenizer = "null"}.json(), "ByteLevel"},
       {split("a", "MergedWithNext"), "MergedWithNext"},
       {split("(a", "Isolated"), "malformed"},
+      {split(R"(\pL+)", "Isolated"), R"("\pL")"},
+      {split("(?im:a.)", "Isolated"), "\"(?im\""},
+      {split("a{2}?b", "Isolated"), "\"}?\""},
       {split("[a&&b]", "Isolated"), "\"&&\""},
       {split(R"(\p{L}+|\p{N}{1,3}+)", "Isolated"), "\"}+\""},
       {Example{.more_model = R"(, "dropout": 0.1)"}.json(), "dropout"},
