@@ -21,7 +21,7 @@ std::shared_ptr<const Tokenizer> named_tokenizer(const DataConfig& data, const D
   if (data.tokenizer.empty() || data.tokenizer == "bytes") return byte_tokenizer();
   if (data.tokenizer == "words") return build_word_tokenizer(data, observer);
   if (fs::path(data.tokenizer).extension() == ".json") return load_tokenizer(expand_home(data.tokenizer));
-  const fs::path path = locate_model(expand_home(data.tokenizer), ModelParts::Tokenizer, observer);
+  const fs::path path = locate_model(expand_home(data.tokenizer), ModelParts::Tokenizer, observer).path;
   const bool is_run = fs::is_directory(path) && !CheckpointStore(path).list().empty();
   return load_tokenizer(is_run ? open_model(path).folder : path);
 }
@@ -69,7 +69,7 @@ StoredModel fetch_model(Job& job, const std::string& name, ModelParts parts, Mod
   job.activity().begin("opening " + name);
   StoredModel model;
   in_waves(job.world(), [&] {
-    model = open_model(locate_model(expand_home(name), parts, job.data_observer()));
+    model = open_model(locate_model(expand_home(name), parts, job.data_observer()).path);
     if (model.model.num_layers == 0 && section == ModelSection::Required)
       throw InputError("{} holds the layers of a program that uses the library. Load it with that program.",
                        name);

@@ -13,6 +13,10 @@ namespace baton {
 struct DownloadOptions {
   HttpOptions http;
   std::optional<int64_t> size;  // What the file is known to hold, in bytes.
+
+  // The hub's CDN answers 400 to a request for the whole of a larger file, and serves it only in ranges.
+  int64_t largest_whole_file = 50'000'000'000;
+  int64_t range_bytes = int64_t{1} << 30;
 };
 
 // Fetches an http or https `url`, retrying what may pass. Returns only when the whole file is at

@@ -4,13 +4,15 @@
 
 #include <algorithm>
 #include <array>
-#include <cctype>
 #include <charconv>
 #include <cstdlib>
+#include <ctime>
 #include <exception>
 #include <memory>
 #include <new>
 #include <thread>
+
+#include "configs/reading/wording.h"
 
 namespace baton {
 namespace {
@@ -18,7 +20,10 @@ namespace {
 using Clock = std::chrono::steady_clock;
 
 constexpr long kMaxRedirects = 10;
-constexpr std::chrono::seconds kLongestPause{60};
+constexpr int kTooManyRequests = 429;
+constexpr std::chrono::seconds kLongestBackoff{60};
+constexpr std::chrono::seconds kLongestPause{600};  // Twice the window of the hub's rate limits.
+constexpr std::chrono::milliseconds kPauseSlice{200};
 
 template <typename T>
 using Owned = std::unique_ptr<T, void (*)(T*)>;
@@ -29,15 +34,32 @@ std::string with_spaces_escaped(std::string_view url) {
   return result;
 }
 
-std::string lowercase(std::string_view text) {
-  std::string result(text);
-  for (char& c : result) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
-  return result;
-}
-
 std::string_view trimmed(std::string_view text) {
   text.remove_prefix(std::min(text.size(), text.find_first_not_of(" \t\r\n")));
   return text.substr(0, text.find_last_not_of(" \t\r\n") + 1);
+}
+
+std::optional<int64_t> whole_number(std::string_view text) {
+  int64_t value = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
+  if (error != std::errc() || end != text.data() + text.size() || value < 0) return std::nullopt;
+  return value;
+}
+
+// A RateLimit header lists quotas, such as `"resolvers";r=0;t=55`: no request remains for 55 more seconds.
+std::optional<int64_t> seconds_until_quota(std::string_view header) {
+  std::optional<int64_t> longest;
+  for (const std::string_view quota : split_at(header, ',')) {
+    std::optional<int64_t> remaining;
+    std::optional<int64_t> reset;
+    for (std::string_view parameter : split_at(quota, ';')) {
+      parameter = trimmed(parameter);
+      if (parameter.starts_with("r=")) remaining = whole_number(parameter.substr(2));
+      if (parameter.starts_with("t=")) reset = whole_number(parameter.substr(2));
+    }
+    if (remaining == 0) longest = std::max(longest, reset);
+  }
+  return longest;
 }
 
 bool is_transient(CURLcode code) {
@@ -74,7 +96,7 @@ class Transfer {
  public:
   Transfer(const HttpRequest& request, const HttpOptions& options) : request_(request), options_(options) {
     if (!curl_) throw std::bad_alloc();
-    const std::string scheme = lowercase(request.url.substr(0, request.url.find("://")));
+    const std::string scheme = lower_case(request.url.substr(0, request.url.find("://")));
     if (scheme != "http" && scheme != "https")
       throw HttpError(request.url, "only http and https are supported", false);
     set(CURLOPT_URL, with_spaces_escaped(request.url).c_str());
@@ -114,7 +136,8 @@ class Transfer {
     const int status = response_.status;
     if (status >= 400) {
       throw HttpError(request_.url, fmt::format("the server answered with HTTP status {}", status),
-                      status == 408 || status == 429 || (status >= 500 && status != 501), response_);
+                      status == 408 || status == kTooManyRequests || (status >= 500 && status != 501),
+                      response_);
     }
     if (answered_) return response_;
     if (code == CURLE_ABORTED_BY_CALLBACK) {
@@ -160,7 +183,7 @@ class Transfer {
       response_ = {};
       std::from_chars(status.data(), status.data() + status.size(), response_.status);
     } else if (const size_t colon = line.find(':'); colon != std::string_view::npos) {
-      response_.headers[lowercase(line.substr(0, colon))] = trimmed(line.substr(colon + 1));
+      response_.headers[lower_case(line.substr(0, colon))] = trimmed(line.substr(colon + 1));
     } else if (trimmed(line).empty()) {
       answered_ = response_.headers.contains(request_.final_header) && !request_.on_body;
     }
@@ -190,11 +213,17 @@ std::string_view HttpResponse::header(std::string_view name) const {
 }
 
 std::optional<int64_t> HttpResponse::number(std::string_view name) const {
-  const std::string_view text = header(name);
-  int64_t value = 0;
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
-  if (error != std::errc() || end != text.data() + text.size() || value < 0) return std::nullopt;
-  return value;
+  return whole_number(header(name));
+}
+
+std::chrono::seconds HttpResponse::requested_pause() const {
+  int64_t seconds = number("retry-after").value_or(0);
+  if (const auto reset = seconds_until_quota(header("ratelimit")); reset && status == kTooManyRequests) {
+    seconds = std::min(*reset, kLongestPause.count()) + 1;  // The server has rounded it.
+  } else if (!number("retry-after")) {
+    seconds = curl_getdate(std::string(header("retry-after")).c_str(), nullptr) - std::time(nullptr);
+  }
+  return std::clamp(std::chrono::seconds(seconds), std::chrono::seconds(0), kLongestPause);
 }
 
 HttpError::HttpError(const std::string& url, std::string why, bool may_pass, HttpResponse answer)
@@ -209,13 +238,18 @@ HttpResponse http_request(const HttpRequest& request, const HttpOptions& options
 
 void Retries::pause_after(const HttpError& error) {
   if (!error.transient || ++failures_ >= options_.attempts) throw;
-  const std::chrono::seconds asked(
-      std::min(error.response.number("retry-after").value_or(0), kLongestPause.count()));
-  const auto pause = std::clamp<std::chrono::milliseconds>(
-      options_.first_pause * (1 << std::min(failures_ - 1, 16)), asked, kLongestPause);
-  notify_(
+  using std::chrono::milliseconds;
+  const milliseconds backoff =
+      std::min<milliseconds>(options_.first_pause * (1 << std::min(failures_ - 1, 16)), kLongestBackoff);
+  const milliseconds pause = std::max<milliseconds>(backoff, error.response.requested_pause());
+  observer_.notify(
       fmt::format("{} Trying again in {:g} s.", error.what(), std::chrono::duration<double>(pause).count()));
-  std::this_thread::sleep_for(pause);
+  const Clock::time_point end = Clock::now() + pause;
+  while (Clock::now() + kPauseSlice < end) {
+    std::this_thread::sleep_for(kPauseSlice);
+    observer_.progress("waiting to ask the server again", 0, 0);
+  }
+  std::this_thread::sleep_until(end);
 }
 
 std::string printable_url(const std::string& url) {

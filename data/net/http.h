@@ -13,6 +13,7 @@
 #include <vector>
 
 #include "configs/error.h"
+#include "data/io/progress.h"
 
 namespace baton {
 
@@ -30,6 +31,9 @@ struct HttpResponse {
   // Empty if there is no such header.
   std::string_view header(std::string_view name) const;
   std::optional<int64_t> number(std::string_view name) const;
+
+  // How long the server wants to be left alone, by its RateLimit or Retry-After header.
+  std::chrono::seconds requested_pause() const;
 };
 
 // A request that failed. The text holds the cause and no credentials.
@@ -59,9 +63,11 @@ HttpResponse http_request(const HttpRequest& request, const HttpOptions& options
 // Counts failures and paces the attempts between them.
 class Retries {
  public:
-  Retries(HttpOptions options, Notify notify) : options_(std::move(options)), notify_(std::move(notify)) {}
+  Retries(HttpOptions options, const DataObserver& observer)
+      : options_(std::move(options)), observer_(observer) {}
 
-  // Given the error being handled: returns when it is time for another attempt, or rethrows it.
+  // Given the error being handled: returns when it is time for another attempt, or rethrows it. The pause
+  // counts as progress, so that a job's timeout does not end it and a signal does.
   void pause_after(const HttpError& error);
 
   // For a failure that still brought the goal nearer.
@@ -69,7 +75,7 @@ class Retries {
 
  private:
   HttpOptions options_;
-  Notify notify_;
+  const DataObserver& observer_;
   int failures_ = 0;
 };
 

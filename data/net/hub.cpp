@@ -25,7 +25,8 @@ bool is_hub_name(std::string_view name) {
          name.find("--") == std::string_view::npos && name.find("..") == std::string_view::npos;
 }
 
-HubRepository open_repository(const std::string& name, const DataObserver& observer) {
+HubRepository open_repository(const std::string& name, const std::optional<HubCommit>& commit,
+                              const DataObserver& observer) {
   const size_t at = name.find('@');
   const std::string id = name.substr(0, at);
   const std::string revision = at == std::string::npos ? "main" : name.substr(at + 1);
@@ -41,13 +42,13 @@ HubRepository open_repository(const std::string& name, const DataObserver& obser
         "openai-community/gpt2 is.)",
         name);
   }
-  if (std::error_code ignored; at == std::string::npos && fs::is_directory(owner, ignored)) {
+  if (std::error_code ignored; !commit && at == std::string::npos && fs::is_directory(owner, ignored)) {
     throw InputError(
         "there is no file or folder \"{0}\", though there is a folder \"{1}\". (For the hub's model "
         "of that name, write {0}@main.)",
         name, owner);
   }
-  return {id, revision, HubSettings::from_environment(), observer};
+  return {id, revision, commit, HubSettings::from_environment(), observer};
 }
 
 // `reason` is what to say if the hub itself lacks the file.
@@ -93,12 +94,7 @@ void fetch_weights(HubRepository& repository, const std::string& name) {
                  fmt::format("has no weights: neither model.safetensors nor {}.", kShardIndex));
 }
 
-}  // namespace
-
-fs::path locate_model(const std::string& name, ModelParts parts, const DataObserver& observer) {
-  if (std::error_code ignored; fs::exists(name, ignored)) return name;
-  HubRepository repository = open_repository(name, observer);
-
+LocatedModel fetch_parts(HubRepository repository, const std::string& name, ModelParts parts) {
   const bool has_config = repository.fetch("config.json");
   if (!has_config && !(parts == ModelParts::Tokenizer && repository.has("tokenizer.json"))) {
     refuse_missing(repository, name, "config.json",
@@ -117,7 +113,19 @@ fs::path locate_model(const std::string& name, ModelParts parts, const DataObser
   }
   if (parts == ModelParts::Weights) fetch_weights(repository, name);
   repository.publish();
-  return repository.snapshot();
+  return {repository.snapshot(), repository.commit()};
+}
+
+}  // namespace
+
+LocatedModel locate_model(const std::string& name, ModelParts parts, const DataObserver& observer) {
+  if (std::error_code ignored; fs::exists(name, ignored)) return {name};
+  return fetch_parts(open_repository(name, std::nullopt, observer), name, parts);
+}
+
+fs::path locate_commit(const std::string& name, const HubCommit& commit, ModelParts parts,
+                       const DataObserver& observer) {
+  return fetch_parts(open_repository(name, commit, observer), name, parts).path;
 }
 
 }  // namespace baton

@@ -18,6 +18,8 @@ namespace fs = std::filesystem;
 // With a copy in the cache, a hub that is slow to answer is not worth waiting for.
 constexpr std::chrono::milliseconds kCachedTimeout{10'000};
 
+constexpr std::string_view kOfflineIsSet = "HF_HUB_OFFLINE is set";
+
 bool is_hash(std::string_view text, size_t digits) {
   return text.size() == digits && text.find_first_not_of("0123456789abcdef") == std::string_view::npos;
 }
@@ -79,13 +81,19 @@ bool stays_in_folder(std::string_view name) {
          std::all_of(path.begin(), path.end(), is_plain);
 }
 
-HubRepository::HubRepository(std::string id, std::string revision, HubSettings settings,
-                             const DataObserver& observer)
+HubRepository::HubRepository(std::string id, std::string revision, const std::optional<HubCommit>& known,
+                             HubSettings settings, const DataObserver& observer)
     : id_(std::move(id)),
       revision_(std::move(revision)),
       settings_(std::move(settings)),
       observer_(observer) {
   folder_ = settings_.cache / ("models--" + std::string(id_).replace(id_.find('/'), 1, "--"));
+  if (known) {
+    commit_ = known->hash;
+    served_ = known->served;
+    offline_reason_ = settings_.offline ? kOfflineIsSet : known->offline_reason;
+    return;
+  }
   commit_ = is_commit(revision_) ? revision_ : read_word(folder_ / "refs" / revision_);
   if (!is_commit(commit_)) commit_.clear();
   if (!settings_.offline) {
@@ -94,7 +102,7 @@ HubRepository::HubRepository(std::string id, std::string revision, HubSettings s
     throw InputError("{} is not in the cache {}, and HF_HUB_OFFLINE forbids fetching it.", id_,
                      settings_.cache.string());
   } else {
-    offline_reason_ = "HF_HUB_OFFLINE is set";
+    offline_reason_ = kOfflineIsSet;
   }
 }
 
@@ -120,10 +128,17 @@ void HubRepository::resolve_commit() {
   }
   if (const std::string_view commit = response.header("x-repo-commit"); is_commit(commit)) {
     commit_ = commit;
-  } else if (commit_.empty()) {  // A plain file server has no commits.
+    return;
+  }
+  served_ = false;
+  if (commit_.empty()) {
     const std::string key = url(revision_, "");
     commit_ = fmt::format("{:040x}", XXH3_64bits(key.data(), key.size()));
   }
+}
+
+std::string HubRepository::file_url(const std::string& file) const {
+  return url(served_ ? commit_ : revision_, file);
 }
 
 std::string HubRepository::url(const std::string& revision, const std::string& file) const {
@@ -132,7 +147,7 @@ std::string HubRepository::url(const std::string& revision, const std::string& f
 }
 
 HttpResponse HubRepository::head(const std::string& address, const HttpOptions& options) const {
-  for (Retries retries(options, observer_.notify);;) {
+  for (Retries retries(options, observer_);;) {
     try {
       // The hub describes a large file in its redirect; the store behind it does not.
       HttpResponse response = http_request({.url = address, .final_header = "x-linked-etag"}, options);
@@ -157,7 +172,7 @@ std::optional<bool> HubRepository::known_to_have(const std::string& file) const 
 bool HubRepository::has(const std::string& file) {
   if (const auto known = known_to_have(file)) return *known;
   try {
-    return head(url(revision_, file), settings_.http).status != 0;
+    return head(file_url(file), settings_.http).status != 0;
   } catch (const HttpError& error) {
     note_missing(file, error);
     return false;
@@ -176,13 +191,8 @@ bool HubRepository::fetch(const std::string& file) {
 }
 
 void HubRepository::download_file(const std::string& file) {
-  std::string address = url(revision_, file);
-  HttpResponse response = head(address, settings_.http);
-  if (const std::string_view commit = response.header("x-repo-commit");
-      is_commit(commit) && commit != commit_) {
-    address = url(commit_, file);  // The branch has moved since the first file.
-    response = head(address, settings_.http);
-  }
+  const std::string address = file_url(file);
+  const HttpResponse response = head(address, settings_.http);
   DownloadOptions options{settings_.http, response.number("x-linked-size")};
   if (!options.size && response.status == 200 && response.number("content-length") > 0) {
     options.size = response.number("content-length");

@@ -7,6 +7,7 @@
 
 #include "data/io/progress.h"
 #include "data/net/http.h"
+#include "data/net/hub.h"
 
 namespace baton {
 
@@ -30,8 +31,10 @@ bool stays_in_folder(std::string_view name);
 //                      /.no_exist/COMMIT/FILE   marks a file that the commit lacks
 class HubRepository {
  public:
-  // Learns the commit from the hub, or from the cache if the hub is not to be used or does not answer.
-  HubRepository(std::string id, std::string revision, HubSettings settings, const DataObserver& observer);
+  // Unless the commit is `known`, learns it from the hub, or from the cache if the hub is not to be used or
+  // does not answer. Every file then comes from that commit, wherever the revision moves.
+  HubRepository(std::string id, std::string revision, const std::optional<HubCommit>& known,
+                HubSettings settings, const DataObserver& observer);
 
   // Puts a file in the snapshot. False if the model has no such file or, without the hub, if the cache lacks
   // it.
@@ -45,6 +48,8 @@ class HubRepository {
 
   std::filesystem::path snapshot() const { return folder_ / "snapshots" / commit_; }
 
+  HubCommit commit() const { return {commit_, served_, offline_reason_}; }
+
   // Why only the cache is used, or empty if the hub is.
   const std::string& offline_reason() const { return offline_reason_; }
 
@@ -52,6 +57,7 @@ class HubRepository {
   void resolve_commit();
   std::optional<bool> known_to_have(const std::string& file) const;
   std::string url(const std::string& revision, const std::string& file) const;
+  std::string file_url(const std::string& file) const;
   HttpResponse head(const std::string& address, const HttpOptions& options) const;
   void download_file(const std::string& file);
   void note_missing(const std::string& file, const HttpError& error) const;
@@ -63,6 +69,7 @@ class HubRepository {
   const DataObserver& observer_;
   std::filesystem::path folder_;
   std::string commit_;
+  bool served_ = true;
   std::string offline_reason_;
 };
 

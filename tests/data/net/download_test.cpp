@@ -111,6 +111,42 @@ TEST_F(Download, ResumesForAsLongAsItAdvances) {
   EXPECT_EQ(server.requests().size(), 8);
 }
 
+TEST_F(Download, FetchesInRangesWhatIsNotServedWhole) {
+  const std::string body = "0123456789";
+  options.largest_whole_file = 9;
+  options.range_bytes = 4;
+  for (const bool knows_size : {true, false}) {
+    const LoopbackServer server([&](const Request& request) -> Reply {
+      if (!request.headers.contains("Range")) return {400};
+      const std::string& range = request.headers.at("Range");
+      const size_t first = std::stoul(range.substr(6));
+      const size_t last = std::stoul(range.substr(range.find('-') + 1));
+      return {206,
+              body.substr(first, last + 1 - first),
+              {{"Content-Range", fmt::format("bytes {}-{}/10", first, last)}}};
+    });
+    options.size = knows_size ? std::optional<int64_t>(10) : std::nullopt;
+    EXPECT_EQ(fetch(server.url("/a")), body);
+    EXPECT_EQ(server.requests().size(), knows_size ? 3 : 4);
+  }
+  EXPECT_EQ(said.size(), 0);
+}
+
+// As in huggingface_hub's http_backoff: the quota's seconds and one more, if it is used up.
+TEST_F(Download, WaitsAsLongAsTheRateLimitSays) {
+  const std::pair<Reply, const char*> cases[] = {
+      {{429, "", {{"RateLimit", R"("resolvers";r=0;t=240)"}, {"Retry-After", "5"}}}, "in 241 s"},
+      {{429, "", {{"ratelimit", R"("api"; r=9; t=200, "resolvers"; r=0; t=55)"}}}, "in 56 s"},
+      {{429, "", {{"RateLimit", R"("api";r=9;t=200)"}, {"Retry-After", "90"}}}, "in 90 s"},
+      {{503, "", {{"Retry-After", "Fri, 31 Dec 2100 23:59:59 GMT"}}}, "in 600 s"}};
+  observer.progress = [](std::string_view, int64_t, int64_t) { throw InputError("interrupted"); };
+  for (const auto& [reply, pause] : cases) {
+    const LoopbackServer server(in_turn({reply}));
+    EXPECT_TRUE(fails(server.url("/a"), "interrupted"));
+    EXPECT_NE(said.back().find(pause), std::string::npos) << said.back();
+  }
+}
+
 TEST_F(Download, StartsAgainWhenTheFileHasChanged) {
   const Reply broken{200, "the old text", {{"ETag", "\"v1\""}}, 7};
   const Reply other_part{206, "other", {{"ETag", "\"v2\""}, {"Content-Range", "bytes 7-11/12"}}};

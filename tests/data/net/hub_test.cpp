@@ -54,7 +54,7 @@ class Hub : public ::testing::Test {
   }
 
   fs::path locate(ModelParts parts, const std::string& name = "acme/tiny") {
-    return locate_model(name, parts, {.notify = [this](const std::string& line) { said += line; }});
+    return locate_model(name, parts, {.notify = [this](const std::string& line) { said += line; }}).path;
   }
 
   ::testing::AssertionResult fails(const std::string& name, std::initializer_list<std::string_view> parts) {
@@ -75,8 +75,9 @@ class Hub : public ::testing::Test {
   std::map<std::string, std::string> files{
       {"config.json", "config"}, {"tokenizer.json", "tokenizer"}, {"model.safetensors", "weights"}};
   std::optional<Reply> refusal;
-  LoopbackServer store{
-      [this](const Request& request) { return Reply{200, files[request.target.substr(1)]}; }};
+  LoopbackServer store{[this](const Request& request) {
+    return Reply{200, files[request.target.substr(1)]};
+  }};
   LoopbackServer hub{[this](const Request& request) { return resolve(request); }};
   std::list<ScopedVariable> variables;
   std::string said;
@@ -109,6 +110,18 @@ TEST_F(Hub, FollowsABranchAndKeepsUnchangedBlobs) {
   locate(Config, "acme/tiny@refs/pr/1");
   EXPECT_EQ(hub.requests().back().target, "/acme/tiny/resolve/refs%2Fpr%2F1/config.json");
   EXPECT_EQ(read_file(folder / "refs/refs/pr/1"), commit);
+}
+
+TEST_F(Hub, AKnownCommitIsNotLookedUpAgain) {
+  const LocatedModel first = locate_model("acme/tiny", Config, {});
+  ASSERT_TRUE(first.commit.has_value());
+  const std::string pinned = std::exchange(commit, hash_of("pushed"));
+  const size_t before = hub.requests().size();
+  EXPECT_EQ(locate_commit("acme/tiny", first.commit.value_or(HubCommit{}), Weights, {}), first.path);
+  const std::vector<Request> requests = hub.requests();
+  ASSERT_GT(requests.size(), before);
+  for (const Request& request : std::span(requests).subspan(before))
+    EXPECT_TRUE(request.target.starts_with("/acme/tiny/resolve/" + pinned)) << request.target;
 }
 
 TEST_F(Hub, FallsBackOnTheCache) {
