@@ -2,10 +2,12 @@ add_subdirectory(net)
 add_subdirectory(tokenizers)
 
 baton_library(baton_data
-  SOURCES blend_state.cpp corpus.cpp encode.cpp order.cpp prepare.cpp remote.cpp samples.cpp sources.cpp
-          token_file.cpp token_stream.cpp vocabulary.cpp cache/cache.cpp cache/content.cpp formats/chunks.cpp
-          formats/file_name.cpp formats/gzip_stream.cpp formats/jsonl.cpp formats/megatron_index.cpp
-          formats/text_stream.cpp formats/tfrecord.cpp formats/unpack.cpp io/file.cpp
+  SOURCES blend_state.cpp corpus.cpp encode.cpp order.cpp prepare.cpp remote.cpp samples.cpp selection.cpp
+          source_kind.cpp sources.cpp token_file.cpp token_stream.cpp vocabulary.cpp
+          cache/cache.cpp cache/content.cpp
+          formats/chunks.cpp formats/file_name.cpp formats/foreign.cpp formats/gzip_stream.cpp formats/jsonl.cpp
+          formats/megatron_index.cpp formats/text_stream.cpp formats/tfrecord.cpp formats/unpack.cpp
+          formats/zstd_stream.cpp io/file.cpp io/mapped_file.cpp
   PUBLIC baton_configs baton_net baton_tokenizers
-  PRIVATE LibArchive::LibArchive PkgConfig::utf8proc PkgConfig::xxhash simdjson::simdjson Threads::Threads
-          ZLIB::ZLIB nlohmann_json::nlohmann_json)
+  PRIVATE LibArchive::LibArchive PkgConfig::utf8proc PkgConfig::xxhash PkgConfig::zstd simdjson::simdjson
+          Threads::Threads ZLIB::ZLIB nlohmann_json::nlohmann_json)

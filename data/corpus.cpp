@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
+#include <set>
 
 #include "configs/units.h"
 #include "data/order.h"
@@ -27,38 +28,76 @@ int64_t tokens_before(int64_t size, double share) {
 
 class CorpusOpener {
  public:
-  CorpusOpener(const Config& config, const Tokenizer& tokenizer, const DataObserver& observer)
+  CorpusOpener(const Config& config, const Tokenizer& tokenizer, Unreadable unreadable,
+               const DataObserver& observer)
       : config_(config),
         observer_(observer),
-        vocab_size_(config.model.vocab_size > 0 ? config.model.vocab_size : tokenizer.vocab_size()),
-        preparer_(config.data, tokenizer, vocab_size_, observer) {}
+        encoding_{tokenizer, record_fields(config.data), tokenizer.end_of_text(),
+                  config.model.vocab_size > 0 ? config.model.vocab_size : tokenizer.vocab_size(), unreadable},
+        cache_(config.data.cache_dir, observer.notify) {}
 
-  // One slice for each source of a blend, or one for all the sources of a plain list.
-  std::vector<StreamSlice> open(const std::vector<DataSource>& sources, Split split) {
+  Corpus open_corpus(std::string_view resumed) {
+    const std::vector<StreamSources> listed = list(Split::Train);
+    std::vector<StreamSources> train = listed;
+    std::vector<StreamSources> validation;
+    if (!config_.data.validation.empty()) validation = list(Split::Validation);
+    const bool has_lost_files = separate(train, validation, observer_);
+    Corpus corpus = make_corpus(train, validation);
+    if (has_lost_files && !resumed.empty() && corpus.train->fingerprint() != resumed)
+      corpus.former_fingerprint = make_corpus(listed, {}).train->fingerprint();
+    return corpus;
+  }
+
+  std::vector<StreamSources> list(Split split) {
+    const std::vector<DataSource>& sources =
+        split == Split::Train ? config_.data.train : config_.data.validation;
     if (sources.empty())
-      throw InputError("{} is not set. Give it a file, a folder or \"synthetic\".", key(split));
-    if (std::ranges::all_of(sources, [](const DataSource& source) { return source.weight == 0; })) {
-      return {join(sources, split)};
-    }
+      throw InputError("{} is not set. Give it a file, a folder or \"synthetic\".", config_key(split));
+    return list_streams(sources, split, encoding_.unreadable, cache_, observer_);
+  }
+
+  std::vector<StreamSlice> open(const std::vector<StreamSources>& streams, Split split) {
+    const std::vector<TokenStreamPtr> tokens =
+        prepare_streams(streams, synthetic(split), encoding_, cache_, observer_);
     std::vector<StreamSlice> slices;
-    for (const DataSource& source : sources) {
-      if (source.weight == 0) {
-        observer_.notify(
-            fmt::format("{} has no weight in {}, and is not used.", source_label(source.path), key(split)));
-        continue;
-      }
-      slices.push_back(join({source}, split));
-      slices.back().weight = source.weight;
-    }
+    slices.reserve(streams.size());
+    for (size_t i = 0; i < streams.size(); ++i)
+      slices.push_back(
+          {stream_label(streams[i].sources), tokens[i], 0, tokens[i]->size(), streams[i].weight});
     return slices;
   }
 
+ private:
+  Corpus make_corpus(const std::vector<StreamSources>& train_files,
+                     const std::vector<StreamSources>& validation_files) {
+    const DataConfig& data = config_.data;
+    std::vector<StreamSlice> train = open(train_files, Split::Train);
+    std::vector<StreamSlice> validation;
+    const double share = data.validation.empty() ? data.validation_fraction : 0;
+    for (StreamSlice& slice : train) {
+      StreamSlice held = hold_out(slice, share, data.test_fraction);
+      if (share > 0) validation.push_back(std::move(held));
+    }
+    require_sample(train, "training", "Give more data, or lower model.seq_length.");
+    if (!validation_files.empty()) validation = open(validation_files, Split::Validation);
+    require_sample(validation, "validation",
+                   share > 0 ? "Raise data.validation_fraction, or give data.validation."
+                             : "Give more data, or lower model.seq_length.");
+
+    Corpus corpus;
+    for (const StreamSlice& slice : train) corpus.source.append(slice.stream->source());
+    for (const StreamSlice& slice : validation) corpus.source.append(slice.stream->source());
+    const int64_t length = config_.model.seq_length;
+    corpus.train = make_dataset(std::move(train), length, mix(config_.seed, kEpochOrder));
+    if (!validation.empty()) corpus.validation = make_dataset(std::move(validation), length, std::nullopt);
+    return corpus;
+  }
+
   // Shortens `train` and returns the validation part of what it lost.
-  StreamSlice hold_out(StreamSlice& train, double validation_share, double test_share) {
+  StreamSlice hold_out(StreamSlice& train, double validation_share, double test_share) const {
     if (train.name == kSynthetic) {
-      StreamSlice own = join({{train.name}}, Split::Validation);
-      own.weight = train.weight;
-      return own;
+      const TokenStreamPtr own = synthetic(Split::Validation);
+      return {train.name, own, 0, own->size(), train.weight};
     }
     StreamSlice held = train;
     held.end = tokens_before(train.size(), test_share);
@@ -78,68 +117,42 @@ class CorpusOpener {
     }
   }
 
- private:
-  static std::string_view key(Split split) {
-    return split == Split::Train ? "data.train" : "data.validation";
-  }
-
-  StreamSlice join(const std::vector<DataSource>& sources, Split split) {
-    std::vector<TokenStreamPtr> parts;
-    parts.reserve(sources.size());
-    for (const DataSource& source : sources) {
-      parts.push_back(source.path == kSynthetic ? synthetic(split) : preparer_.open(source.path, split));
-    }
-    std::string name = source_label(sources.front().path);
-    if (sources.size() > 1) name += fmt::format(" and {} more", sources.size() - 1);
-    const TokenStreamPtr stream = concatenate(std::move(parts));
-    return {std::move(name), stream, 0, stream->size()};
-  }
-
   TokenStreamPtr synthetic(Split split) const {
     const bool train = split == Split::Train;
     const int64_t samples = train ? kSyntheticTrainSamples : kSyntheticValidationSamples;
-    return synthetic_stream(samples * config_.model.seq_length + 1, vocab_size_,
+    return synthetic_stream(samples * config_.model.seq_length + 1, encoding_.vocab_size,
                             mix(config_.seed, train ? kSyntheticTrain : kSyntheticValidation));
   }
 
   const Config& config_;
   const DataObserver& observer_;
-  int64_t vocab_size_;
-  Preparer preparer_;
+  Encoding encoding_;
+  Cache cache_;
 };
 
 }  // namespace
 
-Corpus open_corpus(const Config& config, const Tokenizer& tokenizer, const DataObserver& observer) {
-  const DataConfig& data = config.data;
-  CorpusOpener opener(config, tokenizer, observer);
-  std::vector<StreamSlice> train = opener.open(data.train, Split::Train);
-  std::vector<StreamSlice> validation;
-  const double share = data.validation.empty() ? data.validation_fraction : 0;
-  for (StreamSlice& slice : train) {
-    StreamSlice held = opener.hold_out(slice, share, data.test_fraction);
-    if (share > 0) validation.push_back(std::move(held));
+Corpus open_corpus(const Config& config, const Tokenizer& tokenizer, const DataObserver& observer,
+                   std::string_view resumed) {
+  std::set<std::string> said;  // A file may be opened more than once.
+  const auto say_once = [&](const std::string& line) {
+    if (said.insert(line).second) observer.notify(line);
+  };
+  const DataObserver once{say_once, observer.progress};
+  try {
+    return CorpusOpener(config, tokenizer, Unreadable::Refuse, once).open_corpus(resumed);
+  } catch (const UnreadableData&) {
+    if (resumed.empty()) throw;
+    Corpus corpus = CorpusOpener(config, tokenizer, Unreadable::Skip, once).open_corpus(resumed);
+    if (corpus.train->fingerprint() != resumed && corpus.former_fingerprint != resumed) throw;
+    return corpus;
   }
-  opener.require_sample(train, "training", "Give more data, or lower model.seq_length.");
-  if (!data.validation.empty()) validation = opener.open(data.validation, Split::Validation);
-  opener.require_sample(validation, "validation",
-                        share > 0 ? "Raise data.validation_fraction, or give data.validation."
-                                  : "Give more data, or lower model.seq_length.");
-
-  const int64_t length = config.model.seq_length;
-  Corpus corpus{make_dataset(std::move(train), length, mix(config.seed, kEpochOrder))};
-  if (validation.empty()) return corpus;
-  corpus.validation = make_dataset(std::move(validation), length, std::nullopt);
-  if (corpus.validation->fingerprint() == corpus.train->fingerprint()) {
-    observer.notify(
-        "data.validation has the same tokens as data.train. data.validation_fraction holds some out.");
-  }
-  return corpus;
 }
 
 std::shared_ptr<const Dataset> open_evaluation_data(const Config& config, const Tokenizer& tokenizer,
                                                     const DataObserver& observer) {
-  auto slices = CorpusOpener(config, tokenizer, observer).open(config.data.validation, Split::Validation);
+  CorpusOpener opener(config, tokenizer, Unreadable::Refuse, observer);
+  auto slices = opener.open(opener.list(Split::Validation), Split::Validation);
   for (const StreamSlice& slice : slices) {
     if (slice.size() < 2)
       throw InputError("{} is too short: it has 1 token, and scoring needs 2.", slice.name);

@@ -7,6 +7,7 @@
 #include "configs/config.h"
 #include "data/blend_state.h"
 #include "data/io/progress.h"
+#include "data/token_stream.h"
 #include "data/tokenizers/tokenizer.h"
 
 namespace baton {
@@ -14,13 +15,21 @@ namespace baton {
 struct Corpus {
   std::shared_ptr<const BlendedDataset> train;
   std::shared_ptr<const Dataset> validation;  // Null if the config asks for none.
+  TokenSource source;                         // Of both.
+
+  // What the fingerprint of `train` would be with the validation files that were left out of it. It is worked
+  // out only for a resumed run that has another fingerprint.
+  std::string former_fingerprint;
 };
 
 // All of these fetch and tokenize what is not yet in the cache, and are quick when everything is. Several
 // processes may call them at once on one cache. Bad data throws InputError.
 
-// Reads `config.data`, `seed`, and the model's `seq_length` and resolved `vocab_size`.
-Corpus open_corpus(const Config& config, const Tokenizer& tokenizer, const DataObserver& observer);
+// Reads `config.data`, `seed`, and the model's `seq_length` and resolved `vocab_size`. `resumed` is the
+// data fingerprint of the checkpoint that a run goes on from. Files that cannot be read do not stop such a
+// run if it never had them.
+Corpus open_corpus(const Config& config, const Tokenizer& tokenizer, const DataObserver& observer,
+                   std::string_view resumed = {});
 
 // `config.data.validation` alone, for scoring a model: its whole samples, or, where it does not fill even
 // one, a single sample that is padded with ignored targets.

@@ -30,7 +30,7 @@ class ChunkEncoder {
       : encoding_(encoding), encoder_(encoding.tokenizer.encoder()), parser_(encoding.fields) {}
 
   EncodedChunk encode(const FileChunk& chunk) {
-    out_ = {};
+    out_ = {.is_text = chunk.format != Format::TfRecord};
     if (chunk.format == Format::Text) {
       if (chunk.first == 1) begin_document({});
       encoder_->encode(chunk.bytes, out_.tokens);
@@ -158,26 +158,38 @@ void encode_files(std::span<const InputFile> files, const Encoding& encoding, Me
                   const std::function<void(FileNote)>& note) {
   const size_t cores = usable_cores();
   EncoderPool pool(encoding, cores);
-  std::deque<std::pair<std::future<EncodedChunk>, size_t>> ahead;
+  struct Pending {
+    std::future<EncodedChunk> result;
+    size_t bytes;
+    int64_t file;
+  };
+  std::deque<Pending> ahead;
   size_t bytes_ahead = 0;
   const auto emit_oldest = [&] {
-    emit(ahead.front().first.get());
-    bytes_ahead -= ahead.front().second;
+    EncodedChunk chunk = ahead.front().result.get();
+    chunk.file = ahead.front().file;
+    emit(chunk);
+    bytes_ahead -= ahead.front().bytes;
     ahead.pop_front();
     meter.advance(0);
   };
-  const auto submit = [&](FileChunk chunk) {
+  const auto submit = [&](FileChunk chunk, int64_t file) {
     const size_t bytes = chunk.bytes.size();
-    ahead.emplace_back(pool.submit(std::move(chunk)), bytes);
+    ahead.push_back({pool.submit(std::move(chunk)), bytes, file});
     bytes_ahead += bytes;
     while (ahead.size() > kChunksAheadPerCore * cores || bytes_ahead > kBytesAheadPerCore * cores)
       emit_oldest();
   };
   for (int64_t i = 0; i < std::ssize(files); ++i) {
     const ChunkReader reader{
+        .fields = encoding.fields,
+        .unreadable = encoding.unreadable,
         .safe_cut = [&](std::string_view text) { return encoding.tokenizer.safe_cut(text); },
-        .emit = submit,
-        .notify = [&](const std::string& line) { note({i, line.substr(files[i].path.native().size())}); },
+        .emit = [&](FileChunk chunk) { submit(std::move(chunk), i); },
+        .notify =
+            [&](const std::string& line) {
+              note({i, line.substr(files[i].path.native().size())});
+            },
         .count = [&](int64_t bytes) { meter.advance(bytes); }};
     reader.read(files[i]);
   }

@@ -26,6 +26,8 @@ struct EncodedChunk {
   std::vector<DocumentStart> documents;
   TokenDigest digest;
   Token largest = 0;
+  int64_t file = 0;
+  bool is_text = true;  // False if its file holds ids.
 };
 
 struct Encoding {
@@ -33,6 +35,7 @@ struct Encoding {
   RecordFields fields;
   std::optional<Token> end_of_text;  // Goes after each document that is not already tokens.
   int64_t vocab_size = 0;            // Any token beyond it is refused.
+  Unreadable unreadable = Unreadable::Refuse;
 };
 
 // What was skipped or doubtful in one of the files: a sentence that lacks the file's path at its start.

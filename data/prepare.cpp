@@ -1,5 +1,7 @@
 #include "data/prepare.h"
 
+#include <algorithm>
+
 #include "configs/units.h"
 #include "data/cache/content.h"
 #include "data/token_file.h"
@@ -10,16 +12,29 @@ namespace {
 namespace fs = std::filesystem;
 
 // Raise it whenever the same files would give another entry.
-constexpr int64_t kCacheVersion = 1;
+constexpr int64_t kCacheVersion = 2;
 
 // Small files share an entry up to this size, so that a million of them open at once, while a changed shard
 // or an interruption costs only its own entry.
 constexpr int64_t kEntryBytes = 256 << 20;
 
+// A smaller source takes less time to tokenize than an entry takes to write, so it shares one with its
+// neighbours. A larger one has entries of its own, which it keeps whatever else the config lists.
+constexpr uintmax_t kSmallSourceBytes = 4 << 20;
+
+bool is_small(const ListedSource& source) {
+  uintmax_t bytes = 0;
+  return std::ranges::all_of(source.files, [&](const SourceFile& file) {
+    std::error_code error;
+    bytes += fs::file_size(file.input.path, error);
+    return !error && bytes < kSmallSourceBytes;
+  });
+}
+
 void write_entry(const fs::path& entry, const FileStamps& group, const Encoding& encoding,
                  const DataObserver& observer) {
   Meter meter(observer, "tokenizing " + group.label(), group.bytes());
-  TokenFileWriter writer(entry, token_width(encoding.vocab_size));
+  TokenFileWriter writer(entry, token_width(encoding.vocab_size), std::ssize(group.files()));
   const auto add = [&](const auto& item) { writer.add(item); };
   encode_files(group.files(), encoding, meter, add, add);
   group.check_unchanged();
@@ -31,6 +46,7 @@ std::shared_ptr<const TokenFile> open_entry(const FileStamps& group, const Encod
                                             const DataObserver& observer) {
   Hasher key = cache_key(group.content_hash(cache, observer), encoding.fields);
   key.add(encoding.tokenizer.fingerprint()).add(token_width(encoding.vocab_size));
+  if (encoding.unreadable == Unreadable::Skip) key.add("without unreadable files");
   const std::string name = key.hex() + ".tokens";
   for (const fs::path& entry : cache.find(name)) {
     if (auto file = TokenFile::open(entry, observer)) return file;
@@ -45,33 +61,115 @@ std::shared_ptr<const TokenFile> open_entry(const FileStamps& group, const Encod
   throw Error("{} does not read back as it was written. Check its disk.", entry.string());
 }
 
-}  // namespace
-
-// The first few notices about a source's files, and a count of the rest.
-class Preparer::Notes {
+// Opens the files of some streams in their order, and deals the entries' tokens back to the streams.
+class StreamBuilder {
  public:
-  void add(const std::string& line) {
-    if (count_++ < kNotesKept) lines_.push_back(line);
-  }
+  StreamBuilder(const Encoding& encoding, Cache& cache, const DataObserver& observer)
+      : encoding_(encoding), cache_(cache), observer_(observer) {}
 
-  void add(const TokenFile& entry, std::span<const InputFile> files) {
-    const std::vector<FileNote> kept = entry.notes();
-    for (const FileNote& note : kept) add(files[note.file % files.size()].path.string() + note.text);
-    count_ += entry.footer().notes - std::ssize(kept);
-  }
-
-  std::vector<std::string> lines(const std::string& source) const {
-    std::vector<std::string> lines = lines_;
-    if (count_ > kNotesKept) {
-      lines.push_back(fmt::format("{} has {} like these.", source, plural(count_ - kNotesKept, "more file")));
+  std::vector<TokenStreamPtr> build(std::span<const StreamSources> streams, const TokenStreamPtr& synthetic) {
+    for (const StreamSources& stream : streams) {
+      parts_.emplace_back();
+      for (const ListedSource& source : stream.sources) add_source(source, synthetic);
     }
-    return lines;
+    open_pending();
+    for (const Source& source : sources_) {
+      if (source.tokens > 0) continue;
+      throw InputError("the data {} is empty: it gives 0 tokens.{}", source.label,
+                       source.first_notice.empty() ? "" : " " + source.first_notice);
+    }
+    for (const std::string& line : notices_) observer_.notify(line);
+    if (const int64_t more = notice_count_ - std::ssize(notices_); more > 0)
+      observer_.notify(fmt::format("the data has {} like these.", plural(more, "more file")));
+
+    std::vector<TokenStreamPtr> joined(parts_.size());
+    std::ranges::transform(parts_, joined.begin(), concatenate);
+    return joined;
   }
 
  private:
-  std::vector<std::string> lines_;
-  int64_t count_ = 0;
+  struct Source {
+    std::string label;
+    size_t stream = 0;
+    int64_t tokens = 0;
+    std::string first_notice;
+  };
+
+  void add_source(const ListedSource& listed, const TokenStreamPtr& synthetic) {
+    const bool shares_entries = is_small(listed);
+    if (!shares_entries) open_pending();
+    sources_.push_back({source_label(listed.path), parts_.size() - 1});
+    for (const std::string& line : listed.notices) add_notice(sources_.back(), line);
+    notice_count_ += std::ssize(listed.notices);
+    if (listed.path == kSynthetic) add_tokens(synthetic);
+    for (const SourceFile& file : listed.files) {
+      if (file.bin.empty()) {
+        pending_.push_back(file.input);
+        pending_sources_.push_back(sources_.size() - 1);
+      } else {
+        add_tokens(megatron_stream(file.input.path, file.bin, encoding_.vocab_size));
+        observer_.progress("opening " + file.bin.string(), 0, 0);
+      }
+    }
+    if (!shares_entries) open_pending();
+  }
+
+  void add_tokens(const TokenStreamPtr& tokens) {
+    open_pending();
+    sources_.back().tokens += tokens->size();
+    parts_.back().push_back(tokens);
+  }
+
+  void add_notice(Source& source, const std::string& line) {
+    if (source.first_notice.empty()) source.first_notice = line;
+    if (std::ssize(notices_) < kNotesKept) notices_.push_back(line);
+  }
+
+  void open_pending() {
+    for (size_t first = 0; first < pending_.size();) {
+      const FileStamps group({pending_.data() + first, pending_.size() - first}, kEntryBytes);
+      add_entry(group, std::span(pending_sources_).subspan(first, group.files().size()));
+      first += group.files().size();
+    }
+    pending_.clear();
+    pending_sources_.clear();
+  }
+
+  // `owners` has the source of each file.
+  void add_entry(const FileStamps& group, std::span<const size_t> owners) {
+    const auto entry = open_entry(group, encoding_, cache_, observer_);
+    check_token(entry->footer().largest_token, encoding_.vocab_size, group.label());
+    for (const FileNote& note : entry->notes()) {
+      const size_t file = note.file % owners.size();
+      add_notice(sources_[owners[file]], group.files()[file].path.string() + note.text);
+    }
+    notice_count_ += entry->footer().notes;
+
+    int64_t first = 0;
+    FileSummary part;
+    for (int64_t file = 0; file < std::ssize(owners); ++file) {
+      Source& source = sources_[owners[file]];
+      const FileSummary summary = entry->summary(file);
+      source.tokens += summary.tokens;
+      part.append(summary);
+      if (file + 1 < std::ssize(owners) && sources_[owners[file + 1]].stream == source.stream) continue;
+      parts_[source.stream].push_back(part_of(entry, first, part));
+      first += std::exchange(part, {}).tokens;
+    }
+  }
+
+  const Encoding& encoding_;
+  Cache& cache_;
+  const DataObserver& observer_;
+  std::vector<Source> sources_;
+  std::vector<std::vector<TokenStreamPtr>> parts_;  // Of each stream.
+  std::vector<InputFile> pending_;                  // Files that are not in an entry yet,
+  std::vector<size_t> pending_sources_;             // and their sources.
+  std::vector<std::string> notices_;                // Only the first few.
+  int64_t notice_count_ = 0;
 };
+
+}  // namespace
 
 RecordFields record_fields(const DataConfig& data) {
   return {data.text_field, data.prompt_field, data.completion_field,
@@ -85,49 +183,10 @@ Hasher cache_key(const std::string& content_hash, const RecordFields& fields) {
   return key;
 }
 
-Preparer::Preparer(const DataConfig& data, const Tokenizer& tokenizer, int64_t vocab_size,
-                   const DataObserver& observer)
-    : encoding_{tokenizer, record_fields(data), tokenizer.end_of_text(), vocab_size},
-      observer_(observer),
-      cache_(data.cache_dir, observer.notify) {}
-
-TokenStreamPtr Preparer::open(const std::string& source, Split split) {
-  Notes notes;
-  const DataObserver noting{[&](const std::string& line) { notes.add(line); }, observer_.progress};
-  std::vector<TokenStreamPtr> parts;
-  std::vector<InputFile> pending;
-  for (SourceFile& file : list_source(source, split, cache_, noting)) {
-    if (file.bin.empty()) {
-      pending.push_back(std::move(file.input));
-      continue;
-    }
-    open_files(std::exchange(pending, {}), parts, notes);
-    parts.push_back(megatron_stream(file.input.path, file.bin, encoding_.vocab_size));
-    observer_.progress("opening " + file.bin.string(), 0, 0);
-  }
-  open_files(pending, parts, notes);
-
-  TokenStreamPtr stream = concatenate(std::move(parts));
-  const std::string label = source_label(source);
-  const std::vector<std::string> lines = notes.lines(label);
-  if (stream->size() == 0) {
-    throw InputError("the data {} is empty: it gives 0 tokens.{}", label,
-                     lines.empty() ? "" : " " + lines.front());
-  }
-  for (const std::string& line : lines) observer_.notify(line);
-  return stream;
-}
-
-void Preparer::open_files(std::span<const InputFile> files, std::vector<TokenStreamPtr>& parts,
-                          Notes& notes) {
-  while (!files.empty()) {
-    const FileStamps group(files, kEntryBytes);
-    const auto entry = open_entry(group, encoding_, cache_, observer_);
-    check_token(entry->footer().largest_token, encoding_.vocab_size, group.label());
-    notes.add(*entry, group.files());
-    parts.push_back(entry);
-    files = files.subspan(group.files().size());
-  }
+std::vector<TokenStreamPtr> prepare_streams(std::span<const StreamSources> streams,
+                                            const TokenStreamPtr& synthetic, const Encoding& encoding,
+                                            Cache& cache, const DataObserver& observer) {
+  return StreamBuilder(encoding, cache, observer).build(streams, synthetic);
 }
 
 }  // namespace baton

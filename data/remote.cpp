@@ -3,6 +3,7 @@
 #include <cstdlib>
 
 #include "configs/reading/wording.h"
+#include "configs/secrets.h"
 #include "data/cache/hasher.h"
 #include "data/formats/file_name.h"
 #include "data/net/download.h"
@@ -33,9 +34,13 @@ constexpr NamedFile kNamedFiles[] = {
     {"wikitext-2:test", kWikiText, "wikitext-2/test.txt"},
 };
 
-bool is_url(const std::string& source) {
-  const std::string lower = lower_case(source);
-  return lower.starts_with("http://") || lower.starts_with("https://");
+const NamedFile* find_named(const std::string& source, Split split) {
+  const std::string name = lower_case(source);
+  const std::string with_split = name + (split == Split::Train ? ":train" : ":validation");
+  for (const NamedFile& named : kNamedFiles) {
+    if (named.name == name || named.name == with_split) return &named;
+  }
+  return nullptr;
 }
 
 fs::path fetch(const std::string& url, const fs::path& name, Cache& cache, const DataObserver& observer) {
@@ -52,34 +57,64 @@ fs::path fetch_named(const NamedFile& named, Cache& cache, const DataObserver& o
   return fetch(fmt::format("{}/{}", base, named.file), named.file, cache, observer);
 }
 
-// The copy keeps the end of the URL's file name, which tells its format.
-fs::path fetch_url(const std::string& url, Cache& cache, const DataObserver& observer) {
-  constexpr size_t kLongestName = 100;
-  std::string path = url.substr(0, url.find_first_of("?#"));
-  const std::string query = url.substr(path.size());
-  const std::string extension = fs::path(path).extension();
-  const bool megatron = extension == ".idx" || extension == ".bin";
-  if (megatron) path.resize(path.size() - extension.size());
+// A URL cut around the extension of a Megatron file, which is the only part in which a pair's URLs differ.
+struct UrlParts {
+  explicit UrlParts(const std::string& url)
+      : stem(url.substr(0, url.find_first_of("?#"))), query(url.substr(stem.size())) {
+    is_megatron = stem.ends_with(".idx") || stem.ends_with(".bin");
+    if (is_megatron) stem.resize(stem.rfind('.'));
+  }
 
-  std::string name = path.substr(path.rfind('/') + 1);
-  if (name.size() > kLongestName) name.erase(0, name.size() - kLongestName);
-  if (name.empty() || name.starts_with('.')) name.insert(0, "data");
-  const std::string local = fmt::format("{}/{}", Hasher().add(path).add(query).hex(), name);
-  if (!megatron) return fetch(url, local, cache, observer);
-  fetch(path + ".idx" + query, local + ".idx", cache, observer);
-  return fetch(path + ".bin" + query, local + ".bin", cache, observer);
+  // The copy keeps the end of the URL's file name, which tells its format.
+  std::string cache_name() const {
+    constexpr size_t kLongestName = 100;
+    std::string name = stem.substr(stem.rfind('/') + 1);
+    if (name.size() > kLongestName) name.erase(0, name.size() - kLongestName);
+    if (name.empty() || name.starts_with('.')) name.insert(0, "data");
+    return fmt::format("{}/{}", Hasher().add(stem).add(query).hex(), name);
+  }
+
+  std::string stem;
+  std::string query;
+  bool is_megatron = false;
+};
+
+// The copy is named after the redacted URL. That is all that a run stores, and its config.json must find it.
+fs::path fetch_url(const std::string& url, Cache& cache, const DataObserver& observer) {
+  const UrlParts given(url);
+  const std::string name = UrlParts(redact_url(url)).cache_name();
+  const auto fetch_file = [&](const std::string& extension) {
+    // Runs of checkpoint format 1 named the copy after the whole URL, whose signature may have expired since.
+    const std::string former = "downloads/" + given.cache_name() + extension;
+    cache.link(former, "downloads/" + name + extension);
+    if (const auto found = cache.find(former); !found.empty()) return found.front();
+    if (is_redacted(url) && cache.find("downloads/" + name + extension).empty()) {
+      throw InputError(
+          "the URL {} lacks its password or signature, which Baton never stores, and the cache has no copy "
+          "of "
+          "its file. Give the whole URL again, in your own config or with --set.",
+          url);
+    }
+    return fetch(given.stem + extension + given.query, name + extension, cache, observer);
+  };
+  if (!given.is_megatron) return fetch_file("");
+  fetch_file(".idx");
+  return fetch_file(".bin");
 }
 
 }  // namespace
 
+bool is_url(const std::string& source) {
+  const std::string lower = lower_case(source);
+  return lower.starts_with("http://") || lower.starts_with("https://");
+}
+
+bool is_named_set(const std::string& source) { return find_named(source, Split::Train) != nullptr; }
+
 std::optional<fs::path> fetch_source(const std::string& source, Split split, Cache& cache,
                                      const DataObserver& observer) {
   if (is_url(source)) return fetch_url(source, cache, observer);
-  const std::string name = lower_case(source);
-  const std::string with_split = name + (split == Split::Train ? ":train" : ":validation");
-  for (const NamedFile& named : kNamedFiles) {
-    if (named.name == name || named.name == with_split) return fetch_named(named, cache, observer);
-  }
+  if (const NamedFile* named = find_named(source, split)) return fetch_named(*named, cache, observer);
   return std::nullopt;
 }
 
@@ -93,7 +128,7 @@ std::string named_sets() {
 }
 
 std::string source_label(const std::string& source) {
-  return is_url(source) ? printable_url(source) : source;
+  return source.find("://") != std::string::npos ? printable_url(source) : source;
 }
 
 }  // namespace baton

@@ -3,6 +3,7 @@
 #include <filesystem>
 #include <optional>
 #include <string>
+#include <string_view>
 
 #include "data/cache/cache.h"
 #include "data/io/progress.h"
@@ -12,9 +13,16 @@ namespace baton {
 // Named sets have a file for each.
 enum class Split { Train, Validation };
 
+constexpr std::string_view config_key(Split split) {
+  return split == Split::Train ? "data.train" : "data.validation";
+}
+
 // The local copy of a URL or named set, downloaded unless the cache has it. Nothing for any other source.
 std::optional<std::filesystem::path> fetch_source(const std::string& source, Split split, Cache& cache,
                                                   const DataObserver& observer);
+
+bool is_url(const std::string& source);
+bool is_named_set(const std::string& source);
 
 // The source as it may be shown: a URL's password and query are often secrets.
 std::string source_label(const std::string& source);

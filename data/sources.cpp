@@ -22,6 +22,13 @@ fs::file_status status_of(const fs::path& path) {
 }
 
 bool is_there(const fs::path& path) { return fs::exists(status_of(path)); }
+
+// True also for a link to nothing, and for what lies in a folder that may not be searched.
+bool is_listed(const fs::path& path) {
+  std::error_code ignored;
+  return fs::symlink_status(path, ignored).type() != fs::file_type::not_found;
+}
+
 bool has_wildcard(const std::string& text) { return text.find_first_of("*?[") != std::string::npos; }
 
 // The file `prefix` + `extension` in either case, or an empty path.
@@ -39,7 +46,7 @@ SourceFile classify(const InputFile& file) {
   const std::string extension = lower_case(file.path.extension().native());
   if (extension != ".idx" && extension != ".bin") return {file};
   const fs::path prefix = fs::path(file.path).replace_extension();
-  SourceFile pair{{index_of(prefix)}, bin_of(prefix)};
+  SourceFile pair{{index_of(prefix), file.discovered}, bin_of(prefix)};
   if (!pair.input.path.empty() && !pair.bin.empty()) return pair;
   if (extension == ".bin" && file.discovered) return {file};  // All sorts of files are called that.
   throw InputError("{} is half of a Megatron dataset: {}{} is missing.", file.path.string(), prefix.string(),
@@ -56,8 +63,10 @@ bool matches(const std::string& pattern, const std::string& name) {
 // Gathers the files under folders and globs.
 class Finder {
  public:
-  Finder(const std::string& source, const DataObserver& observer)
-      : observer_(observer), meter_(observer, "listing " + source, 0) {}
+  Finder(const std::string& source, Unreadable unreadable, const DataObserver& observer)
+      : unreadable_(unreadable),
+        observer_(observer),
+        meter_(observer, "listing " + source_label(source), 0) {}
 
   void add(const fs::path& path) {
     show_life();
@@ -66,17 +75,20 @@ class Finder {
       found_.insert(path.native());
     } else if (fs::is_directory(status)) {
       descend(path, [&](const fs::path& child) { add(child); });
+    } else if (fs::exists(status)) {
+      skip(path, {"a pipe or a device", named_as_data(path.native()), "Save its data to a file"});
     } else {
-      skip(path, fs::exists(status) ? "not a regular file" : "a link to nothing that can be read");
+      skip_unreachable(path);
     }
   }
 
   // Adds what the parts [part, end) of a glob match below `base`. "**" is any number of folders.
   void add_matches(const fs::path& base, fs::path::iterator part, const fs::path::iterator& end) {
     if (part == end) return add(base);
+    if (!is_there(base)) return skip_unreachable(base);
     const std::string pattern = (part++)->native();
     if (!has_wildcard(pattern) || is_there(base / pattern)) {
-      if (is_there(base / pattern)) add_matches(base / pattern, part, end);
+      if (is_listed(base / pattern)) add_matches(base / pattern, part, end);
     } else if (pattern == "**" && fs::is_directory(status_of(base))) {
       add_matches(base, part, end);
       if (part != end)
@@ -104,18 +116,25 @@ class Finder {
     if (++steps_ > 1000) meter_.advance(0);
   }
 
-  void skip(const fs::path& path, std::string_view what) const {
-    observer_.notify(fmt::format("{} is skipped: it is {}.", path.string(), what));
+  void skip(const fs::path& path, const ForeignFormat& format) {
+    if (skipped_.insert(path).second) observer_.notify(skip_or_refuse(path.native(), format, unreadable_));
+  }
+
+  // It may be a file or a whole folder of data, on a disk that is not mounted.
+  void skip_unreachable(const fs::path& path) {
+    if (struct stat status{}; lstat(path.c_str(), &status) != 0) refuse_read(path);
+    skip(path, {"a link to nothing that can be reached",
+                !path.has_extension() || named_as_data(path.native()), "Restore its target"});
   }
 
   // Training on "." must not pick up what the run itself writes there.
-  bool is_own_output(const fs::directory_entry& entry) const {
+  bool is_own_output(const fs::directory_entry& entry) {
     std::error_code ignored;
     if (!entry.is_directory(ignored)) return false;
     const fs::path& folder = entry.path();
     const bool cache = is_there(folder / kCacheTag);
     const bool run = is_there(folder / "metrics.jsonl") && is_there(folder / "config.json");
-    if (cache || run) skip(folder, cache ? "a cache" : "the output_dir of a run");
+    if (cache || run) skip(folder, {.what = cache ? "a cache" : "the output_dir of a run", .is_data = false});
     return cache || run;
   }
 
@@ -136,7 +155,8 @@ class Finder {
   void descend(const fs::path& folder, const std::function<void(const fs::path&)>& visit) {
     std::error_code ignored;
     const auto is_same = [&](const fs::path& above) { return fs::equivalent(above, folder, ignored); };
-    if (std::ranges::any_of(above_, is_same)) return skip(folder, "a link back to a folder above it");
+    if (std::ranges::any_of(above_, is_same))
+      return skip(folder, {.what = "a link back to a folder above it", .is_data = false});
     if (above_.size() == kMaxFolderDepth) {
       throw InputError("{} lies more than {} folders deep.", folder.string(), kMaxFolderDepth);
     }
@@ -145,17 +165,19 @@ class Finder {
     above_.pop_back();
   }
 
+  Unreadable unreadable_;
   const DataObserver& observer_;
   Meter meter_;
   int64_t steps_ = 0;
   std::vector<fs::path> above_;
   std::set<std::string> found_;
+  std::set<fs::path> skipped_;
 };
 
 [[noreturn]] void refuse_missing(const std::string& source, const fs::path& path) {
   if (struct stat status{}; stat(path.c_str(), &status) != 0 && errno != ENOENT) refuse_read(path);
   if (source.find("://") != std::string::npos) {
-    throw InputError("cannot fetch {}: only http and https URLs can be data.", source);
+    throw InputError("cannot fetch {}: only http and https URLs can be data.", source_label(source));
   }
   std::error_code ignored;
   const std::string from = path.is_absolute() ? "" : " in " + fs::current_path(ignored).string();
@@ -168,8 +190,8 @@ class Finder {
 
 }  // namespace
 
-std::vector<SourceFile> list_source(const std::string& source, Split split, Cache& cache,
-                                    const DataObserver& observer) {
+std::vector<SourceFile> list_source(const std::string& source, Split split, Unreadable unreadable,
+                                    Cache& cache, const DataObserver& observer) {
   if (source.empty()) throw InputError("the path of a data source is empty.");
   const fs::path path = expand_home(source);
   const bool folder = fs::is_directory(status_of(path));
@@ -178,7 +200,7 @@ std::vector<SourceFile> list_source(const std::string& source, Split split, Cach
   for (const fs::path& half : {index_of(path), folder ? fs::path() : bin_of(path)}) {
     if (!half.empty()) return {classify({half})};
   }
-  Finder finder(source, observer);
+  Finder finder(source, unreadable, observer);
   if (folder) {
     finder.add(path);
     return finder.files();

@@ -23,7 +23,7 @@ struct SourceFile {
 
 // `source` is a file, folder, glob, .bin/.idx prefix, URL or named set. What is remote is downloaded into the
 // cache first. Files come in the order of their paths' bytes. Throws InputError if there is no such thing.
-std::vector<SourceFile> list_source(const std::string& source, Split split, Cache& cache,
-                                    const DataObserver& observer);
+std::vector<SourceFile> list_source(const std::string& source, Split split, Unreadable unreadable,
+                                    Cache& cache, const DataObserver& observer);
 
 }  // namespace baton

@@ -40,13 +40,36 @@ std::string_view narrow(const std::vector<Token>& tokens, std::vector<T>&& room)
   return bytes_of(room.data(), room.size());
 }
 
+class EntryPart final : public TokenStream {
+ public:
+  EntryPart(std::shared_ptr<const TokenFile> entry, int64_t first, const FileSummary& files)
+      : entry_(std::move(entry)), first_(first), files_(files) {}
+
+  int64_t size() const override { return files_.tokens; }
+  void read(int64_t first, std::span<int64_t> tokens) const override { entry_->read(first_ + first, tokens); }
+
+  Document document_at(int64_t position) const override {
+    const Document document = entry_->document_at(first_ + position);  // None spans two files.
+    return {document.begin - first_, document.counted_from - first_, document.end - first_};
+  }
+
+  TokenDigest digest() const override { return files_.digest; }
+  TokenSource source() const override { return files_.source; }
+
+ private:
+  std::shared_ptr<const TokenFile> entry_;
+  int64_t first_;
+  FileSummary files_;
+};
+
 }  // namespace
 
-TokenFileWriter::TokenFileWriter(fs::path entry, int64_t width)
+TokenFileWriter::TokenFileWriter(fs::path entry, int64_t width, int64_t files)
     : entry_(std::move(entry)),
       body_(entry_.parent_path()),
       documents_(entry_.parent_path()),
-      footer_{.width = width} {}
+      files_(files),
+      footer_{.width = width, .files = files} {}
 
 void TokenFileWriter::add(const EncodedChunk& chunk) {
   if (footer_.width == 1) write(narrow<uint8_t>(chunk.tokens, {}));
@@ -55,13 +78,18 @@ void TokenFileWriter::add(const EncodedChunk& chunk) {
 
   std::vector<DocumentStart> documents = chunk.documents;
   for (DocumentStart& start : documents)
-    start = {footer_.tokens + start.begin, footer_.tokens + start.counted_from};
+    start = {footer_.whole.tokens + start.begin, footer_.whole.tokens + start.counted_from};
   documents_.file().write(bytes_of(documents.data(), documents.size()));
 
-  footer_.tokens += std::ssize(chunk.tokens);
+  const int64_t tokens = std::ssize(chunk.tokens);
+  const FileSummary summary{
+      tokens,
+      chunk.is_text ? TokenSource{.text_tokens = tokens} : TokenSource{.largest_given_id = chunk.largest},
+      chunk.digest};
+  files_[chunk.file].append(summary);
+  footer_.whole.append(summary);
   footer_.documents += std::ssize(documents);
   footer_.largest_token = std::max<int64_t>(footer_.largest_token, chunk.largest);
-  footer_.digest.append(chunk.digest);
 }
 
 void TokenFileWriter::add(const FileNote& note) {
@@ -73,6 +101,7 @@ void TokenFileWriter::commit(Meter& meter) {
     write(block);
     meter.advance(0);
   });
+  write(bytes_of(files_.data(), files_.size()));
   write(notes_);
   footer_.file_bytes += kFooterBytes;
   footer_.sealed_at = std::time(nullptr) / 2 * 2 - 4;  // Some file systems keep only even seconds.
@@ -120,16 +149,18 @@ std::shared_ptr<const TokenFile> TokenFile::open(const fs::path& entry, const Da
 }
 
 TokenFile::TokenFile(const File& file, const TokenFileFooter& footer)
-    : path_(file.path()),
-      footer_(footer),
+    : footer_(footer),
       mapped_(file),
-      tokens_{mapped_.bytes().substr(0, footer.tokens * footer.width), footer.width},
+      tokens_{mapped_.bytes().substr(0, footer.whole.tokens * footer.width), footer.width},
       documents_(mapped_.bytes().substr(tokens_.bytes.size(), footer.documents * sizeof(DocumentStart))),
-      notes_(documents_.end(), mapped_.bytes().end() - kFooterBytes) {}
+      files_(documents_.end(), footer.files * sizeof(FileSummary)),
+      notes_(files_.end(), mapped_.bytes().end() - kFooterBytes) {}
 
 std::vector<FileNote> TokenFile::notes() const {
+  std::string bytes;
+  mapped_.read([&] { bytes = notes_; });
   std::vector<FileNote> notes;
-  for (std::string_view rest = notes_; rest.size() > sizeof(int64_t);) {
+  for (std::string_view rest = bytes; rest.size() > sizeof(int64_t);) {
     const size_t end = std::min(rest.find('\0', sizeof(int64_t)), rest.size() - 1);
     notes.push_back({load_element<int64_t>(rest), std::string(rest.substr(0, end).substr(sizeof(int64_t)))});
     rest.remove_prefix(end + 1);
@@ -137,19 +168,38 @@ std::vector<FileNote> TokenFile::notes() const {
   return notes;
 }
 
+FileSummary TokenFile::summary(int64_t file) const {
+  FileSummary summary;
+  mapped_.read([&] { summary = load_element<FileSummary>(files_, file); });
+  return summary;
+}
+
 void TokenFile::read(int64_t first, std::span<int64_t> tokens) const {
-  tokens_.read(first, tokens);
+  mapped_.read([&] { tokens_.read(first, tokens); });
+  mapped_.require_unchanged([&](bool) {
+    const std::string_view body(mapped_.bytes().begin(), notes_.end());
+    mapped_.prefetch(0, std::ssize(body));
+    return Hasher().bytes(body).low_bits() == footer_.body_checksum;
+  });
   if (std::ranges::any_of(tokens,
                           [&](int64_t token) { return token < 0 || token > footer_.largest_token; })) {
-    throw InputError("{} is damaged. Delete it, and it will be made again.", path_.string());
+    throw InputError("{} is damaged. Delete it, and it will be made again.", mapped_.path().string());
   }
 }
 
 Document TokenFile::document_at(int64_t position) const {
   const auto start = [&](int64_t document) { return load_element<DocumentStart>(documents_, document); };
-  const int64_t next = places_up_to(position, footer_.documents, [&](int64_t i) { return start(i).begin; });
-  const DocumentStart found = next > 0 ? start(next - 1) : DocumentStart{};
-  return {found.begin, found.counted_from, next < footer_.documents ? start(next).begin : size()};
+  Document document;
+  mapped_.read([&] {
+    const int64_t next = places_up_to(position, footer_.documents, [&](int64_t i) { return start(i).begin; });
+    const DocumentStart found = next > 0 ? start(next - 1) : DocumentStart{};
+    document = {found.begin, found.counted_from, next < footer_.documents ? start(next).begin : size()};
+  });
+  return document;
+}
+
+TokenStreamPtr part_of(std::shared_ptr<const TokenFile> entry, int64_t first, const FileSummary& files) {
+  return std::make_shared<EntryPart>(std::move(entry), first, files);
 }
 
 }  // namespace baton

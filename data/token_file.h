@@ -1,6 +1,7 @@
 #pragma once
 
-// A prepared stream on disk: its tokens, the start of each document, the notes on its files, and a footer.
+// A prepared stream on disk: its tokens, the start of each document, a summary of each
+// file, the notes on its files, and a footer.
 
 #include <filesystem>
 #include <memory>
@@ -11,6 +12,7 @@
 #include "data/cache/hasher.h"
 #include "data/encode.h"
 #include "data/formats/token_array.h"
+#include "data/io/mapped_file.h"
 #include "data/token_stream.h"
 
 namespace baton {
@@ -23,13 +25,26 @@ constexpr int64_t token_width(int64_t vocab_size) {
   return vocab_size <= 1 << 8 ? 1 : vocab_size <= 1 << 16 ? 2 : 4;
 }
 
+// The part of an entry that came from one file.
+struct FileSummary {
+  int64_t tokens = 0;
+  TokenSource source;
+  TokenDigest digest;
+
+  void append(const FileSummary& later) {
+    tokens += later.tokens;
+    source.append(later.source);
+    digest.append(later.digest);
+  }
+};
+
 struct TokenFileFooter {
   int64_t width = 0;
-  int64_t tokens = 0;
+  FileSummary whole;
   int64_t documents = 0;
+  int64_t files = 0;
   int64_t notes = 0;
   int64_t largest_token = 0;
-  TokenDigest digest;
   int64_t file_bytes = 0;
   int64_t sealed_at = 0;  // The file's mtime, set in the past so that any later write changes it.
   uint64_t body_checksum = 0;
@@ -38,7 +53,7 @@ struct TokenFileFooter {
 
 class TokenFileWriter {
  public:
-  TokenFileWriter(std::filesystem::path entry, int64_t width);
+  TokenFileWriter(std::filesystem::path entry, int64_t width, int64_t files);
 
   void add(const EncodedChunk& chunk);
   void add(const FileNote& note);
@@ -50,6 +65,7 @@ class TokenFileWriter {
   std::filesystem::path entry_;
   DraftFile body_;
   DraftFile documents_;  // Copied in after the tokens, so that memory does not grow with their number.
+  std::vector<FileSummary> files_;
   std::string notes_;
   Hasher checksum_;
   TokenFileFooter footer_;
@@ -66,19 +82,24 @@ class TokenFile final : public TokenStream {
 
   const TokenFileFooter& footer() const { return footer_; }
   std::vector<FileNote> notes() const;
+  FileSummary summary(int64_t file) const;
 
-  int64_t size() const override { return footer_.tokens; }
+  int64_t size() const override { return footer_.whole.tokens; }
   void read(int64_t first, std::span<int64_t> tokens) const override;
   Document document_at(int64_t position) const override;
-  TokenDigest digest() const override { return footer_.digest; }
+  TokenDigest digest() const override { return footer_.whole.digest; }
+  TokenSource source() const override { return footer_.whole.source; }
 
  private:
-  std::filesystem::path path_;
   TokenFileFooter footer_;
   MappedFile mapped_;
   TokenArray tokens_;
   std::string_view documents_;
+  std::string_view files_;
   std::string_view notes_;
 };
+
+// The tokens of some neighbouring files of an entry, which begin at its token `first`.
+TokenStreamPtr part_of(std::shared_ptr<const TokenFile> entry, int64_t first, const FileSummary& files);
 
 }  // namespace baton

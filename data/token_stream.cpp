@@ -1,15 +1,29 @@
 #include "data/token_stream.h"
 
 #include <algorithm>
+#include <optional>
 
 #include "configs/error.h"
+#include "data/cache/hasher.h"
 #include "data/formats/chunks.h"
 #include "data/formats/megatron_index.h"
-#include "data/io/file.h"
+#include "data/io/mapped_file.h"
 #include "data/order.h"
 
 namespace baton {
 namespace {
+
+constexpr int64_t kWindows = 32;
+
+// Visits ranges of at most `most` elements that are spread over `size`, and include both ends.
+void for_each_window(int64_t size, int64_t most,
+                     const std::function<void(int64_t first, int64_t count)>& visit) {
+  for (int64_t i = 0; i < kWindows; ++i) {
+    const int64_t end = size * (i + 1) / kWindows;
+    const int64_t count = std::min(most, end - size * i / kWindows);
+    visit(i == 0 ? 0 : end - count, count);
+  }
+}
 
 class Concatenation final : public TokenStream {
  public:
@@ -39,6 +53,12 @@ class Concatenation final : public TokenStream {
     TokenDigest digest;
     for (const TokenStreamPtr& part : parts_) digest.append(part->digest());
     return digest;
+  }
+
+  TokenSource source() const override {
+    TokenSource source;
+    for (const TokenStreamPtr& part : parts_) source.append(part->source());
+    return source;
   }
 
  private:
@@ -73,67 +93,112 @@ class SyntheticStream final : public TokenStream {
     return digest;
   }
 
+  TokenSource source() const override { return {}; }
+
  private:
   int64_t size_;
   int64_t vocab_size_;
   uint64_t seed_;
 };
 
-std::string_view real_bytes(const MappedFile& file, const std::filesystem::path& path) {
-  refuse_lfs_pointer(file.bytes(), path.native());
-  return file.bytes();
+// One file of a Megatron pair, which has no checksum. A small one is hashed whole. Reading terabytes would
+// take hours, so a large one is known by a hash of some windows, and must also keep its mtime.
+class MegatronFile : public MappedFile {
+ public:
+  explicit MegatronFile(const std::filesystem::path& path) : MappedFile(File(path)) {
+    read([&] {
+      refuse_lfs_pointer(bytes(), path.native());
+      hash_ = hash_windows();
+    });
+  }
+
+  void require_unchanged() const {
+    MappedFile::require_unchanged(
+        [&](bool was_written) { return (!was_written || is_small()) && hash_windows() == hash_; });
+  }
+
+ private:
+  static constexpr int64_t kWindowBytes = 1 << 16;
+  static constexpr int64_t kSmallBytes = 16 << 20;
+
+  bool is_small() const { return std::ssize(bytes()) <= kSmallBytes; }
+
+  uint64_t hash_windows() const {
+    Hasher hasher;
+    for_each_window(std::ssize(bytes()), is_small() ? kSmallBytes : kWindowBytes,
+                    [&](int64_t first, int64_t count) {
+                      prefetch(first, count);
+                      hasher.bytes(bytes().substr(first, count));
+                    });
+    return hasher.low_bits();
+  }
+
+  uint64_t hash_ = 0;
+};
+
+// Calls `parse` on the bytes of a file.
+auto parsed(const MappedFile& file, const auto& parse) {
+  std::optional<decltype(parse(file.bytes()))> result;
+  file.read([&] { result = parse(file.bytes()); });
+  return std::move(result).value();
 }
 
 class MegatronStream final : public TokenStream {
  public:
   MegatronStream(const std::filesystem::path& idx, const std::filesystem::path& bin, int64_t vocab_size)
-      : name_(bin.string()),
-        vocab_size_(vocab_size),
-        idx_(File(idx)),
-        bin_(File(bin)),
-        index_(real_bytes(idx_, idx), idx.native()),
-        tokens_(index_.tokens(real_bytes(bin_, bin), name_)) {
-    // Reading terabytes would take hours, and the windows cover a small file whole.
-    constexpr int64_t kWindows = 32;
+      : vocab_size_(vocab_size),
+        idx_(idx),
+        bin_(bin),
+        index_(parsed(idx_, [&](std::string_view bytes) { return MegatronIndex(bytes, idx.native()); })),
+        tokens_(index_.tokens(bin_.bytes(), bin.native())) {
     constexpr int64_t kWindowTokens = 1 << 15;
     std::vector<int64_t> window;
-    for (int64_t i = 0; i < kWindows; ++i) {
-      const int64_t end = size() * (i + 1) / kWindows;
-      window.resize(std::min(kWindowTokens, end - size() * i / kWindows));
-      const int64_t first = i == 0 ? 0 : end - std::ssize(window);
-      bin_.prefetch(first * tokens_.width, std::ssize(window) * tokens_.width);
+    for_each_window(size(), kWindowTokens, [&](int64_t first, int64_t count) {
+      window.resize(count);
+      bin_.prefetch(first * tokens_.width, count * tokens_.width);
       read(first, window);
-      for (const int64_t token : window) digest_.add(token, true);
-    }
+      for (const int64_t token : window) {
+        digest_.add(token, true);
+        source_.append({.largest_given_id = token});
+      }
+    });
   }
 
   int64_t size() const override { return tokens_.size(); }
 
   void read(int64_t first, std::span<int64_t> tokens) const override {
-    tokens_.read(first, tokens);
+    bin_.read([&] { tokens_.read(first, tokens); });
+    bin_.require_unchanged();
+    idx_.require_unchanged();
     const auto bad =
         std::ranges::find_if(tokens, [&](int64_t token) { return token < 0 || token >= vocab_size_; });
     if (bad == tokens.end()) return;
-    check_token(*bad, vocab_size_, fmt::format("{}, at position {},", name_, first + (bad - tokens.begin())));
+    check_token(*bad, vocab_size_,
+                fmt::format("{}, at position {},", bin_.path().string(), first + (bad - tokens.begin())));
   }
 
   Document document_at(int64_t position) const override {
     const auto start = [&](int64_t document) { return index_.document_start(document); };
-    const int64_t next = places_up_to(position, index_.documents(), start);
-    const int64_t begin = next > 0 ? start(next - 1) : 0;
-    return {begin, begin, next < index_.documents() ? start(next) : size()};
+    Document document;
+    idx_.read([&] {
+      const int64_t next = places_up_to(position, index_.documents(), start);
+      const int64_t begin = next > 0 ? start(next - 1) : 0;
+      document = {begin, begin, next < index_.documents() ? start(next) : size()};
+    });
+    return document;
   }
 
   TokenDigest digest() const override { return digest_; }
+  TokenSource source() const override { return source_; }
 
  private:
-  std::string name_;
   int64_t vocab_size_;
-  MappedFile idx_;
-  MappedFile bin_;
+  MegatronFile idx_;
+  MegatronFile bin_;
   MegatronIndex index_;
   TokenArray tokens_;
   TokenDigest digest_;
+  TokenSource source_;
 };
 
 }  // namespace

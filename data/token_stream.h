@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <filesystem>
 #include <memory>
@@ -18,6 +19,20 @@ struct Document {
   int64_t end = 0;
 };
 
+// How much of a stream Baton has tokenized itself, and what it knows of the rest, which came as ids.
+struct TokenSource {
+  int64_t text_tokens = 0;
+  int64_t largest_given_id = -1;  // Of those that have been looked at.
+
+  bool has_text() const { return text_tokens > 0; }
+  bool has_given_ids() const { return largest_given_id >= 0; }
+
+  void append(const TokenSource& other) {
+    text_tokens += other.text_tokens;
+    largest_given_id = std::max(largest_given_id, other.largest_given_id);
+  }
+};
+
 // The tokens of a source. Immutable, so any number of threads may read it.
 class TokenStream {
  public:
@@ -30,6 +45,7 @@ class TokenStream {
   virtual Document document_at(int64_t position) const = 0;
 
   virtual TokenDigest digest() const = 0;
+  virtual TokenSource source() const = 0;
 };
 
 using TokenStreamPtr = std::shared_ptr<const TokenStream>;

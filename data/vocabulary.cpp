@@ -17,12 +17,17 @@ namespace fs = std::filesystem;
 }
 
 std::vector<InputFile> text_files(const DataConfig& data, Cache& cache, const DataObserver& observer) {
+  auto train = list_streams(data.train, Split::Train, Unreadable::Refuse, cache, observer);
+  auto validation = list_streams(data.validation, Split::Validation, Unreadable::Refuse, cache, observer);
+  separate(train, validation, observer);
   std::vector<InputFile> files;
-  for (const DataSource& source : data.train) {
-    if (source.path == kSynthetic) refuse_tokens(source.path);
-    for (SourceFile& file : list_source(source.path, Split::Train, cache, observer)) {
-      if (!file.bin.empty()) refuse_tokens(file.bin.native());
-      files.push_back(std::move(file.input));
+  for (const StreamSources& stream : train) {
+    for (const ListedSource& source : stream.sources) {
+      if (source.path == kSynthetic) refuse_tokens(source.path);
+      for (const SourceFile& file : source.files) {
+        if (!file.bin.empty()) refuse_tokens(file.bin.native());
+        files.push_back(file.input);
+      }
     }
   }
   if (files.empty())
@@ -45,8 +50,9 @@ std::shared_ptr<const Tokenizer> count_words(const FileStamps& text, const Recor
   };
   const auto splitter = WordCounter().tokenizer();
   Meter meter(observer, "counting the words of " + text.label(), text.bytes());
-  const ChunkReader reader{[&](std::string_view part) { return splitter->safe_cut(part); }, add,
-                           observer.notify, [&](int64_t bytes) { meter.advance(bytes); }};
+  const ChunkReader reader{
+      fields, Unreadable::Refuse, [&](std::string_view part) { return splitter->safe_cut(part); },
+      add,    observer.notify,    [&](int64_t bytes) { meter.advance(bytes); }};
   for (const InputFile& file : text.files()) reader.read(file);
   text.check_unchanged();
   return counter.tokenizer();

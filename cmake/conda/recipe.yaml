@@ -36,6 +36,7 @@ requirements:
     - libutf8proc 2.11.*
     - libarchive 3.8.*
     - zlib 1.3.*
+    - zstd 1.5.*
     - simdjson 4.6.*
     - libcurl 8.*
     - xxhash 0.8.*
@@ -47,6 +48,7 @@ requirements:
     - nlohmann_json 3.12.*
     - cxxopts 3.2.*
     - zlib 1.3.*
+    - zstd 1.5.*
     - pkg-config
 
 tests:

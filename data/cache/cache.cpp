@@ -47,13 +47,13 @@ fs::path temporary_cache() {
 
 // Anyone can make a folder of any name among the temporary ones.
 bool is_private(const fs::path& folder) {
-  struct stat status{};
+  struct stat status {};
   return lstat(folder.c_str(), &status) == 0 && S_ISDIR(status.st_mode) && status.st_uid == geteuid() &&
          (status.st_mode & (S_IWGRP | S_IWOTH)) == 0;
 }
 
 bool is_still_named(const File& file) {
-  struct stat named{};
+  struct stat named {};
   return stat(file.path().c_str(), &named) == 0 && named.st_ino == file.status().st_ino;
 }
 
@@ -136,6 +136,15 @@ std::vector<fs::path> Cache::find(const fs::path& name) const {
   if (!preferred_.empty() && fs::exists(preferred_ / name, ignored)) found.push_back(preferred_ / name);
   if (is_private(fallback_) && fs::exists(fallback_ / name, ignored)) found.push_back(fallback_ / name);
   return found;
+}
+
+void Cache::link(const fs::path& name, const fs::path& second) const {
+  for (const fs::path& entry : find(name)) {
+    const fs::path link = (entry == preferred_ / name ? preferred_ : fallback_) / second;
+    std::error_code ignored;
+    fs::create_directories(link.parent_path(), ignored);
+    fs::create_hard_link(entry, link, ignored);
+  }
 }
 
 const fs::path& Cache::writable() {

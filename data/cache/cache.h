@@ -29,6 +29,9 @@ class Cache {
   // The folder to write in, cleared of what killed writers left. Throws InputError if there is none.
   const std::filesystem::path& writable();
 
+  // Gives the entry `name`, where it exists and can be linked, a second name.
+  void link(const std::filesystem::path& name, const std::filesystem::path& second) const;
+
   // Stores a text that only saves time, and so is dropped silently where it cannot be written.
   void remember(const std::string& name, std::string_view text);
 

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <optional>
 
-#include "configs/reading/wording.h"
 #include "configs/units.h"
 #include "data/formats/file_name.h"
 #include "data/formats/jsonl.h"
@@ -15,52 +14,8 @@
 namespace baton {
 namespace {
 
-using namespace std::string_view_literals;
-
 constexpr size_t kChunkBytes = 1 << 18;
 constexpr size_t kHeadBytes = 1 << 14;
-constexpr std::string_view kSpace = " \t\r\n";
-
-constexpr std::pair<std::string_view, std::string_view> kForeignFormats[] = {
-    {"PAR1\x15", "a Parquet file"},
-    {"ARROW1\0"sv, "an Arrow file"},
-    {"\xFF\xFF\xFF\xFF", "an Arrow file"},
-    {"%PDF-", "a PDF file"},
-    {"SQLite format 3\0"sv, "an SQLite database"},
-    {"\x93NUMPY", "a NumPy array"},
-    {"\x89HDF", "an HDF5 file"},
-    {"\x89PNG", "an image"},
-    {"\xFF\xD8\xFF", "an image"},
-    {"\xD0\xCF\x11\xE0", "an Office document"},
-    {"7z\xBC\xAF", "a 7z archive"},
-    {"Rar!\x1A", "a RAR archive"},
-    {"\xFF\xFE\0\0"sv, "UTF-32 text"},
-    {"\0\0\xFE\xFF"sv, "UTF-32 text"},
-};
-
-// These are zip files or may begin like text, so only their names give them away.
-constexpr std::pair<std::string_view, std::string_view> kForeignNames[] = {
-    {".parquet", "a Parquet file"},   {".docx", "a Word document"}, {".xlsx", "an Excel workbook"},
-    {".odt", "an OpenDocument file"}, {".epub", "an EPUB book"},    {".pptx", "a PowerPoint file"},
-    {".npz", "a NumPy archive"},      {".pth", "a PyTorch file"},
-};
-
-std::optional<std::string_view> foreign_format(std::string_view head, std::string_view name) {
-  for (const auto& [magic, what] : kForeignFormats) {
-    if (head.starts_with(magic)) return what;
-  }
-  const std::string lower = lower_case(name);
-  for (const auto& [extension, what] : kForeignNames) {
-    if (lower.ends_with(extension)) return what;
-  }
-  return std::nullopt;
-}
-
-std::string_view first_line(std::string_view head) {
-  head.remove_prefix(std::min(head.find_first_not_of(kSpace), head.size()));
-  head = head.substr(0, head.find('\n'));
-  return head.substr(0, head.find_last_not_of(kSpace) + 1);
-}
 
 InputError at_record(const FileChunk& chunk, int64_t number, std::string_view cause) {
   return InputError("{}, {} {}: {}", chunk.name, chunk.format == Format::Jsonl ? "line" : "record", number,
@@ -143,14 +98,14 @@ class Splitter {
 // Decides what a member is, and reads, skips or refuses it.
 void read_member(const ChunkReader& reader, const Member& member, bool discovered) {
   const std::string& name = member.name;
-  const auto skip = [&](std::string_view why) {
-    reader.notify(fmt::format("{} is skipped: it is {}.", name, why));
+  const auto skip = [&](std::string_view what) {
+    reader.notify(skip_or_refuse(name, {.what = what, .is_data = false}, reader.unreadable));
   };
-  const auto reject = [&](std::string_view what, std::string_view advice) {
-    if (!discovered) throw InputError("{} is {}, which Baton does not read. {}", name, what, advice);
-    skip(what);
+  const auto reject = [&](const ForeignFormat& format) {
+    if (!discovered)
+      throw InputError("{} is {}, which Baton does not read. {}.", name, format.what, format.advice);
+    reader.notify(skip_or_refuse(name, format, reader.unreadable));
   };
-  constexpr std::string_view kConvert = "Save it as UTF-8 text or JSONL.";
 
   const NameHint hint = name_hint(name);
   const std::string_view head = member.bytes.peek(kHeadBytes);
@@ -166,22 +121,24 @@ void read_member(const ChunkReader& reader, const Member& member, bool discovere
   if (hint == NameHint::TfRecord || begins_with_tfrecord(head)) {
     return Splitter(reader, Format::TfRecord, name).split(member.bytes);
   }
-  if (const auto what = foreign_format(head, name)) return reject(*what, kConvert);
+  if (const auto format = known_foreign_format(head, name)) return reject(*format);
 
   const TextEncoding encoding = detect_encoding(head);
   const bool named_text = hint == NameHint::Text || hint == NameHint::Documentation;
   const bool named_json = hint == NameHint::Json || hint == NameHint::Jsonl;
-  if (encoding == TextEncoding::Binary && !named_text && !named_json)
-    return reject("a binary file", kConvert);
+  // Raw token ids can pass for UTF-16 or Latin-1.
+  const bool is_binary =
+      encoding == TextEncoding::Binary || (name.ends_with(".bin") && encoding != TextEncoding::Utf8);
+  if (is_binary && !named_text && !named_json) return reject(binary_format(member.bytes, name));
 
   const auto text = text_stream(member.bytes, encoding, name);
   const std::string_view start = text->peek(kHeadBytes);
   if (start.empty()) return skip("empty");
-  const std::string_view line = first_line(start);
-  if (hint == NameHint::Json && (line.starts_with('[') || line == "{")) {
-    return line == "{" ? reject("JSON spread over several lines", "Put each record on one line: jq -c . FILE")
-                       : reject("a JSON array", "Put each record on a line of its own: jq -c '.[]' FILE");
+  if (hint == NameHint::Json) {
+    if (const auto format = foreign_json(start, start.size() < kHeadBytes, name, reader.fields))
+      return reject(*format);
   }
+  const std::string_view line = first_line(start);
   const bool whole_line =
       start.size() < kHeadBytes || start.find('\n', line.data() - start.data()) != start.npos;
   const bool looks_jsonl = line.starts_with("{\"") && (line.ends_with('}') || !whole_line);
@@ -210,14 +167,13 @@ void FileChunk::for_each_record(const std::function<void(std::string_view)>& vis
 }
 
 void ChunkReader::read(const InputFile& file) const {
-  if (foreign_format({}, file.path.native())) {  // Not to be opened as a zip file.
-    FileStream stream(file.path, count);
-    return read_member(*this, {file.path.string(), stream, false}, file.discovered);
-  }
   const auto visit = [&](const Member& member) {
     read_member(*this, member, file.discovered || member.in_archive);
   };
-  unpack(file.path, {visit, notify, count});
+  const auto skip = [&](const std::string& name, const ForeignFormat& format) {
+    notify(skip_or_refuse(name, format, unreadable));
+  };
+  unpack(file.path, {visit, skip, notify, count});
 }
 
 void refuse_lfs_pointer(std::string_view head, std::string_view name) {

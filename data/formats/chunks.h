@@ -8,6 +8,7 @@
 
 #include "configs/error.h"
 #include "data/formats/byte_stream.h"
+#include "data/formats/foreign.h"
 
 namespace baton {
 
@@ -35,6 +36,8 @@ struct FileChunk {
 };
 
 struct ChunkReader {
+  const RecordFields& fields;
+  Unreadable unreadable;
   std::function<size_t(std::string_view)> safe_cut;  // As `Tokenizer::safe_cut`.
   std::function<void(FileChunk)> emit;
   Notify notify;  // Each line begins with the file's path.

@@ -9,6 +9,7 @@
 #include "data/formats/file_name.h"
 #include "data/formats/gzip_stream.h"
 #include "data/formats/tfrecord.h"
+#include "data/formats/zstd_stream.h"
 
 namespace baton {
 namespace {
@@ -65,7 +66,6 @@ class ArchiveReader final : public ByteStream {
     } else if (layer == Layer::Zip) {
       support_zip();
     } else {
-      if (layer == Layer::Zstd) archive_read_support_filter_zstd(reader);
       if (layer == Layer::Xz) archive_read_support_filter_xz(reader);
       if (layer == Layer::Bzip2) archive_read_support_filter_bzip2(reader);
       if (layer == Layer::Lz4) archive_read_support_filter_lz4(reader);
@@ -149,6 +149,13 @@ class ArchiveReader final : public ByteStream {
   std::unique_ptr<archive, decltype(&archive_read_free)> archive_{archive_read_new(), archive_read_free};
 };
 
+bool leaves_archive(archive_entry* entry, const std::filesystem::path& path) {
+  const char* link = archive_entry_symlink(entry);
+  if (link == nullptr) return false;
+  const std::filesystem::path target = (path.parent_path() / link).lexically_normal();
+  return target.is_absolute() || target.native().starts_with("../");
+}
+
 void open_layers(const Member& outer, int depth, bool decompressed, const UnpackObserver& observer);
 
 void open_entries(ArchiveReader& reader, const Member& outer, int depth, const UnpackObserver& observer) {
@@ -160,8 +167,11 @@ void open_entries(ArchiveReader& reader, const Member& outer, int depth, const U
     std::string name = fmt::format("{}/{}", outer.name, path);
     for (char& c : name) c = static_cast<unsigned char>(c) < ' ' ? '?' : c;  // It may reach a terminal.
     if (archive_entry_is_encrypted(entry) != 0) throw InputError("{} is encrypted. Unpack it first.", name);
-    if (archive_entry_filetype(entry) != AE_IFREG || archive_entry_hardlink(entry) != nullptr) {
-      observer.notify(name + " is skipped: it is a link or a special file.");
+    if (leaves_archive(entry, path)) {
+      observer.skip(name,
+                    {"a link to a file outside its archive", named_as_data(path), "Pack the file itself"});
+    } else if (archive_entry_filetype(entry) != AE_IFREG || archive_entry_hardlink(entry) != nullptr) {
+      observer.skip(name, {.what = "a link or a special file", .is_data = false});
     } else {
       open_layers({name, reader, true}, depth + 1, false, observer);
     }
@@ -169,6 +179,7 @@ void open_entries(ArchiveReader& reader, const Member& outer, int depth, const U
 }
 
 void open_layers(const Member& outer, int depth, bool decompressed, const UnpackObserver& observer) {
+  if (known_foreign_format({}, outer.name)) return observer.visit(outer);  // Not to be opened as a zip file.
   const Layer layer = outer_layer(outer.bytes.peek(kTarBlock), outer.name);
   if (layer == Layer::None) {
     if (!decompressed && named_as_packed(outer.name)) {
@@ -183,9 +194,9 @@ void open_layers(const Member& outer, int depth, bool decompressed, const Unpack
     throw InputError("{} lies under more than {} layers of archives and compression.", outer.name,
                      kMaxLayers);
   }
-  if (layer == Layer::Gzip) {
-    return open_layers({outer.name, *gzip_stream(outer.bytes, outer.name), outer.in_archive}, depth + 1, true,
-                       observer);
+  if (layer == Layer::Gzip || layer == Layer::Zstd) {
+    const auto inner = (layer == Layer::Gzip ? gzip_stream : zstd_stream)(outer.bytes, outer.name);
+    return open_layers({outer.name, *inner, outer.in_archive}, depth + 1, true, observer);
   }
   ArchiveReader reader(outer.bytes, layer, outer.name);
   if (layer == Layer::Tar || layer == Layer::Zip) return open_entries(reader, outer, depth, observer);

@@ -6,6 +6,7 @@
 
 #include "configs/error.h"
 #include "data/formats/byte_stream.h"
+#include "data/formats/foreign.h"
 
 namespace baton {
 
@@ -18,6 +19,7 @@ struct Member {
 
 struct UnpackObserver {
   std::function<void(const Member&)> visit;
+  std::function<void(const std::string& name, const ForeignFormat&)> skip;  // For a member that has no bytes.
   Notify notify;  // Each line begins with the file's path.
   ByteCounter count;
 };

@@ -1,7 +1,6 @@
 #include "data/io/file.h"
 
 #include <fcntl.h>
-#include <sys/mman.h>
 #include <unistd.h>
 
 #include <cerrno>
@@ -48,7 +47,7 @@ File::~File() {
 }
 
 struct stat File::status() const {
-  struct stat status{};
+  struct stat status {};
   if (fstat(descriptor_, &status) != 0) refuse_read(path_);
   return status;
 }
@@ -81,24 +80,6 @@ void File::write(std::string_view bytes) {
 void File::sync() {
   // EINVAL: this file system has nothing to sync.
   if (fsync(descriptor_) != 0 && errno != EINVAL) refuse_write(path_);
-}
-
-MappedFile::MappedFile(const File& file) {
-  const auto size = static_cast<size_t>(file.status().st_size);
-  if (size == 0) return;
-  void* address = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, file.descriptor(), 0);
-  if (address == MAP_FAILED) refuse_read(file.path());
-  madvise(address, size, MADV_RANDOM);  // A sample is far smaller than what the kernel would read ahead.
-  bytes_ = {static_cast<const char*>(address), size};
-}
-
-void MappedFile::prefetch(int64_t offset, int64_t size) const {
-  const int64_t into_page = offset % getpagesize();
-  madvise(const_cast<char*>(bytes_.data()) + offset - into_page, size + into_page, MADV_WILLNEED);
-}
-
-MappedFile::~MappedFile() {
-  if (!bytes_.empty()) munmap(const_cast<char*>(bytes_.data()), bytes_.size());
 }
 
 }  // namespace baton

@@ -47,21 +47,4 @@ class File {
   int descriptor_;
 };
 
-// A whole file, mapped for reading at random. It keeps no descriptor, and its bytes stay where they are.
-class MappedFile {
- public:
-  explicit MappedFile(const File& file);
-  MappedFile(const MappedFile&) = delete;
-  MappedFile& operator=(const MappedFile&) = delete;
-  ~MappedFile();
-
-  std::string_view bytes() const { return bytes_; }
-
-  // Asks for a range that will be read in order, which would otherwise arrive a page at a time.
-  void prefetch(int64_t offset, int64_t size) const;
-
- private:
-  std::string_view bytes_;
-};
-
 }  // namespace baton

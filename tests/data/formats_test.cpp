@@ -219,6 +219,13 @@ TEST_F(Formats, NoTruncatedContainerPassesForAShorterOne) {
   }
 }
 
+TEST_F(Formats, ZstdMayHaveTheLargestWindow) {
+  // printf 'long window' | zstd --long=31
+  const std::string frame =
+      "\x28\xB5\x2F\xFD\x04\xA8\x59\x00\x00\x6C\x6F\x6E\x67\x20\x77\x69\x6E\x64\x6F\x77\x88\xE3\x7F\xAD"s;
+  EXPECT_EQ(text_of(write("a.zst", frame + frame)), "long windowlong window");
+}
+
 TEST_F(Formats, GzipChecksumsAreChecked) {
   std::string bytes = compress("gzip", archive_of("pax", {{"a.txt", random_text(500, 5)}}));
   bytes[bytes.size() - 6] ^= 1;

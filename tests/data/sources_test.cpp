@@ -7,6 +7,8 @@
 #include <csignal>
 #include <fstream>
 
+#include "configs/secrets.h"
+#include "data/cache/hasher.h"
 #include "tests/data/fixture.h"
 #include "tests/data/net/loopback_server.h"
 
@@ -28,18 +30,18 @@ TEST_F(Sources, AFolderIsReadInByteOrderAndSaysWhatItSkips) {
                                     {"__MACOSX/a.txt", "x"},
                                     {"README.md", "x"},
                                     {"info.json", "{\n}"},
-                                    {"a/c.pdf", "%PDF-1.4"},
+                                    {"a/c.png", "\x89PNG"},
                                     {"empty", ""}});
   fs::create_directory_symlink("..", folder + "/a/up");
   for (const char* pass : {"miss", "hit"}) {
     notices.clear();
     EXPECT_EQ(text_of(folder), "12345");
-    for (const char* name : {"README.md", "info.json", "a/c.pdf", "empty", "a/up"}) {
+    for (const char* name : {"README.md", "info.json", "a/c.png", "empty", "a/up"}) {
       EXPECT_EQ(noticed(folder + "/" + name + " is skipped"), 1) << pass << " " << name;
     }
     EXPECT_EQ(notices.size(), 5U);
   }
-  for (int i = 0; i < 9; ++i) fs::copy(folder + "/a/c.pdf", fmt::format("{}/{}.pdf", folder, i));
+  for (int i = 0; i < 9; ++i) fs::copy(folder + "/a/c.png", fmt::format("{}/{}.png", folder, i));
   text_of(folder);
   EXPECT_EQ(noticed("has 9 more files like these"), 1);
 }
@@ -79,7 +81,7 @@ TEST_F(Sources, WhatCannotBeFoundIsRefusedWithItsCause) {
       {"", "empty"},
       {dir / "pipe", "a pipe"},
       {dir / "bare", "0 tokens"},
-      {write({{"a.parquet", "PAR1\x15"}}), "a.parquet is skipped: it is a Parquet file"},
+      {write({{"a.parquet", "PAR1\x15"}}), "a.parquet is a Parquet file"},
       {write({{"a.txt", "some text"}, {"b.txt", "version https://git-lfs.github.com/spec/v1"}}), "LFS"}};
   for (const auto& [source, cause] : cases) EXPECT_TRUE(refuses([&] { open(source); }, {cause})) << source;
   config.data.train.clear();
@@ -111,6 +113,26 @@ TEST_F(Sources, UrlsAndNamedSetsAreFetchedOnce) {
   EXPECT_EQ(open(url).train->describe().find("secret"), std::string::npos);
   EXPECT_EQ(server.requests().size(), files.size());
   EXPECT_TRUE(refuses([&] { open(server.url("/none.txt")); }, {"none.txt", "404"}));
+}
+
+TEST_F(Sources, AStoredUrlFindsItsFileInTheCacheAlone) {
+  const LoopbackServer server([](const LoopbackServer::Request& request) {
+    return LoopbackServer::Reply{200, request.target};
+  });
+  const ScopedVariable no_proxy("no_proxy", "*");
+  const auto url = [&](const std::string& target) { return server.url(target).insert(7, "me:hunter2@"); };
+  for (const char* target : {"/get?key=train", "/get?key=valid"}) {
+    EXPECT_EQ(text_of(url(target)), target);
+    EXPECT_EQ(text_of(redact_url(url(target))), target);
+  }
+  EXPECT_EQ(server.requests().size(), 2);
+  EXPECT_TRUE(refuses([&] { open(redact_url(url("/other"))); }, {"never stores", "whole URL"}));
+
+  // Where the first release put its copy.
+  write("cache/prepared/downloads/" + Hasher().add(url("/a.txt")).add("?sig=expired").hex() + "/a.txt",
+        "kept");
+  EXPECT_EQ(text_of(url("/a.txt?sig=expired")), "kept");
+  EXPECT_EQ(text_of(redact_url(url("/a.txt?sig=expired"))), "kept");
 }
 
 TEST_F(Sources, WordsComeFromTheTrainingTextAndAreCached) {
@@ -187,6 +209,38 @@ TEST_F(Caching, AHitReadsNothingAndAnyChangeIsSeen) {
   EXPECT_EQ(text_of(file), "other text$");
   config.model.vocab_size = 'x';
   EXPECT_TRUE(refuses([&] { open(file); }, {"a.txt", "token id 120"}));
+}
+
+TEST_F(Caching, SmallSourcesShareOneEntry) {
+  use_end_of_text('$');
+  for (int i = 10; i < 40; ++i)
+    config.data.train.push_back({write(fmt::format("all/{}.txt", i), random_text(30, i))});
+  const std::vector<DataSource> listed = config.data.train;
+  const std::string as_list = open().train->fingerprint();
+  for (DataSource& source : config.data.train) source.weight = 1;
+  const Corpus blend = open();
+  EXPECT_EQ(cached(".tokens").size(), 1);
+
+  EXPECT_EQ(open(dir / "all").train->fingerprint(), as_list);
+  EXPECT_EQ(open(listed[7].path).train->state().sources[0].digest, blend.train->state().sources[7].digest);
+  config.data.validation = {{write("b.txt", "bbbb"), 1},
+                            {write("c.jsonl", R"({"prompt": "p", "completion": "ccc"})"), 1}};
+  EXPECT_EQ(read_sample(*open().validation, 1, 4), (Sample{ids_of("pccc"), ids_of("ccc$"), {0, 0, 0, 0}}));
+  config.data.train = {listed[0], {write("blank.jsonl", "\n")}, listed[1]};
+  EXPECT_TRUE(refuses([&] { open(); }, {"blank.jsonl is empty"}));
+}
+
+TEST_F(Caching, AnEntryThatChangesInUseIsAnError) {
+  const std::string file = write("a.txt", std::string(20'000, 'a'));
+  const Corpus corpus = open(file);
+  const fs::path entry = cached(".tokens").at(0);
+  fs::last_write_time(entry, fs::file_time_type::clock::now());
+  EXPECT_EQ(read_sample(*corpus.train, 0, 4).inputs, ids_of("aaaa"));
+  flip(entry, 100);
+  fs::last_write_time(entry, fs::file_time_type::clock::now());
+  EXPECT_THROW(read_sample(*corpus.train, 0, 4), Error);
+  fs::resize_file(entry, 0);
+  EXPECT_THROW(read_sample(*corpus.train, 0, 4), Error);
 }
 
 TEST_F(Caching, ADamagedEntryIsMadeAgain) {

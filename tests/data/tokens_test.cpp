@@ -127,6 +127,40 @@ TEST_F(Megatron, AHugePairOpensWithoutBeingRead) {
       refuses([&] { read_sample(*corpus.validation, 25'000, 4); }, {"position 100000", "token id 999"}));
 }
 
+TEST_F(Megatron, APairThatChangesInUseIsAnError) {
+  const std::string long_idx = index_of({20'000}, {0, 1}, 8, 2);
+  const std::string long_bin = packed(Ids(20'000, 7), 2);
+  const auto error_after = [&](const std::function<void(const std::string& prefix)>& change) -> std::string {
+    const std::string prefix = write_pair(long_idx, long_bin);
+    for (const char* extension : {".idx", ".bin"}) fs::last_write_time(prefix + extension, {});
+    const Corpus corpus = open(prefix);
+    change(prefix);
+    try {
+      for (int64_t position = 0; position < 20; ++position)
+        EXPECT_EQ(read_sample(*corpus.train, position, 4).inputs, Ids(4, 7));
+    } catch (const Error& error) {
+      return error.what();
+    }
+    return "";
+  };
+  const std::string other_bin = packed(Ids(20'000, 9), 2);
+  for (const std::string& error :
+       {error_after([&](auto&) { write("pair/set.v1.bin", other_bin); }), error_after([&](auto&) {
+          write("pair/set.v1.idx", index_of({20'000}, {0, 0}, 8, 2));
+        }),
+        error_after([](auto& prefix) { fs::resize_file(prefix + ".bin", 0); }),
+        error_after([](auto& prefix) { fs::resize_file(prefix + ".bin", 39'998); }),
+        error_after([](auto& prefix) { fs::resize_file(prefix + ".idx", 0); })}) {
+    EXPECT_NE(error.find("overwritten or truncated"), std::string::npos) << error;
+  }
+  EXPECT_EQ(error_after(
+                [](auto& prefix) { fs::last_write_time(prefix + ".bin", fs::file_time_type::clock::now()); }),
+            "");
+  EXPECT_EQ(error_after([&](auto& prefix) { fs::rename(write("other.bin", other_bin), prefix + ".bin"); }),
+            "");
+  EXPECT_EQ(error_after([](auto& prefix) { fs::remove(prefix + ".bin"); }), "");
+}
+
 TEST_F(Megatron, DamageThatSpotChecksMissStaysInsideTheFiles) {
   Ids boundaries(MegatronIndex::kCheckedWhole + 1, 0);
   boundaries[1] = -1;

@@ -1,0 +1,142 @@
+#include "data/formats/foreign.h"
+
+#include <algorithm>
+
+#include "configs/reading/wording.h"
+
+namespace baton {
+namespace {
+
+using namespace std::string_view_literals;
+
+constexpr std::string_view kSpace = " \t\r\n";
+constexpr bool kNotData = false;
+
+constexpr std::pair<std::string_view, ForeignFormat> kByMagic[] = {
+    {"PAR1\x15", {"a Parquet file"}},
+    {"ARROW1\0"sv, {"an Arrow file"}},
+    {"\xFF\xFF\xFF\xFF", {"an Arrow file"}},
+    {"Obj\1", {"an Avro file"}},
+    {"%PDF-", {"a PDF file"}},
+    {"SQLite format 3\0"sv, {"an SQLite database"}},
+    {"\x93NUMPY", {"a NumPy array"}},
+    {"\x89HDF", {"an HDF5 file"}},
+    {"\xD0\xCF\x11\xE0", {"an Office document"}},
+    {"7z\xBC\xAF", {"a 7z archive"}},
+    {"Rar!\x1A", {"a RAR archive"}},
+    {"\x1F\x9D", {"a file packed by compress"}},
+    {"\xFF\xFE\0\0"sv, {"UTF-32 text"}},
+    {"\0\0\xFE\xFF"sv, {"UTF-32 text"}},
+    {"\x89PNG", {"an image", kNotData}},
+    {"\xFF\xD8\xFF", {"an image", kNotData}},
+};
+
+// These are zip files or may begin like text, so only their names give them away.
+constexpr std::pair<std::string_view, ForeignFormat> kByExtension[] = {
+    {".parquet", {"a Parquet file"}},   {".docx", {"a Word document"}}, {".xlsx", {"an Excel workbook"}},
+    {".odt", {"an OpenDocument file"}}, {".epub", {"an EPUB book"}},    {".pptx", {"a PowerPoint file"}},
+    {".npz", {"a NumPy archive"}},      {".pth", {"a PyTorch file"}},   {".pt", {"a PyTorch file"}},
+    {".br", {"a Brotli file"}},         {".lzma", {"an LZMA file"}},
+};
+
+// Megatron and GPT-NeoX keep the order of their samples beside the tokens.
+constexpr std::string_view kMegatronCaches[] = {"_doc_idx.npy",      "_sample_idx.npy",
+                                                "_shuffle_idx.npy",  "-document_index.npy",
+                                                "-sample_index.npy", "-shuffle_index.npy"};
+
+constexpr std::string_view kDataExtensions[] = {
+    "arrow",    "avro",      "bin",     "bz2",    "csv", "feather", "gz",      "json",
+    "jsonl",    "jsonlines", "lz",      "lz4",    "lzo", "mds",     "msgpack", "ndjson",
+    "npy",      "orc",       "parquet", "pickle", "pkl", "snappy",  "sz",      "tar",
+    "tfrecord", "tfrecords", "tgz",     "tsv",    "txt", "xz",      "zip",     "zst"};
+
+// Programs, media and weights may be large without being data.
+constexpr std::string_view kOtherExtensions[] = {
+    "a", "avi", "bmp", "dll",         "dylib", "exe", "flac", "gif", "mkv", "mov",  "mp3", "mp4",
+    "o", "ogg", "otf", "safetensors", "so",    "tif", "tiff", "ttf", "wav", "webm", "webp"};
+
+// Words in the names of JSON files that describe a data set, a tokenizer or a model.
+constexpr std::string_view kMetadataWords[] = {"config", "index", "info",  "manifest",  "meta", "package",
+                                               "schema", "state", "stats", "tokenizer", "vocab"};
+
+std::string file_name(std::string_view path) { return lower_case(path.substr(path.rfind('/') + 1)); }
+
+bool has_extension(std::string_view path, std::span<const std::string_view> extensions) {
+  const std::string name = file_name(path);
+  const std::string_view dotted = std::string_view(name).substr(std::min(name.find('.'), name.size()));
+  const std::vector<std::string_view> own = split_at(dotted, '.');
+  return std::ranges::find_first_of(own, extensions) != own.end();
+}
+
+std::string_view after_any(std::string_view text, std::string_view characters) {
+  return text.substr(std::min(text.find_first_not_of(characters), text.size()));
+}
+
+bool has_string_field(std::string_view json, const std::string& field) {
+  const std::string key = '"' + field + '"';
+  for (size_t at = 0; (at = json.find(key, at)) != std::string_view::npos; at += key.size()) {
+    const std::string_view rest = after_any(json.substr(at + key.size()), kSpace);
+    if (rest.starts_with(':') && after_any(rest.substr(1), kSpace).starts_with('"')) return true;
+  }
+  return false;
+}
+
+// Whether an array holds records or sentences, and not labels or file names.
+bool holds_documents(std::string_view array) {
+  const std::string_view first = after_any(array, "[ \t\r\n");
+  if (first.starts_with('{')) return true;
+  return first.starts_with('"') && first.substr(0, first.find('"', 1)).find(' ') != std::string_view::npos;
+}
+
+}  // namespace
+
+std::string skip_or_refuse(std::string_view name, const ForeignFormat& format, Unreadable unreadable) {
+  if (format.is_data && unreadable == Unreadable::Refuse) throw UnreadableData(name, format);
+  return fmt::format("{} is skipped: it is {}.", name, format.what);
+}
+
+std::optional<ForeignFormat> known_foreign_format(std::string_view head, std::string_view name) {
+  const std::string lower = file_name(name);
+  if (std::ranges::any_of(kMegatronCaches, [&](std::string_view end) { return lower.ends_with(end); }))
+    return ForeignFormat{"a sample index of Megatron", kNotData};
+  for (const auto& [magic, format] : kByMagic) {
+    if (head.starts_with(magic)) return format;
+  }
+  for (const auto& [extension, format] : kByExtension) {
+    if (lower.ends_with(extension)) return format;
+  }
+  return std::nullopt;
+}
+
+ForeignFormat binary_format(ByteStream& bytes, std::string_view name) {
+  constexpr size_t kLarge = 1 << 20;
+  if (file_name(name).ends_with(".bin"))
+    return {.what = "a .bin file with no Megatron index", .advice = "Put its .idx beside it"};
+  const bool is_other = has_extension(name, kOtherExtensions) || bytes.peek(4) == "\177ELF";
+  return {"a binary file", !is_other && (named_as_data(name) || bytes.peek(kLarge).size() == kLarge)};
+}
+
+std::optional<ForeignFormat> foreign_json(std::string_view head, bool is_whole, std::string_view name,
+                                          const RecordFields& fields) {
+  const bool is_array = first_line(head).starts_with('[');
+  if (!is_array && first_line(head) != "{") return std::nullopt;
+  const std::string lower = file_name(name);
+  const bool is_metadata = std::ranges::any_of(
+      kMetadataWords, [&](std::string_view word) { return lower.find(word) != lower.npos; });
+  const bool is_data = has_string_field(head, fields.text) || has_string_field(head, fields.completion) ||
+                       (!is_metadata && (!is_whole || (is_array && holds_documents(head))));
+  if (is_array)
+    return ForeignFormat{"a JSON array", is_data, "Put each record on a line of its own: jq -c '.[]' FILE"};
+  return ForeignFormat{"JSON spread over several lines", is_data,
+                       "Put each record on one line: jq -c . FILE"};
+}
+
+bool named_as_data(std::string_view name) { return has_extension(name, kDataExtensions); }
+
+std::string_view first_line(std::string_view head) {
+  head = after_any(head, kSpace);
+  head = head.substr(0, head.find('\n'));
+  return head.substr(0, head.find_last_not_of(kSpace) + 1);
+}
+
+}  // namespace baton

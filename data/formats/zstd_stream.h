@@ -1,0 +1,14 @@
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "data/formats/byte_stream.h"
+
+namespace baton {
+
+// Decompresses all the frames of a zstd file. Unlike libarchive, it takes the windows of up to 2 GiB that
+// `zstd --long=31` writes.
+std::unique_ptr<ByteStream> zstd_stream(ByteStream& compressed, std::string name);
+
+}  // namespace baton
