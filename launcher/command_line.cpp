@@ -46,8 +46,12 @@ bool takes_configs(const Command& command) {
 
 std::vector<Option> options_of(const Command& command) {
   std::vector<Option> options = command.options;
-  if (takes_configs(command))
-    options.push_back({"set", "KEY=VALUE", "Override a key, such as pipeline.stages=2; repeatable"});
+  if (takes_configs(command)) {
+    options.push_back({.name = "set",
+                       .value = "KEY=VALUE",
+                       .help = "Override a key, such as pipeline.stages=2",
+                       .repeatable = true});
+  }
   options.push_back({"debug", "", "Show LibTorch's stack trace with an error"});
   options.push_back({"help", "", "Show this help"});
   return options;
@@ -74,7 +78,8 @@ std::string help_of(const Command& command) {
   if (command.operands == Command::Operands::Model) help += kAboutModels;
   help += '\n';
   for (const Option& option : options_of(command))
-    help += fmt::format("  {:<24}{}\n", spelling(option), option.help);
+    help +=
+        fmt::format("  {:<24}{}{}\n", spelling(option), option.help, option.repeatable ? "; repeatable" : "");
   return help;
 }
 
@@ -103,9 +108,15 @@ Arguments parse_options(const Command& command, std::span<char* const> words) {
   Arguments arguments{.command = &command};
   try {
     const cxxopts::ParseResult result = parser.parse(static_cast<int>(words.size()), words.data());
+    std::map<std::string, std::string> first_values;
     for (const cxxopts::KeyValue& given : result.arguments()) {
-      const bool is_flag = std::ranges::find(known, given.key(), &Option::name)->value.empty();
-      if (!is_flag || given.as<bool>()) arguments.options[given.key()].push_back(given.value());
+      const Option& option = *std::ranges::find(known, given.key(), &Option::name);
+      const std::string& first = first_values.emplace(given.key(), given.value()).first->second;
+      if (!option.repeatable && given.value() != first) {
+        throw InputError(R"(--{} is given twice, as "{}" and as "{}", but takes one value. Give it once.)",
+                         option.name, first, given.value());
+      }
+      if (!option.value.empty() || given.as<bool>()) arguments.options[given.key()].push_back(given.value());
     }
     arguments.operands = result.unmatched();
   } catch (const cxxopts::exceptions::exception& error) {

@@ -21,6 +21,7 @@ struct Option {
   std::string_view value;  // What the help calls its value. Empty for a flag.
   std::string_view help;
   bool required = false;
+  bool repeatable = false;  // Any other option is refused if it is given two different values.
 };
 
 struct Command {

@@ -66,7 +66,7 @@ Command eval_command() {
       "eval",
       "Measure a model's loss and perplexity on some data",
       Command::Operands::Model,
-      {{"data", "PATH", "Anything that data.train takes; repeatable", /*required=*/true},
+      {{"data", "PATH", "Anything that data.train takes", /*required=*/true, /*repeatable=*/true},
        {"seq-length", "N", "Tokens in a sample (default: the model's, at most 1,024 for an imported one)"},
        {"text-field", "NAME", "The field of a JSONL record (default: the run's, or text)"},
        {"prompt-field", "NAME", "The field that does not count in the loss (default: the run's, or prompt)"},
