@@ -1,12 +1,13 @@
 #include "checkpointing/export.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "checkpointing/export_folder.h"
+#include "checkpointing/export_source.h"
 #include "checkpointing/hf_config.h"
 #include "checkpointing/hf_shards.h"
 #include "checkpointing/safetensors_header.h"
-#include "configs/units.h"
 
 namespace baton {
 
@@ -57,13 +58,6 @@ class ShardWriter {
     file.close();
   }
 
-  void report_overflows(const Notify& notify) const {
-    if (overflows_ == 0) return;
-    notify(fmt::format("{} became infinite in {}, the first in {}. Export with --dtype {}.",
-                       plural(overflows_, "weight"), name_of(format_), first_overflow_,
-                       format_ == FloatFormat::F16 ? "bf16 or fp32" : "fp32"));
-  }
-
  private:
   void hold(const std::string& own) {
     if (own == held_) return;
@@ -73,14 +67,23 @@ class ShardWriter {
     held_ = own;
   }
 
+  [[noreturn]] void refuse_values(const std::string& own) const {
+    if (!std::ranges::all_of(values_, [](float value) { return std::isfinite(value); }))
+      throw InputError("cannot export: {} holds values that are not finite. Export an earlier checkpoint.",
+                       own);
+    throw InputError("cannot export: {} holds {:g}, which would be infinite in {}. Export with --dtype {}.",
+                     own, std::ranges::max(values_, {}, [](float value) { return std::abs(value); }),
+                     format_ == FloatFormat::F16 ? "fp16" : "bf16",
+                     format_ == FloatFormat::F16 ? "bf16 or fp32" : "fp32");
+  }
+
   void write_tensor(PosixWriter& file, const HfTensor& tensor) {
     hold(tensor.own);
     std::vector<float> piece;
     std::vector<std::byte> bytes;
     const auto flush = [&] {
       bytes.resize(piece.size() * bytes_of(format_));
-      if (overflows_ == 0) first_overflow_ = tensor.name;
-      overflows_ += encode_floats(format_, piece, bytes);
+      if (encode_floats(format_, piece, bytes) > 0) refuse_values(tensor.own);
       file.write(bytes);
       piece.clear();
     };
@@ -100,15 +103,13 @@ class ShardWriter {
   FloatFormat format_;
   std::string held_;
   std::vector<float> values_;
-  int64_t overflows_ = 0;
-  std::string first_overflow_;
 };
 
 }  // namespace
 
-std::string export_model(const StoredModel& model, const std::optional<ExportedTokenizer>& tokenizer,
-                         Precision precision, const fs::path& out, const Notify& notify,
-                         int64_t shard_bytes) {
+std::string export_model(const StoredModel& model, const std::string& run_id,
+                         const std::optional<ExportedTokenizer>& tokenizer, Precision precision,
+                         const fs::path& out, const Notify& notify, int64_t shard_bytes) {
   const HfArchitecture& architecture = choose_hf_architecture(model.model);
   if (std::error_code absent; fs::equivalent(out, model.folder, absent)) {
     throw InputError("{} is the model that is being exported. Export to another folder.", out.string());
@@ -135,13 +136,18 @@ std::string export_model(const StoredModel& model, const std::optional<ExportedT
   for (size_t shard = 0; shard < shards.size(); ++shard) names.push_back(hf_shard_name(shard, shards.size()));
   for (const auto& [name, text] : texts) names.push_back(name);
 
-  const ExportFolder folder(out, names, notify);
+  const ExportFolder folder(out, names, run_id, notify);
+  if (folder.holds_other_export() && !is_export_of(out, model)) {
+    throw InputError(
+        "{} holds the export of another run or model, which would be lost. Export to a new folder, or "
+        "remove that one.",
+        out.string());
+  }
   ShardWriter writer(*source, format);
   for (size_t shard = 0; shard < shards.size(); ++shard)
     writer.write(folder.staging() / names[shard], shards[shard]);
   for (const auto& [name, text] : texts) write_text(folder.staging() / name, text);
   folder.publish();
-  writer.report_overflows(notify);
   return std::string(architecture.class_name);
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -14,10 +15,15 @@ namespace baton {
 class ExportFolder {
  public:
   // Throws InputError if one of `names`, or other weights that would be loaded instead, is someone else's.
-  ExportFolder(const std::filesystem::path& folder, std::vector<std::string> names, const Notify& notify);
+  // `run_id` is recorded beside the names; empty if the model is of no known run.
+  ExportFolder(const std::filesystem::path& folder, std::vector<std::string> names, std::string run_id,
+               const Notify& notify);
   ~ExportFolder();
   ExportFolder(const ExportFolder&) = delete;
   ExportFolder& operator=(const ExportFolder&) = delete;
+
+  // Whether it holds a whole export that is not recorded as one of this run.
+  bool holds_other_export() const;
 
   // Where to write each of `names`.
   const std::filesystem::path& staging() const { return staging_; }
@@ -25,11 +31,21 @@ class ExportFolder {
   void publish() const;
 
  private:
+  // The contents of `.baton-export`.
+  struct Record {
+    std::vector<std::string> names;
+    std::string run_id;
+
+    static Record read(const std::filesystem::path& folder);
+    void write(const std::filesystem::path& folder) const;
+  };
+
   std::filesystem::path folder_;
-  RunLock lock_;
+  bool is_new_;
+  std::optional<RunLock> lock_;
   std::filesystem::path staging_;
-  std::vector<std::string> names_;
-  std::vector<std::string> earlier_;
+  Record own_;
+  Record earlier_;
 };
 
 }  // namespace baton

@@ -63,13 +63,13 @@ void decode(std::span<const std::byte> bytes, std::span<float> values) {
 
 template <typename Stored, Stored (*kEncode)(float), float (*kDecode)(Stored)>
 int64_t encode(std::span<const float> values, std::span<std::byte> bytes) {
-  int64_t overflows = 0;
+  int64_t not_finite = 0;
   for (size_t i = 0; i < values.size(); ++i) {
     const Stored stored = kEncode(values[i]);
     std::memcpy(&bytes[i * sizeof stored], &stored, sizeof stored);
-    overflows += std::isinf(kDecode(stored)) && std::isfinite(values[i]);
+    not_finite += !std::isfinite(kDecode(stored));
   }
-  return overflows;
+  return not_finite;
 }
 
 }  // namespace

@@ -23,7 +23,7 @@ std::optional<FloatFormat> float_format(std::string_view dtype);
 // `bytes` holds as many elements as `values`, and need not be aligned. Both round to nearest, ties to even.
 void decode_floats(FloatFormat format, std::span<const std::byte> bytes, std::span<float> values);
 
-// Returns how many finite values became infinite.
+// Returns how many of the stored values are infinite or NaN.
 int64_t encode_floats(FloatFormat format, std::span<const float> values, std::span<std::byte> bytes);
 
 }  // namespace baton

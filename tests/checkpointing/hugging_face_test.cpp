@@ -28,8 +28,8 @@ class HuggingFace : public ::testing::Test {
   }
 
   std::string export_to_out(const StoredModel& model, int64_t shard_bytes = 1 << 20) const {
-    return export_model(model, ExportedTokenizer{"{}", "{}", {}, 4}, Precision::Fp32, out, ignore_notice,
-                        shard_bytes);
+    return export_model(model, "run", ExportedTokenizer{"{}", "{}", {}, 4}, Precision::Fp32, out,
+                        ignore_notice, shard_bytes);
   }
 
   // Rewrites the export's weights after `change` has altered their names and shapes.
@@ -205,14 +205,46 @@ TEST_F(HuggingFace, RefusesToExportOtherMaths) {
   EXPECT_FALSE(fs::exists(out));
 }
 
-TEST_F(HuggingFace, WarnsWhenFp16Overflows) {
-  for (const auto& [first_value, precision, warnings] :
-       {std::tuple{1, Precision::Fp16, 0}, {65'000, Precision::Bf16, 0}, {65'000, Precision::Fp16, 1}}) {
-    int heard = 0;
-    export_model(trained(tiny_model(), first_value), {}, precision, out,
-                 [&](const std::string&) { ++heard; });
-    EXPECT_EQ(heard, warnings);
-  }
+TEST_F(HuggingFace, RefusesWeightsThatWouldNotBeFinite) {
+  const auto export_large = [&](Precision precision) {
+    export_model(trained(tiny_model(), 65'000), "run", {}, precision, out, ignore_notice);
+  };
+  EXPECT_TRUE(refuses([&] { export_large(Precision::Fp16); }, {"infinite in fp16", "--dtype bf16"}));
+  EXPECT_FALSE(fs::exists(out));
+
+  export_large(Precision::Bf16);
+  const std::string good = digest(out);
+  EXPECT_TRUE(refuses([&] { export_large(Precision::Fp16); }, {"infinite in fp16"}));
+  EXPECT_EQ(digest(out), good);
+
+  const std::string weights = read_file(out / "model.safetensors");
+  overwrite(out / "model.safetensors", weights.substr(0, weights.size() - 2) + "\xC0\x7F");  // A bf16 NaN.
+  EXPECT_TRUE(
+      refuses([&] { export_model(open_model(out), "", {}, Precision::Fp32, temp / "copy", ignore_notice); },
+              {"not finite"}));
+}
+
+TEST_F(HuggingFace, ReplacesOnlyAnExportOfTheSameRunOrOneThatCanBeMadeAgain) {
+  const auto export_run = [&](const char* folder, const char* run_id) {
+    export_model(open_model(temp / folder), run_id, {}, Precision::Bf16, out, ignore_notice);
+    return digest(out);
+  };
+  save(temp / "a", 100);
+  save(temp / "b", 200);
+  const std::string first = export_run("a", "a");
+  for (const char* run_id : {"b", ""})
+    EXPECT_TRUE(refuses([&] { export_run("b", run_id); }, {"another run or model"}));
+  EXPECT_EQ(digest(out), first);
+
+  save(temp / "a", 300, /*keep=*/1);
+  const std::string second = export_run("a", "a");
+  EXPECT_NE(second, first);
+
+  // Without an id, the run must still keep the checkpoint that was exported.
+  save(temp / "a", 400);
+  EXPECT_NE(export_run("a", ""), second);
+  save(temp / "a", 500, /*keep=*/1);
+  EXPECT_TRUE(refuses([&] { export_run("a", ""); }, {"another run or model"}));
 }
 
 TEST_F(HuggingFace, ExportDestroysNothing) {
