@@ -281,7 +281,10 @@ std::vector<std::string> differences(const ModelConfig& model, const ModelConfig
   return lines;
 }
 
-void write_tokens(const HfTokenIds& tokens, Json& config) {
+// What config.json and generation_config.json both hold. Without a version, transformers takes a large
+// tokenizer for one that an old release saved wrongly, and tells the user to change its pattern.
+void write_common_keys(const HfTokenIds& tokens, Json& config) {
+  config["transformers_version"] = "5.0.0";
   config["bos_token_id"] = tokens.begin_of_text ? Json(*tokens.begin_of_text) : Json();
   config["eos_token_id"] = tokens.end_of_text ? Json(*tokens.end_of_text) : Json();
 }
@@ -343,13 +346,15 @@ std::string hf_config_text(const HfArchitecture& architecture, const ModelConfig
   constexpr const char* kTorchNames[] = {"float32", "float16", "bfloat16", "float64"};  // By FloatFormat.
   Json config = write_model(architecture, model);
   for (const char* key : {"dtype", "torch_dtype"}) config[key] = kTorchNames[static_cast<size_t>(format)];
-  write_tokens(tokens, config);
+  // In transformers 4, only GPT-2's eager attention reads these two settings.
+  if (!model.scale_attention || model.scale_attention_by_layer) config["_attn_implementation"] = "eager";
+  write_common_keys(tokens, config);
   return json_file_text(config);
 }
 
 std::string hf_generation_config_text(const HfTokenIds& tokens) {
   Json config;
-  write_tokens(tokens, config);
+  write_common_keys(tokens, config);
   return json_file_text(config);
 }
 

@@ -8,9 +8,12 @@
 
 namespace baton {
 
-// Makes transformers use tokenizer.json as it is, and not rebuild it after the model's type.
+// Makes transformers use tokenizer.json as it is, and not rebuild it after the model's type. Without
+// `model_input_names`, version 4 also returns token type ids, which GPT-2 would add to its embeddings.
 inline constexpr std::string_view kPlainTokenizerConfig = R"({
+  "add_prefix_space": false,
   "clean_up_tokenization_spaces": false,
+  "model_input_names": ["input_ids", "attention_mask"],
   "tokenizer_class": "PreTrainedTokenizerFast"
 }
 )";

@@ -1,5 +1,6 @@
 // Reads Hugging Face's tokenizer.json, and the files beside it that name the special tokens.
 
+#include <algorithm>
 #include <fstream>
 #include <nlohmann/json.hpp>
 #include <utility>
@@ -236,6 +237,9 @@ std::optional<Token> read_begin_of_text(const json& root, size_t vocab_size) {
 // Finds the end-of-text token, and keeps for an export what transformers needs besides tokenizer.json.
 void read_special_tokens(const fs::path& folder, const TextMap<Token>& ids, BpeDefinition& definition) {
   json config = json::parse(kPlainTokenizerConfig);
+  // transformers 4 overrides the pre-tokenizer's own setting with this one.
+  config["add_prefix_space"] =
+      std::ranges::count(definition.rules, SplitRule::Kind::PrefixSpace, &SplitRule::kind) > 0;
   for (const char* name : {"tokenizer_config.json", "special_tokens_map.json"}) {
     if (!fs::exists(folder / name)) continue;
     const json file = parse_object(read_text(folder / name), folder / name);

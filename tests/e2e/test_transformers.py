@@ -1,19 +1,22 @@
 """Models made by transformers compute, train and export in Baton as they do there."""
 
 import json
+import os
 import random
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import pytest
 import torch
-from harness import Baton
+from harness import Baton, finish
 from safetensors.torch import load_file
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, PreTrainedTokenizerFast
 from transformers.models.mixtral.modeling_mixtral import load_balancing_loss_func
 
+OLD_RUN = Path(__file__).parent.parent / "fixtures" / "format-1" / "run"
 SEQ_LENGTH = 16
 BATCH = 8
 VOCAB_SIZE = 80
@@ -34,6 +37,7 @@ WORDS = [
     "not?",
 ]
 PROMPT = "Why not? the baton passes from one stage to the next, and back"
+SHORT_PROMPT = "the one"
 
 COMMON = {"vocab_size": VOCAB_SIZE, "bos_token_id": None, "eos_token_id": 0}
 SIZES = {
@@ -144,18 +148,21 @@ def corpus(tmp_path_factory: pytest.TempPathFactory) -> Corpus:
     return Corpus(PreTrainedTokenizerFast(tokenizer_object=bpe, eos_token=END), path, samples)
 
 
-@pytest.fixture(scope="module", params=MODELS)
-def source(request: pytest.FixtureRequest, corpus: Corpus, tmp_path_factory: pytest.TempPathFactory) -> Path:
-    """A saved model whose weights, unlike fresh ones, are large enough for any mix-up to show."""
+def save_model(kind: str, corpus: Corpus, folder: Path) -> Path:
+    """Saves a model whose weights, unlike fresh ones, are large enough for any mix-up to show."""
     torch.manual_seed(0)
-    model = AutoModelForCausalLM.from_config(AutoConfig.for_model(**COMMON, **MODELS[request.param]))
+    model = AutoModelForCausalLM.from_config(AutoConfig.for_model(**COMMON, **MODELS[kind]))
     for name, parameter in model.named_parameters():
         is_gain = parameter.ndim == 1 and name.endswith("weight")
         torch.nn.init.normal_(parameter, mean=1 if is_gain else 0, std=0.15)
-    folder = tmp_path_factory.mktemp(request.param)
-    model.save_pretrained(folder, max_shard_size="60KB" if "-" in request.param else "1GB")
+    model.save_pretrained(folder, max_shard_size="60KB" if "-" in kind else "1GB")
     corpus.tokenizer.save_pretrained(folder)
     return folder
+
+
+@pytest.fixture(scope="module", params=MODELS)
+def source(request: pytest.FixtureRequest, corpus: Corpus, tmp_path_factory: pytest.TempPathFactory) -> Path:
+    return save_model(request.param, corpus, tmp_path_factory.mktemp(request.param))
 
 
 def load(folder: Path) -> Any:
@@ -294,3 +301,54 @@ def test_narrow_exports_round_as_torch_does(
     torch.testing.assert_close(saved_tensors(out), rounded, atol=0, rtol=0)
     assert AutoModelForCausalLM.from_pretrained(out).dtype == dtype
     assert_same_logits(baton, out, load(out), corpus.tokenizer.encode(PROMPT))
+
+
+@pytest.fixture(scope="module")
+def exports(shared_baton: Baton, corpus: Corpus) -> dict[Path, tuple[list[int], torch.Tensor]]:
+    """Exports of every kind of model and tokenizer, with Baton's own ids and logits for a short prompt."""
+    baton, folder = shared_baton, shared_baton.folder
+    sources = [save_model(kind, corpus, folder / kind) for kind in MODELS]
+
+    # transformers checks the config's version only for a vocabulary of more than 100,000.
+    large = json.loads(corpus.tokenizer.backend_tokenizer.to_str())
+    large["model"]["vocab"] |= {f"x{number}": number for number in range(len(corpus.tokenizer), 100_100)}
+    large["pre_tokenizer"]["add_prefix_space"] = True
+    (folder / "large.json").write_text(json.dumps(large))
+    plain = {"model.num_layers": 1, "model.hidden_size": 16, "train_steps": 1, "data.validation_fraction": 0}
+    for name, tokenizer in {"large": "large.json", "words": "words"}.items():
+        settings = plain | {
+            "data.train": str(corpus.path),
+            "data.tokenizer": tokenizer,
+            "train_batch_size": 2,
+        }
+        sources.append(baton.train(name, settings).path)
+
+    (folder / "prompt.txt").write_text(SHORT_PROMPT)
+    expected = {}
+    for source in [*sources, OLD_RUN]:
+        out = folder / f"{source.name}-export"
+        baton("export", source, "--out", out)
+        ids = baton("tokenize", "prompt.txt", "--tokenizer", source).stdout.split()
+        logits = json.loads(baton("generate", source, "--prompt", SHORT_PROMPT, "--logits").stdout)
+        expected[out] = (list(map(int, ids)), torch.tensor(logits))
+    return expected
+
+
+@pytest.mark.parametrize("version", ["4", "5"])
+def test_exports_work_in_both_versions_of_transformers(
+    baton: Baton, exports: dict[Path, tuple[list[int], torch.Tensor]], version: str
+) -> None:
+    env = {"HF_HUB_OFFLINE": "1"}
+    if version == "4":
+        env["PYTHONPATH"] = os.environ.get("BATON_TRANSFORMERS_4") or pytest.skip(
+            "BATON_TRANSFORMERS_4 is set by scripts/test"
+        )
+    script = Path(__file__).with_name("use_export.py")
+    result = finish(baton.spawn([sys.executable, script, SHORT_PROMPT, *exports], env))
+    assert "fix_mistral_regex" not in result.stderr
+
+    used = json.loads(result.stdout)
+    assert used["version"].startswith(f"{version}.")
+    for (folder, (ids, logits)), found in zip(exports.items(), used["exports"], strict=True):
+        assert (found["ids"], found["next"]) == (ids, logits.argmax().item()), folder.name
+        assert (torch.tensor(found["logits"]) - logits).abs().max() < 1e-4, folder.name
