@@ -24,6 +24,20 @@ int64_t ancestor(std::initializer_list<std::string_view> names) {
   return 0;
 }
 
+// An MCA parameter of mpirun or of its daemon, which take it from a flag or else from their environment.
+std::optional<int64_t> mca_parameter(int64_t launcher, const std::string& name) {
+  std::ifstream words(fmt::format("/proc/{}/cmdline", launcher));
+  for (std::string word; std::getline(words, word, '\0');) {
+    if (word == name && std::getline(words, word, '\0')) return proc::number(word);
+  }
+  const std::string prefix = fmt::format("PRTE_MCA_{}=", name);
+  std::ifstream variables(fmt::format("/proc/{}/environ", launcher));
+  for (std::string variable; std::getline(variables, variable, '\0');) {
+    if (variable.starts_with(prefix)) return proc::number(variable.substr(prefix.size()));
+  }
+  return std::nullopt;
+}
+
 int width_of(int descriptor) {
   winsize size{};
   if (ioctl(descriptor, TIOCGWINSZ, &size) != 0) return 0;
@@ -54,6 +68,17 @@ int terminal_width(int descriptor) {
   const int width = width_of(terminal);
   close(terminal);
   return width;
+}
+
+std::optional<double> longest_node_silence() {
+  const int64_t launcher = ancestor({"prterun", "prted"});
+  if (launcher == 0 || mca_parameter(launcher, "oob_tcp_keepalive_time").value_or(300) <= 0)
+    return std::nullopt;
+  // The first probe may be due just as the node is lost, so only the time of the probes themselves is
+  // certain.
+  const int64_t probing_seconds = mca_parameter(launcher, "oob_tcp_keepalive_probes").value_or(9) *
+                                  mca_parameter(launcher, "oob_tcp_keepalive_intvl").value_or(20);
+  return std::max(2.0, static_cast<double>(probing_seconds) * 2 / 3);
 }
 
 void end_mpirun_if_it_lingers() {

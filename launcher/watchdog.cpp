@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <chrono>
 #include <csignal>
+#include <limits>
 #include <utility>
 
 #include "configs/host.h"
@@ -18,6 +19,8 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr int kJudges = 2;
+
+constexpr double kNever = std::numeric_limits<double>::infinity();
 
 // How much longer than the rank before it each judge waits, and then every other rank.
 constexpr double kSeniority = 2.5;
@@ -116,7 +119,7 @@ void Watchdog::watch() {
     } catch (...) {
       end_job(explain(std::current_exception()));
     }
-    if (timeout_ > 0) judge();
+    judge();
   }
 }
 
@@ -141,7 +144,10 @@ bool Watchdog::exchange(Link& link, double elapsed) {
 }
 
 void Watchdog::judge() const {
-  const double limit = timeout_ + kSeniority * std::min(rank_, kJudges);
+  static const double node_timeout = longest_node_silence().value_or(kNever);
+  const double timeout = timeout_ > 0 ? timeout_ : kNever;
+  const double delay = kSeniority * std::min(rank_, kJudges);
+  const double limit = timeout + delay;
   if (links_.empty() && (outcome_ || own_.status.waits > 0)) {
     if (stalled_seconds_ <= limit + kMpiGrace) return;
     if (outcome_) _exit(static_cast<int>(*outcome_));
@@ -150,7 +156,10 @@ void Watchdog::judge() const {
                          "and that they can reach each other.",
                          rank_, own_.host.data(), timeout_, describe_operation(own_.status))});
   }
-  const auto is_lost = [&](const Link& link) { return link.view.silent_seconds > limit; };
+  const double remote_timeout = std::min(timeout, node_timeout);
+  const auto is_lost = [&](const Link& link) {
+    return link.view.silent_seconds > (link.view.host == own_.host.data() ? limit : remote_timeout + delay);
+  };
   const bool hears_all = rank_ < kJudges || links_.empty();
   if (hears_all ? stalled_seconds_ <= limit && std::ranges::none_of(links_, is_lost)
                 : !std::ranges::all_of(links_, is_lost))
@@ -159,7 +168,7 @@ void Watchdog::judge() const {
   std::vector<RankView> views{{rank_, own_.host.data(), own_.status}};
   for (const Link& link : links_) views.push_back(link.view);
   std::ranges::sort(views, {}, &RankView::rank);
-  end_job({ExitStatus::Failed, diagnose(views, timeout_)});
+  end_job({ExitStatus::Failed, diagnose(views, stalled_seconds_ > limit ? timeout : remote_timeout)});
 }
 
 // Must work whatever state the other threads are in, so it takes none of their locks and runs no destructor.

@@ -73,11 +73,11 @@ class Hosts:
         """At the far end, so that the near host's packets vanish rather than fail at once."""
         ip("-n", self.spaces["far"], "link", "set", "wire", state)
 
-    def start(self, name, settings):
+    def start(self, name, settings, env=None):
         _, *arguments = self.baton.command("tiny.json", settings={"output_dir": name} | settings)
         on_near = ["ip", "netns", "exec", self.spaces["near"], "unshare", "--uts"]
         named = ["sh", "-c", 'hostname near; exec "$@"', "sh"]
-        env = {"PRTE_MCA_plm_ssh_agent": str(self.shell), "NETWORK": "192.0.2.0/24"}
+        env = {"PRTE_MCA_plm_ssh_agent": str(self.shell), "NETWORK": "192.0.2.0/24"} | (env or {})
         return self.baton.spawn([*on_near, *named, EXAMPLE, "hostfile", *arguments], env)
 
 
@@ -124,3 +124,16 @@ def test_a_cut_link_ends_the_job_on_both_hosts_and_the_same_command_resumes(bato
     assert "resuming from" in finish(process, status=75).stdout
     clean = baton.train("clean", endless | {"stop.at_step": len(run.metrics())}, ranks=2)
     assert run.bits() == clean.bits()
+
+
+def test_a_lost_node_ends_the_job_before_mpirun_can_exit_0(baton, hosts):
+    # With these, mpirun gives up on a node in 9 to 10 s. With its defaults it takes 180 to 480 s.
+    probes = {
+        f"PRTE_MCA_oob_tcp_keepalive_{k}": v for k, v in {"time": "1", "intvl": "1", "probes": "9"}.items()
+    }
+    process = hosts.start("run", {"train_steps": 10**9, "pipeline.stages": 2, "timeout_seconds": 600}, probes)
+    baton.run("run").wait_for_step(2, process)
+    hosts.set_link("down")
+    result = finish(process, status=None, timeout=60)
+    assert result.returncode not in (0, 75)
+    assert "has not answered for 6 s" in the_error(result)
