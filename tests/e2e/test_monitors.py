@@ -131,10 +131,11 @@ def test_wandb_goes_on_with_the_same_run_unless_it_goes_back(baton, read_with):
     losses = logged(run, "loss")
     baton.train("run", keys | {"checkpoint.resume_from": "global_step2", "stop.at_step": 3}, env=env)
 
-    first, second, third = read_with("wandb", run.path / "wandb")
+    (first,) = read_with("wandb", run.path / "wandb" / "superseded")
+    second, third = read_with("wandb", run.path / "wandb")
     assert (first["project"], first["group"], first["team"]) == ("p", keys["wandb.group"], "t")
     assert first["id"] == second["id"] != third["id"]
-    assert [[row["_step"], row[LOSS]] for row in first["history"] + second["history"]] == losses
+    assert [[row["_step"], row[LOSS]] for row in second["history"]] == losses
     assert [[row["_step"], row[LOSS]] for row in third["history"]] == losses[:3]
 
 
@@ -158,7 +159,7 @@ def init(id, project, **settings):
 """
 
 
-def test_every_wandb_run_gets_each_step_once(baton):
+def test_each_offline_wandb_job_logs_the_whole_history_under_the_right_id(baton):
     client = fake_client(baton, RECORDING_CLIENT)
 
     def job(last_step, settings, mode="offline"):
@@ -178,7 +179,7 @@ def test_every_wandb_run_gets_each_step_once(baton):
     histories = {}
     for project, name, samples in map(json.loads, (baton.folder / "sent").read_text().splitlines()):
         histories.setdefault((project, name), []).append(samples // 12)
-    assert list(histories.values()) == [[1, 2], [1, 2], [1, 2, 3, 4]]
+    assert list(histories.values()) == [[1, 2], [1, 2], [1, 2, 3, 1, 2, 3, 4]]
 
 
 HANGING_CLIENT = """

@@ -32,10 +32,11 @@ class WandbMirror : public Mirror {
     start_bridge();
     const MonitorConfig::WeightsAndBiases& keys = run.config.monitors.wandb;
     unsent_ = fmt::format(
-        R"({{"folder": {}, "project": {}, "group": {}, "team": {}, "config": {}, "samples": {}, "went_back": {}}})"
+        R"({{"folder": {}, "host": {}, "project": {}, "group": {}, "team": {}, "config": {}, )"
+        R"("samples": {}, "went_back": {}}})"
         "\n",
-        json_text(run.folder.string()), json_text(keys.project), json_text(keys.group), json_text(keys.team),
-        json_text(to_json(run.config)), run.samples, run.went_back);
+        json_text(run.folder.string()), json_text(keys.host), json_text(keys.project), json_text(keys.group),
+        json_text(keys.team), json_text(to_json(run.config)), run.samples, run.went_back);
   }
 
   ~WandbMirror() override {
