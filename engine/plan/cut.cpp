@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <functional>
-#include <limits>
 #include <numeric>
 #include <tuple>
 
@@ -10,12 +9,17 @@ namespace baton {
 namespace {
 
 using Wide = __int128;  // Holds sums of squared weights.
-constexpr Wide kImpossible = Wide{1} << 126;
 
 Wide square(int64_t value) { return Wide{value} * value; }
 
 // Chunk c is units bounds[c] up to bounds[c + 1].
 using Bounds = std::vector<int>;
+
+// Both ends are included.
+struct UnitRange {
+  int first = 0;
+  int last = 0;
+};
 
 class Cutter {
  public:
@@ -53,37 +57,51 @@ class Cutter {
   // Leaves a unit for each later chunk.
   int last_end(int chunk) const { return units_ - (chunks_ - 1 - chunk); }
 
-  // Minimises `combine(a chunk's weight, the value of the chunks after it)` over the cuts with no chunk
-  // above `limit`. Among equals, earlier chunks are longer.
-  template <typename Combine>
-  std::pair<Wide, Bounds> minimise(int64_t limit, Combine combine) const {
-    std::vector<Wide> after(units_ + 1, kImpossible);  // By the unit at which the next chunk begins.
-    after[units_] = 0;
+  // Minimises `combine(a chunk's weight, the value of the chunks after it)` over all cuts. Where a chunk has
+  // a choice of ends, a later one replaces an earlier one if `prefers(its value, the earlier one's)`.
+  template <typename Value>
+  std::pair<Value, Bounds> minimise(const auto& combine, const auto& prefers) const {
+    std::vector<Value> after(units_ + 1);  // By the unit at which the next chunk begins.
+    std::vector<Value> values(units_ + 1);
     std::vector<std::vector<int>> ends(chunks_, std::vector<int>(units_));
     for (int chunk = chunks_ - 1; chunk >= 0; --chunk) {
-      std::vector<Wide> values(units_ + 1, kImpossible);
-      for (int begin = chunk; begin < last_end(chunk); ++begin) {
-        for (int end = begin + 1; end <= last_end(chunk) && weight(chunk, begin, end) <= limit; ++end) {
-          if (after[end] == kImpossible) continue;
-          const Wide value = combine(weight(chunk, begin, end), after[end]);
-          if (value > values[begin]) continue;
+      // The best end never moves back as the begin moves on. So the best end for the middle begin divides the
+      // range of ends for the begins on either side, and a chunk takes n log n steps in place of n^2.
+      const auto solve = [&](const auto& self, UnitRange begins, UnitRange candidates) -> void {
+        if (begins.first > begins.last) return;
+        const int begin = std::midpoint(begins.first, begins.last);
+        int best = std::max(candidates.first, begin + 1);
+        values[begin] = combine(weight(chunk, begin, best), after[best]);
+        for (int end = best + 1; end <= candidates.last; ++end) {
+          const Value value = combine(weight(chunk, begin, end), after[end]);
+          if (!prefers(value, values[begin])) continue;
           values[begin] = value;
-          ends[chunk][begin] = end;
+          best = end;
         }
-      }
-      after = std::move(values);
+        ends[chunk][begin] = best;
+        self(self, {begins.first, begin - 1}, {candidates.first, best});
+        self(self, {begin + 1, begins.last}, {best, candidates.last});
+      };
+      solve(solve, {chunk, chunk == 0 ? 0 : last_end(chunk) - 1},
+            {chunk + 1 == chunks_ ? units_ : chunk + 1, last_end(chunk)});
+      std::swap(after, values);
     }
     Bounds bounds{0};
     for (int chunk = 0; chunk < chunks_; ++chunk) bounds.push_back(ends[chunk][bounds.back()]);
     return {after[0], bounds};
   }
 
-  // The optimum if each chunk had a rank of its own.
+  // The optimum if each chunk had a rank of its own. Among equals, earlier chunks are longer.
   Bounds even_chunks() const {
-    const auto heavier = [](int64_t own, Wide rest) { return std::max<Wide>(own, rest); };
-    const auto squares = [](int64_t own, Wide rest) { return square(own) + rest; };
-    const Wide heaviest = minimise(std::numeric_limits<int64_t>::max(), heavier).first;
-    return minimise(static_cast<int64_t>(heaviest), squares).second;
+    const auto heavier = [](int64_t own, int64_t rest) { return std::max(own, rest); };
+    const int64_t heaviest = minimise<int64_t>(heavier, std::less()).first;
+
+    // The weight above `heaviest`, which the optimum has none of, and the sum of squares.
+    using Unevenness = std::pair<int64_t, Wide>;
+    const auto add = [&](int64_t own, const Unevenness& rest) {
+      return Unevenness{std::max<int64_t>(own - heaviest, 0) + rest.first, square(own) + rest.second};
+    };
+    return minimise<Unevenness>(add, std::less_equal()).second;
   }
 
   Score score(const Bounds& bounds) {

@@ -63,6 +63,15 @@ std::vector<StageResidents> residents_by_stage(const Config& config, const Inven
   return stages;
 }
 
+// How many layers make up the block that `layer` is in. They are consecutive.
+int64_t block_parts(std::span<const LayerSpec> specs, size_t layer) {
+  size_t begin = layer;
+  size_t end = layer + 1;
+  while (begin > 0 && specs[begin - 1].block == specs[layer].block) --begin;
+  while (end < specs.size() && specs[end].block == specs[layer].block) ++end;
+  return static_cast<int64_t>(end - begin);
+}
+
 }  // namespace
 
 int64_t resident_bytes(const Config& config, const Inventory& model, const Plan& plan, size_t layer) {
@@ -77,8 +86,7 @@ int64_t held_bytes(const Config& config, std::span<const LayerSpec> specs, size_
   if (spec.block < 0 || config.recompute.mode == Recompute::Never) {
     return spec.memory.saved + (spec.memory.saves_input ? input_bytes(specs, layer) : 0);
   }
-  const int64_t parts = std::ranges::count(specs, spec.block, &LayerSpec::block);
-  return input_bytes(specs, layer) / parts / config.recompute.interval;
+  return input_bytes(specs, layer) / block_parts(specs, layer) / config.recompute.interval;
 }
 
 int64_t peak_bytes_bound(const Config& config, const Inventory& model, const Plan& outline) {

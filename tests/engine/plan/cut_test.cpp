@@ -69,6 +69,13 @@ TEST(Cut, EqualsBruteForce) {
   }
 }
 
+// Trying every end for every begin would take 10^11 steps here.
+TEST(Cut, HandlesVeryManyUnits) {
+  const UnitWeights weights(4, std::vector<int64_t>(200'002, 7));
+  EXPECT_EQ(best_cut(weights, placement(4, ScheduleKind::OneFOneB)),
+            (Counts{50'001, 50'001, 50'000, 50'000}));
+}
+
 // Equal blocks can be dealt out one by one, each to the lightest rank; that is the optimum.
 TEST(Cut, IsExactForEqualBlocksWhereThereAreTooManyCutsToTry) {
   constexpr int64_t kBlock = 100;
