@@ -1,5 +1,8 @@
 #include "launcher/job.h"
 
+#include <fcntl.h>
+#include <unistd.h>
+
 #include <cstdlib>
 
 #include "configs/host.h"
@@ -21,6 +24,15 @@ std::string details_of(const std::exception& exception) {
   return exception.what();
 }
 
+// The next file to be opened would take the descriptor of a closed stdout or stderr, and get the console's
+// text. Each stand-in is opened in the direction that its stream does not use, so using the stream still
+// fails.
+void reserve_standard_descriptors() {
+  for (const int descriptor : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) {
+    if (fcntl(descriptor, F_GETFD) < 0) open("/dev/null", descriptor == STDIN_FILENO ? O_WRONLY : O_RDONLY);
+  }
+}
+
 }  // namespace
 
 Job::Job(const Options& options)
@@ -34,6 +46,8 @@ Job::Job(const Options& options)
 
 Communicator Job::start_mpi() {
   activity_.begin("starting");
+  reserve_standard_descriptors();
+  ignore_file_size_signal();
   int started = 0;
   MPI_Initialized(&started);
   if (started != 0) return join_programs_mpi();
@@ -122,6 +136,9 @@ Failure Job::failure_of(const std::exception& caught) const {
     message = fmt::format("{}. {}",
                           message.substr(0, message.find(". ", free == std::string::npos ? shortage : free)),
                           memory_advice_(failure.rank < 0 ? world_.rank() : failure.rank));
+  } else if (message.ends_with("out of memory")) {
+    message += fmt::format(" while {}. Give the job more memory, or run fewer ranks on each node.",
+                           describe_operation(activity_.status()));
   }
   return failure;
 }

@@ -1,6 +1,7 @@
 #include "launcher/machine.h"
 
 #include <fmt/format.h>
+#include <pthread.h>
 #include <sched.h>
 #include <unistd.h>
 
@@ -65,10 +66,27 @@ int64_t available_memory() {
 }
 
 std::optional<int64_t> address_space_left() {
-  const int64_t limit = number(field("/proc/self/limits", "Max address space"));
-  if (limit <= 0) return std::nullopt;
-  return std::max<int64_t>(1, limit - number(field("/proc/self/status", "VmSize")) * 1024);
+  std::optional<int64_t> left;
+  for (const auto& [limit_key, use_key] :
+       {std::pair{"Max address space", "VmSize"}, {"Max data size", "VmData"}}) {
+    const int64_t limit = number(field("/proc/self/limits", limit_key));
+    if (limit <= 0) continue;
+    left = std::clamp<int64_t>(limit - number(field("/proc/self/status", use_key)) * 1024, 1,
+                               left.value_or(limit));
+  }
+  return left;
 }
+
+int64_t thread_stack_bytes() {
+  pthread_attr_t defaults;
+  size_t bytes = 0;
+  pthread_attr_init(&defaults);
+  pthread_attr_getstacksize(&defaults, &bytes);
+  pthread_attr_destroy(&defaults);
+  return static_cast<int64_t>(bytes);
+}
+
+int64_t anonymous_resident_bytes() { return number(field("/proc/self/status", "RssAnon")) * 1024; }
 
 int64_t peak_resident_bytes() { return number(field("/proc/self/status", "VmHWM")) * 1024; }
 

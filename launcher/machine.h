@@ -22,8 +22,14 @@ std::string processor_name();
 // Bytes that this node could still give out, within its container's limit; 0 if unknown.
 int64_t available_memory();
 
-// What `ulimit -v` still allows this process, if it is set.
+// What `ulimit -v` and `ulimit -d` still allow this process, if either is set.
 std::optional<int64_t> address_space_left();
+
+// The address space that each new thread takes for its stack.
+int64_t thread_stack_bytes();
+
+// The memory that this process holds and that no file backs.
+int64_t anonymous_resident_bytes();
 
 int64_t peak_resident_bytes();
 void reset_peak_resident_bytes();

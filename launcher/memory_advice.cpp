@@ -5,6 +5,7 @@
 #include "configs/units.h"
 #include "engine/elastic/phases.h"
 #include "engine/plan/search.h"
+#include "launcher/machine.h"
 #include "layers/gpt.h"
 
 namespace baton {
@@ -16,12 +17,15 @@ constexpr double kSafeShare = 0.9;
 // How many times as many ranks it may suggest.
 constexpr int kMostGrowth = 8;
 
-std::string suggest_layout(const Config& config, const std::shared_ptr<const Kernels>& kernels, int ranks,
-                           int64_t limit) {
+// The address space that glibc's malloc reserves for each thread that calls it.
+constexpr int64_t kMallocArenaBytes = int64_t{64} << 20;
+
+std::optional<std::string> suggest_layout(const Config& config, const std::shared_ptr<const Kernels>& kernels,
+                                          int ranks, int most_ranks, int64_t limit) {
   const auto make_specs = [&](const Config& tried) {
     return freeze_specs(gpt_specs(tried, kernels), {tried.freeze.layers});
   };
-  for (int tried = ranks; tried <= kMostGrowth * ranks; tried *= 2) {
+  for (int tried = ranks; tried <= most_ranks; tried *= 2) {
     const SearchResult result = search_layouts(config, make_specs, tried, limit);
     if (result.ranked.empty()) continue;
     const Layout& best = result.ranked.front();
@@ -30,28 +34,77 @@ std::string suggest_layout(const Config& config, const std::shared_ptr<const Ker
                        format_bytes(best.peak_bytes), best.config.batch.global,
                        fmt::join(best.overrides, " --set "));
   }
-  return fmt::format(
-      "No layout of up to {} ranks fits in {}; shorten model.seq_length or use larger devices.",
-      kMostGrowth * ranks, format_bytes(limit));
+  return std::nullopt;
+}
+
+// Whether the embedding and the head, with their gradients and optimizer state, are most of `memory`.
+bool is_mostly_vocabulary(const ModelConfig& model, const Plan& plan, const RankMemory& memory) {
+  const int64_t parameters = (model.tie_embeddings ? 1 : 2) * model.vocab_size * model.hidden_size;
+  return parameters > plan.parameters / 2 && memory.activations < memory.peak() / 2;
+}
+
+// What a rank on the CPU needs besides its tensors.
+struct Overhead {
+  int64_t threads = 1;     // Their memory is mostly address space, so they count only under a limit on that.
+  int64_t held_bytes = 0;  // Before the model was built.
+};
+
+Overhead overhead_of(const Device& device) {
+  if (device.card) return {};
+  return {address_space_left() ? device.threads : 1, anonymous_resident_bytes()};
+}
+
+// What has taken the memory, unless that is the `planned` tensors.
+std::optional<std::string> other_cause(const Overhead& overhead, int64_t planned, int64_t capacity) {
+  const int64_t stacks = (overhead.threads - 1) * thread_stack_bytes();
+  const int64_t reserved = stacks + (overhead.threads - 1) * kMallocArenaBytes;
+  if (reserved > planned && planned < capacity + stacks) {
+    return fmt::format(
+        "The rank's {} reserve up to {} of their own: lower `threads`, or raise the limit on memory "
+        "(ulimit).",
+        plural(overhead.threads, "thread"), format_bytes(reserved));
+  }
+  if (overhead.held_bytes > planned) {
+    return fmt::format(
+        "The tokenizer, the data and the libraries had already taken {}: give the job more memory, or run "
+        "fewer ranks on each node.",
+        format_bytes(overhead.held_bytes));
+  }
+  if (planned < capacity / 2)
+    return "That fits easily, so look for another program that has taken the memory.";
+  return std::nullopt;
 }
 
 }  // namespace
 
-Job::MemoryAdvice memory_advice(const Config& config, const Plan& plan,
-                                std::shared_ptr<const Kernels> kernels, int ranks, int64_t capacity) {
-  return [=, kernels = std::move(kernels)](int rank) {
-    const std::string expected = fmt::format(
-        "The plan expected {} of tensors on rank {}{}.",
-        format_bytes(plan.memory[plan.position_of(rank).stage].peak()), rank,
+Job::MemoryAdvice memory_advice(const Config& config, const Plan& plan, const Device& device, int ranks,
+                                int64_t capacity) {
+  return [=, kernels = device.hardware.kernels, overhead = overhead_of(device)](int rank) {
+    const RankMemory& memory = plan.memory[plan.position_of(rank).stage];
+    std::string advice = fmt::format(
+        "The plan expected {} of tensors on rank {}{}.", format_bytes(memory.peak()), rank,
         capacity > 0 ? fmt::format(", and {} was free at the start", format_bytes(capacity)) : "");
-    if (config.model.num_layers == 0) return expected + " That leaves out what modules compute.";
+    if (config.model.num_layers == 0) return advice + " That leaves out what modules compute.";
+    if (const auto cause = other_cause(overhead, plan.peak_bytes(), capacity)) return advice + " " + *cause;
+
+    const bool blames_vocabulary = is_mostly_vocabulary(config.model, plan, memory);
+    if (blames_vocabulary) {
+      advice += fmt::format(" Most of that is for the vocabulary of {} ids: use a tokenizer that has fewer.",
+                            format_count(config.model.vocab_size));
+    }
     // If the plan did fit on paper, then something else holds memory, and a layout must be smaller than it.
     const int64_t failed = capacity > 0 ? std::min(capacity, plan.peak_bytes()) : plan.peak_bytes();
     try {
       const auto limit = static_cast<int64_t>(kSafeShare * static_cast<double>(failed));
-      return expected + " " + suggest_layout(config, kernels, ranks, limit);
+      const int most_ranks = blames_vocabulary ? ranks : kMostGrowth * ranks;
+      if (const auto layout = suggest_layout(config, kernels, ranks, most_ranks, limit))
+        return advice + " " + *layout;
+      if (blames_vocabulary) return advice;
+      return fmt::format(
+          "{} No layout of up to {} ranks fits in {}; shorten model.seq_length or use larger devices.",
+          advice, most_ranks, format_bytes(limit));
     } catch (const std::exception&) {  // The search needs memory too.
-      return expected + " `baton plan --search --device-memory SIZE` finds a layout that needs less.";
+      return advice + " `baton plan --search --device-memory SIZE` finds a layout that needs less.";
     }
   };
 }

@@ -65,7 +65,7 @@ Phases plan_job(Job& job, const Config& stated, const Device& device, int64_t fr
     plan = phases->place({frozen_blocks}).plan;
   });
 
-  job.advise_on_memory(memory_advice(config, plan, device.hardware.kernels, world.size(), least_share));
+  job.advise_on_memory(memory_advice(config, plan, device, world.size(), least_share));
 
   const int64_t needed = users.sum(plan.memory[plan.position_of(world.rank()).stage].peak());
   const int64_t fullest = world.max(available > 0 && needed > available ? world.rank() : -1);

@@ -18,11 +18,15 @@ void catch_stop_signals() {
     action.sa_flags = SA_RESTART | (number == SIGINT ? static_cast<int>(SA_RESETHAND) : 0);
     sigaction(number, &action, nullptr);
   }
-  // A closed log or a file size limit becomes an error of the write, not a silent death.
-  std::signal(SIGPIPE, SIG_IGN);
-  std::signal(SIGXFSZ, SIG_IGN);
+  std::signal(SIGPIPE, SIG_IGN);  // A run outlives the reader of its output.
 }
 
 bool stop_signalled() { return signalled; }
+
+void ignore_file_size_signal() {
+  struct sigaction action{};
+  sigaction(SIGXFSZ, nullptr, &action);
+  if (action.sa_handler == SIG_DFL) std::signal(SIGXFSZ, SIG_IGN);
+}
 
 }  // namespace baton

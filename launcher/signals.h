@@ -7,4 +7,8 @@ void catch_stop_signals();
 
 bool stop_signalled();
 
+// From now on a write that passes the limit on file size fails with EFBIG, where SIGXFSZ would end the
+// process without a message. A program that uses the library keeps any handler of its own.
+void ignore_file_size_signal();
+
 }  // namespace baton

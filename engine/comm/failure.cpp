@@ -1,6 +1,7 @@
 #include "engine/comm/failure.h"
 
 #include <new>
+#include <system_error>
 
 #include "configs/error.h"
 #include "configs/host.h"
@@ -15,7 +16,12 @@ Failure explain(const std::exception_ptr& exception) {
   } catch (const InputError& error) {
     return {ExitStatus::BadInput, error.what()};
   } catch (const std::bad_alloc&) {
-    return {ExitStatus::Failed, "out of memory. `baton plan --search` finds a layout that needs less."};
+    return {ExitStatus::Failed, "out of memory"};
+  } catch (const std::system_error& error) {
+    if (error.code() != std::errc::resource_unavailable_try_again) return {ExitStatus::Failed, error.what()};
+    return {ExitStatus::Failed,
+            "cannot start another thread. Lower `threads`, or raise the limit on memory or on processes "
+            "(ulimit -v, ulimit -u)."};
   } catch (const std::exception& error) {
     const std::string text = error.what();
     // LibTorch appends a stack trace from these words on.

@@ -31,6 +31,7 @@ uintmax_t end_of_step(const std::filesystem::path& path, int64_t last_step) {
     if (std::strtoll(line.c_str() + key + kKey.size(), nullptr, 10) > last_step) break;
     end = start + line.size();
   }
+  if (!file.is_open() || file.bad()) throw Error("{}", describe_failure("read", path, errno));
   return end;
 }
 
@@ -53,6 +54,7 @@ bool is_metrics_log(const std::filesystem::path& path) {
   std::string line;
   std::ifstream file(path, std::ios::binary);
   const bool whole = std::getline(file, line).good();
+  if (file.bad()) throw Error("{}", describe_failure("read", path, errno));
   if (!whole) return line[0] == '\0' || line.starts_with("{\"step\"");
   return line.starts_with("{\"step\": ") && line.find("\"step_seconds\"") != std::string::npos;
 }

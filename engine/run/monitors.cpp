@@ -17,6 +17,15 @@ std::vector<StepTimes> gather_times(const Communicator& world, StepTimes own) {
   return ranks;
 }
 
+// A program that uses the library may have closed its stdout, which must not cost it a line of its log.
+void print(Console& console, std::string_view text) {
+  try {
+    console.write(text);
+  } catch (const Error& error) {
+    console.warning(error.what());
+  }
+}
+
 }  // namespace
 
 void Monitors::write_to(const std::filesystem::path& metrics_file, const Start& start) {
@@ -59,10 +68,10 @@ void Monitors::break_down(StepMetrics& metrics) {
   recent_.add(std::exchange(timed_, {}));
   if (world_.is_first()) {
     metrics.statistics.merge(timer_statistics(ranks));
-    if (!table_.fits(ranks)) console_.write(table_.take());
+    if (!table_.fits(ranks)) print(console_, table_.take());
     table_.add(metrics.step, ranks);
     if (config_.steps_per_print > 0 && metrics.step % config_.steps_per_print == 0)
-      console_.write(table_.take());
+      print(console_, table_.take());
   }
   const bool due = writes_trace_ && (!since_trace_ || since_trace_->seconds() >= kSecondsBetweenTraces);
   if (world_.max(due ? 1 : 0) == 1) write_trace();
@@ -77,12 +86,12 @@ void Monitors::write_trace() {
 void Monitors::finish() {
   world_.activity().begin("finishing the monitors");
   if (config_.monitors.wall_clock_breakdown) {
-    console_.write(table_.take());
+    print(console_, table_.take());
     write_trace();
   }
   if (writes_trace_) {
-    console_.line(fmt::format("The last steps of all ranks are in {}, which Perfetto opens.",
-                              printable((folder_ / kTraceFile).string())));
+    print(console_, fmt::format("The last steps of all ranks are in {}, which Perfetto opens.\n",
+                                printable((folder_ / kTraceFile).string())));
   }
   if (logs_job_) try_to_write([&] { log_job_end(folder_, last_step_); });
   mirrors_.reset();

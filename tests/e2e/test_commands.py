@@ -4,6 +4,7 @@ import json
 import os
 import pty
 import re
+import resource
 import subprocess
 from pathlib import Path
 
@@ -61,6 +62,27 @@ def test_a_dry_run_writes_nothing(baton):
     assert "step 3/3" in result.stdout and not (baton.folder / "run").exists()
 
 
+@pytest.mark.parametrize("closed", ["<&- >&-", ">&- 2>&-", "<&- >&- 2>&-"])
+def test_console_text_reaches_no_file_when_its_streams_are_closed(baton, closed):
+    command = baton.command("tiny.json", settings={"output_dir": "run", "steps_per_print": 1})
+    finish(baton.spawn(["sh", "-c", f'exec "$@" {closed}', "sh", *command]))
+    assert [m["step"] for m in baton.run("run").metrics()] == [1, 2, 3, 4]
+
+
+def test_a_limit_on_file_size_is_an_error_that_names_it(baton):
+    baton.train("run")
+    for command in (
+        baton.command("prepare", "tiny.json", settings={"data.cache_dir": "cache"}),
+        baton.command("export", "run", "--out", "out"),
+        baton.command("report", "run"),
+    ):
+        process = baton.spawn(
+            command, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (4096, 4096))
+        )
+        result = finish(process, status=None)
+        assert result.returncode in (1, 2) and "File too large" in the_error(result), command
+
+
 def test_help_and_version_are_printed_once(baton):
     assert baton("--version", ranks=2).stdout.count("baton ") == 1
     listed = re.findall(r"^  (\w+) ", baton("--help").stdout, re.MULTILINE)
@@ -107,6 +129,7 @@ def test_bad_input_exits_2_with_one_message_and_writes_nothing(baton, ranks, set
         (["tiny.json", "--dryrun"], "--dry-run"),
         (["eval", "."], "--data PATH is missing"),
         (["generate", ".", "--top-p", "2"], "--top-p"),
+        (["generate", ".", "--prompt", "a", "--prompt=b"], '--prompt is given twice, as "a" and as "b"'),
         (["plan", "tiny.json", "--device-memory", "lots"], "80GB"),
         (["init", "--preset", "pythia"], "pythia-70m"),
     ],

@@ -2,9 +2,12 @@
 
 import json
 import math
+import os
+import re
+import resource
 
 import pytest
-from harness import THOROUGH, the_error
+from harness import THOROUGH, finish, the_error
 
 PYTHIA = {
     "14m": 14_067_712,
@@ -104,6 +107,34 @@ def test_training_warns_when_the_plan_exceeds_the_memory(baton):
     huge = {"model.hidden_size": 2**17, "model.vocab_size": 2**24}
     result = baton.train("run", huge, status=1).result
     assert "warning: the plan needs" in result.stderr and "memory" in the_error(result)
+
+
+def out_of_memory(baton, limit, settings):
+    """The error of a dry run whose address space is limited."""
+    process = baton.spawn(
+        baton.command("tiny.json", "--dry-run", settings=settings),
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_AS, (limit, limit)),
+    )
+    return the_error(finish(process, status=1))
+
+
+@pytest.mark.skipif("ASAN_OPTIONS" in os.environ, reason="the sanitizer needs unlimited address space")
+def test_no_layout_is_advised_when_the_tokenizer_or_the_threads_take_the_memory(baton):
+    # What Baton needs to start depends on the build, so it is worked out from what a first job has left.
+    huge = {"model.hidden_size": 1024, "model.vocab_size": 2**23}
+    error = out_of_memory(baton, 16 << 30, huge)
+    assert "vocabulary of 8,388,608 ids" in error and "layout" not in error
+    started = int((16 - float(re.search(r"([\d.]+) GiB was free", error)[1])) * 2**30)
+
+    (baton.folder / "words.txt").write_text("".join(f"w{number}\n" for number in range(4_000_000)))
+    error = out_of_memory(
+        baton, started + (150 << 20), {"data.train": "words.txt", "data.tokenizer": "words"}
+    )
+    assert "out of memory while" in error and "layout" not in error
+
+    wide = {"model.hidden_size": 512, "model.num_layers": 4, "threads": 8}
+    error = out_of_memory(baton, started + (600 << 20), wide)
+    assert "lower `threads`" in error and "layout" not in error
 
 
 def test_every_sample_config_is_planned_or_refused_by_name(baton, samples):
