@@ -17,6 +17,8 @@ void start_loss_scale(const LossScaleConfig& config, RunState& state) {
     state.loss_scale = std::exp2(static_cast<double>(config.initial_scale_power));
     state.loss_scale_clean_steps = 0;
     state.loss_scale_hysteresis = config.hysteresis;
+  } else {
+    state.loss_scale_hysteresis = std::min(state.loss_scale_hysteresis, config.hysteresis);
   }
 }
 

@@ -60,12 +60,12 @@ void lion(const OptimizerConfig& /*config*/, const Update& u, const Elements& e)
   descend(e, sign + e.weight * e.weight_decay, u.rates.lr);
 }
 
-// You et al., 2020.
+// You et al., 2020, as DeepSpeed's FusedLamb has it: the averages are used as they are, and `finish_lamb`
+// corrects the step size for their bias.
 void lamb_direction(const OptimizerConfig& c, const Update& u, const Elements& e) {
   const Tensor& g = e.gradient;
-  const Tensor m = blend(e.state[0], u.rates.beta1, g) * (1 / bias_correction(c, u.rates.beta1, u.number));
-  const Tensor v =
-      blend(e.state[1], u.rates.beta2, g * g) * (1 / bias_correction(c, u.rates.beta2, u.number));
+  const Tensor m = blend(e.state[0], u.rates.beta1, g);
+  const Tensor v = blend(e.state[1], u.rates.beta2, g * g);
   g.copy_(m / (v.sqrt() + c.eps) + e.weight * e.weight_decay);
 }
 
@@ -131,7 +131,10 @@ void finish_lamb(const OptimizerConfig& config, const Update& update, const Elem
   const bool defined = weight_norm > 0 && direction_norm > 0;
   const double trust =
       defined ? std::clamp(weight_norm / direction_norm, config.min_coeff, config.max_coeff) : 1;
-  by_tiles(elements, [&](const Elements& tile) { descend(tile, tile.gradient, update.rates.lr * trust); });
+  const Rates& rates = update.rates;
+  const double step_size = rates.lr * std::sqrt(bias_correction(config, rates.beta2, update.number)) /
+                           bias_correction(config, rates.beta1, update.number);
+  by_tiles(elements, [&](const Elements& tile) { descend(tile, tile.gradient, step_size * trust); });
 }
 
 }  // namespace baton

@@ -90,7 +90,7 @@ def test_every_counted_token_weighs_the_same(baton, initial, ranks, micro):
 
 
 class Lion(torch.optim.Optimizer):
-    """Chen et al., 2023, algorithm 2."""
+    """Chen et al., 2023, algorithm 2, with the default betas of DeepSpeed's FusedLion."""
 
     def __init__(self, groups, lr, betas=(0.9, 0.999)):
         super().__init__(groups, {"lr": lr, "betas": betas})
@@ -106,7 +106,7 @@ class Lion(torch.optim.Optimizer):
 
 
 class Lamb(torch.optim.Optimizer):
-    """You et al., 2020, algorithm 2, with DeepSpeed's bounds on the trust ratio."""
+    """The arithmetic of DeepSpeed's FusedLamb, which corrects the step size for bias and not the averages."""
 
     def __init__(self, groups, lr, eps):
         super().__init__(groups, {"lr": lr, "eps": eps})
@@ -117,11 +117,9 @@ class Lamb(torch.optim.Optimizer):
             for w in group["params"]:
                 t, m, v = self.state[w].get("all", (0, 0, 0))
                 t, m, v = self.state[w]["all"] = t + 1, 0.9 * m + 0.1 * w.grad, 0.999 * v + 0.001 * w.grad**2
-                r = (
-                    m / (1 - 0.9**t) / ((v / (1 - 0.999**t)).sqrt() + group["eps"])
-                    + group["weight_decay"] * w
-                )
-                w -= group["lr"] * ((w.norm() / r.norm()).clamp(0.01, 10) if w.any() else 1) * r
+                r = m / (v.sqrt() + group["eps"]) + group["weight_decay"] * w
+                correction = (1 - 0.999**t) ** 0.5 / (1 - 0.9**t)
+                w -= group["lr"] * correction * ((w.norm() / r.norm()).clamp(0.01, 10) if w.any() else 1) * r
 
 
 # An eps well above fp32's noise keeps gradients that are truly zero, like the key bias's, out of the result.

@@ -78,6 +78,44 @@ TEST(LearningRate, AnnealingIsGptNeoxs) {
   });
 }
 
+TEST(LearningRate, AShortRunReachesItsPeakByDefault) {
+  using enum SchedulerType;
+  for (const SchedulerType type : {Warmup, WarmupDecay, WarmupCosine, OneCycle}) {
+    const SchedulerConfig scheduler{.type = type, .warmup_max_lr = 2, .cycle_max_lr = 2};
+    EXPECT_DOUBLE_EQ(rates_at(scheduler, {.lr = 2}, type == OneCycle ? 51 : 11, 100).lr, 2);
+  }
+}
+
+// The scales are those of DynamicLossScaler in DeepSpeed 0.20.4, where x is an overflow.
+TEST(LossScale, HysteresisIsDeepSpeeds) {
+  const std::tuple<int64_t, bool, std::vector<double>> cases[] = {
+      {1, false, {128, 64, 64, 32, 16, 8, 8, 4, 4, 4, 8, 4, 2, 1}},
+      {3, false, {256, 256, 256, 128, 64, 32, 32, 16, 16, 16, 32, 32, 32, 16}},
+      {3, true, {256, 256, 256, 256, 256, 128, 128, 128, 128, 128, 256, 256, 256, 128}}};
+  for (const auto& [hysteresis, consecutive, expected] : cases) {
+    const LossScaleConfig config{.initial_scale_power = 8,
+                                 .loss_scale_window = 2,
+                                 .hysteresis = hysteresis,
+                                 .consecutive_hysteresis = consecutive};
+    RunState state;
+    start_loss_scale(config, state);
+    std::vector<double> scales;
+    for (const char step : std::string_view("xx.xxx.x...xxx")) {
+      step == 'x' ? void(count_overflow(config, state)) : count_clean_step(config, state);
+      scales.push_back(state.loss_scale);
+    }
+    EXPECT_EQ(scales, expected) << hysteresis << consecutive;
+  }
+}
+
+TEST(LossScale, AResumeWithLessHysteresisTakesEffectAtOnce) {
+  RunState state{.loss_scale = 8, .loss_scale_hysteresis = 5};
+  const LossScaleConfig config{.hysteresis = 1};
+  start_loss_scale(config, state);
+  count_overflow(config, state);
+  EXPECT_EQ(state.loss_scale, 4);
+}
+
 TEST(LossScale, FollowsDeepSpeedsRules) {
   const LossScaleConfig config{.initial_scale_power = 2, .loss_scale_window = 2};
   RunState state;
