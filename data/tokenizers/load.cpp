@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <fstream>
 #include <nlohmann/json.hpp>
+#include <sstream>
 #include <utility>
 
 #include "configs/error.h"
@@ -282,8 +283,8 @@ bool is_word_tokenizer(const json& root) {
          member(root, "added_tokens").empty() && text_of(root.at("model").at("unk_token")) == kUnknownWord;
 }
 
-std::shared_ptr<const Tokenizer> read_tokenizer(const fs::path& file) {
-  BpeDefinition definition{.json = read_text(file)};
+std::shared_ptr<const Tokenizer> read_tokenizer(const fs::path& file, std::string text) {
+  BpeDefinition definition{.json = std::move(text)};
   const json root = parse_object(definition.json, file);
   const json& model = member(root, "model");
   if (!model.is_object()) throw InputError("it has no \"model\", so it is not a tokenizer.json");
@@ -306,20 +307,42 @@ std::shared_ptr<const Tokenizer> read_tokenizer(const fs::path& file) {
   return is_byte_tokenizer(definition) ? byte_tokenizer() : bpe_tokenizer(std::move(definition));
 }
 
+// The tokenizer.json that says what GPT-2's two files do.
+std::string join_gpt2_files(const fs::path& vocab, const fs::path& merges) {
+  json root = json::parse(R"({
+      "version": "1.0", "added_tokens": [], "model": {"type": "BPE", "merges": []},
+      "pre_tokenizer": {"type": "ByteLevel", "add_prefix_space": false, "trim_offsets": true},
+      "decoder": {"type": "ByteLevel", "add_prefix_space": true, "trim_offsets": true}})");
+  json& model = root["model"];
+  model["vocab"] = parse_object(read_text(vocab), vocab);
+  std::istringstream lines(read_text(merges));
+  for (std::string line; std::getline(lines, line);) {
+    if (line.ends_with('\r')) line.pop_back();
+    if (!line.empty() && !line.starts_with("#version")) model["merges"].push_back(line);
+  }
+  if (const json& id = member(model["vocab"], "<|endoftext|>"); !id.is_null()) {
+    json token = json::parse(R"({"content": "<|endoftext|>", "special": true, "normalized": true,
+                                 "single_word": false, "lstrip": false, "rstrip": false})");
+    token["id"] = id;
+    root["added_tokens"].push_back(token);
+  }
+  return root.dump();
+}
+
 }  // namespace
 
-std::shared_ptr<const Tokenizer> load_tokenizer(const fs::path& path) {
+std::shared_ptr<const Tokenizer> load_tokenizer(const fs::path& path, const fs::path& merges) {
   std::error_code ignored;
   const bool folder = fs::is_directory(path, ignored);
   const fs::path file = folder ? path / "tokenizer.json" : path;
   if (folder && !fs::exists(file, ignored)) {
     throw InputError(
-        "{} has no tokenizer.json. If it holds a tokenizer in an older form, such as vocab.json with "
-        "merges.txt, transformers' save_pretrained writes one.",
+        "{} has no tokenizer.json. If it holds vocab.json and merges.txt, name them in data.tokenizer and "
+        "data.merges_file. For other forms, transformers' save_pretrained writes one.",
         path.string());
   }
   try {
-    return read_tokenizer(file);
+    return read_tokenizer(file, merges.empty() ? read_text(file) : join_gpt2_files(file, merges));
   } catch (const InputError& error) {
     throw InputError("tokenizer {}: {}.", file.string(), error.what());
   } catch (const json::exception& error) {

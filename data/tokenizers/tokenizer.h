@@ -66,8 +66,10 @@ class Tokenizer {
 std::shared_ptr<const Tokenizer> byte_tokenizer();
 
 // Reads a tokenizer.json, or the one in a folder. A tokenizer_config.json beside it names the special tokens.
+// With `merges`, a merges.txt, `path` is the vocab.json that goes with it.
 // Throws InputError for a damaged file or a kind of tokenizer that Baton does not have.
-std::shared_ptr<const Tokenizer> load_tokenizer(const std::filesystem::path& path);
+std::shared_ptr<const Tokenizer> load_tokenizer(const std::filesystem::path& path,
+                                                const std::filesystem::path& merges = {});
 
 // Builds a word tokenizer from the training text.
 class WordCounter {

@@ -29,6 +29,19 @@ TEST(Load, EveryKindSurvivesBeingSaved) {
   EXPECT_EQ(byte_tokenizer()->encode("a\xFF"), (std::vector<Token>{97, 255}));
 }
 
+TEST(Load, Gpt2sTwoFilesAreTheSameTokenizerAsItsOne) {
+  const Example whole{.added_tokens = R"({"content": "<|endoftext|>", "special": true})",
+                      .more_vocab = R"(, "ab": 256, "#a": 257, "<|endoftext|>": 258)",
+                      .merges = R"("a b", "# a")"};
+  const std::string json = whole.json();
+  const size_t start = json.find('{', json.find("\"vocab\""));
+  const TempDir dir;
+  const auto vocab = dir.write("vocab.json", json.substr(start, json.find(", \"merges\"") - start));
+  const auto merges = dir.write("merges.txt", "#version: 0.2\r\na b\r\n# a\r\n");
+  EXPECT_EQ(load_tokenizer(vocab, merges)->fingerprint(), whole.load()->fingerprint());
+  EXPECT_TRUE(refuses([&] { load_tokenizer(vocab, dir / "gone.txt"); }, {"gone.txt"}));
+}
+
 TEST(Load, FingerprintFollowsMeaningAndNotSpelling) {
   const Example base{.more_vocab = R"(, "ab": 256, "bc": 257)", .merges = R"("a b", "b c")"};
   const auto with = [&](std::string Example::*member, const char* json) {
