@@ -34,6 +34,13 @@ Entries read_override(std::string_view text, const Keys& keys, const IsValue& is
 
 std::string_view top_of(std::string_view key) { return key.substr(0, key.find('.')); }
 
+// JSON has no comments, so people write them as keys.
+bool is_comment(std::string_view key) {
+  return std::ranges::any_of(split_at(key, '.'), [](std::string_view part) {
+    return part.starts_with('_') || part.starts_with('#') || part.starts_with("//");
+  });
+}
+
 // GPT-NeoX takes dashes for underscores at the top level, and hands one section on to DeepSpeed.
 std::string neox_key(std::string key) {
   std::replace(key.begin(), key.begin() + std::ssize(top_of(key)), '-', '_');
@@ -108,7 +115,13 @@ SettingTree merge_layers(const std::vector<ConfigText>& files, const std::vector
   for (int number = 0; number < std::ssize(layers); ++number) {
     for (const auto& [key, json] : layers[number].entries) {
       if (key == "$schema") continue;  // For editors.
-      tree.add({foreign == &neox_dialect() ? neox_key(key) : key, json, layers[number].origin, key, number});
+      Setting setting{foreign == &neox_dialect() ? neox_key(key) : key, json, layers[number].origin, key,
+                      number};
+      if (is_comment(key)) {
+        tree.notices.no_effect(setting);
+      } else {
+        tree.add(std::move(setting));
+      }
     }
   }
 

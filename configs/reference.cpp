@@ -102,10 +102,13 @@ std::string treatment_text(const ForeignKeys& row) {
   switch (row.treatment) {
     case Treatment::Renamed:
       return code(row.text);
+    case Treatment::Superseded:
+      return fmt::format("No effect in a file, as in GPT-NeoX, where {0} decides. With `--set` it is {0}.",
+                         code(row.text));
     case Treatment::Translated:
       return std::string(row.text);
     case Treatment::Hint:
-      return fmt::format("Notice{}: {}.", unless, row.text);
+      return fmt::format("No effect{}: {}.", unless, row.text);
     case Treatment::Missing:
       break;
   }
@@ -120,26 +123,29 @@ class Schema {
                 {"title", R"("Baton config")"},
                 {"type", R"("object")"},
                 {"additionalProperties", "false"},
+                {"patternProperties", std::string(kComments)},
                 {"properties.$schema", R"({"type":"string"})"}};
   }
 
   // A name that is already described stays as it is.
   void add(std::string_view name, const std::string& members) {
     if (name.ends_with(".*")) name.remove_suffix(2);
+    const std::string section = fmt::format(
+        R"("type":["object","null"],"additionalProperties":false,"patternProperties":{})", kComments);
     std::string path;
     const std::vector<std::string_view> parts = split_at(name, '.');
     for (size_t i = 0; i < parts.size(); ++i) {
       path += fmt::format("{}properties.{}", i == 0 ? "" : ".", parts[i]);
       if (!paths_.insert(path).second) continue;
-      entries_.emplace_back(path, i + 1 == parts.size()
-                                      ? '{' + members + '}'
-                                      : R"({"type":["object","null"],"additionalProperties":false})");
+      entries_.emplace_back(path, '{' + (i + 1 == parts.size() ? members : section) + '}');
     }
   }
 
   std::string text() const { return write_document(entries_); }
 
  private:
+  static constexpr std::string_view kComments = R"json({"^(_|#|//)":{}})json";
+
   Entries entries_;
   std::set<std::string> paths_;
 };

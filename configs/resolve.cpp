@@ -151,6 +151,12 @@ void require_trainable(const Config& config) {
   if (config.train_steps == 0 && config.train_epochs == 0) {
     throw InputError("the config does not say how long to train. Set \"train_steps\" or \"train_epochs\".");
   }
+  if (config.scheduler.min_lr > config.optimizer.lr) {
+    throw InputError(
+        "scheduler.params.min_lr is {}, so the run would go above its peak, optimizer.params.lr, which is "
+        "{}. Lower min_lr.",
+        config.scheduler.min_lr, config.optimizer.lr);
+  }
 }
 
 }  // namespace baton

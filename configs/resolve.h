@@ -28,7 +28,7 @@ void assume_batch(Config& config, const Notify& notify);
 // Sets `vocab_size` to the tokenizer's if it is unset, rounded up to `vocab_multiple`. Refuses a smaller one.
 void resolve_vocabulary(ModelConfig& model, int64_t tokenizer_size);
 
-// Refuses a config that lacks what only training needs: data and a length.
+// Refuses a config that lacks what only training needs: data, a length and a peak rate that holds.
 void require_trainable(const Config& config);
 
 }  // namespace baton

@@ -24,6 +24,7 @@ Config chosen_defaults(const SettingTree& tree, const std::optional<ModelConfig>
   read_settings(tree, base.has_value(), chosen);
   Config defaults{.model = model_defaults(base ? base->type : chosen.model.type)};
   defaults.optimizer = optimizer_defaults(chosen.optimizer.type);
+  if (base) defaults.optimizer.lr = fine_tuning_rate(chosen.optimizer.type);
   return defaults;
 }
 
@@ -88,6 +89,7 @@ Config type_settings(const SettingTree& tree, const Notify& notify, const std::o
   Config config = defaults;
   if (base) config.model = *base;
   read_settings(tree, base.has_value(), config);
+  config.data.tokenizer_error = tree.tokenizer_error;
 
   Notices notices = tree.notices;
   const ModelConfig& model = config.model;

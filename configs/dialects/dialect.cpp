@@ -14,22 +14,43 @@ std::vector<Setting> take_matching(SettingTree& tree, std::string_view name) {
   return taken;
 }
 
+// By its own "enabled", or else by that of every part.
+bool is_switched_off(const std::vector<Setting>& settings, const std::string& section) {
+  const auto own = std::ranges::find(settings, section + ".enabled", &Setting::key);
+  if (own != settings.end()) return own->json == "false";
+  const auto is_switch = [](const Setting& setting) { return setting.key.ends_with(".enabled"); };
+  const auto is_on = [&](const Setting& setting) { return is_switch(setting) && setting.json != "false"; };
+  return std::ranges::any_of(settings, is_switch) && std::ranges::none_of(settings, is_on);
+}
+
+void supersede(SettingTree& tree, const DialectFiles& files, std::string_view name, std::string_view native) {
+  if (const Setting* setting = tree.find(name); setting != nullptr && files.hold(*setting)) {
+    const Setting* decider = tree.find(native);
+    if (decider != nullptr && decider->json == setting->json) {
+      tree.notices.no_effect(*setting);
+    } else {
+      tree.notices.overruled(*setting, fmt::format("because GPT-NeoX goes by \"{}\" instead", native));
+    }
+  }
+  tree.take_if([&](const Setting& setting) {
+    return setting.key == name && (files.hold(setting) || setting.json == "null");
+  });
+  tree.rename(name, native);
+}
+
 void dispose(SettingTree& tree, const ForeignKeys& row, std::string_view name) {
   const std::vector<std::string_view> harmless = split_at(row.harmless, ' ');
   const std::vector<Setting> settings = take_matching(tree, name);
   const std::string section(name.substr(0, name.rfind(".*")));
-  const bool switched_off = std::ranges::any_of(settings, [&](const Setting& setting) {
-    return setting.key == section + ".enabled" && setting.json == "false";
-  });
+  const bool switched_off = is_switched_off(settings, section);
 
   for (const Setting& setting : settings) {
-    if (std::ranges::count(harmless, setting.json) > 0 ||
-        (switched_off && setting.key == section + ".enabled"))
-      continue;
-    if (switched_off) {
-      tree.notices.no_effect(setting, fmt::format("because {} is not enabled", section));
-    } else if (row.treatment == Treatment::Hint) {
-      tree.notices.no_effect(setting, fmt::format("here: {}", row.text));
+    if (std::ranges::count(harmless, setting.json) > 0) continue;
+    if (row.treatment == Treatment::Hint) {
+      tree.notices.no_effect(setting);
+    } else if (switched_off) {
+      if (!setting.key.ends_with(".enabled"))
+        tree.notices.no_effect(setting, fmt::format("because {} is not enabled", section));
     } else if (name != section) {
       throw missing_feature(setting, row.text,
                             fmt::format("Remove the section (or add --set {}=null)", section));
@@ -71,8 +92,10 @@ std::vector<std::string_view> Dialect::key_names() const {
 
 void Dialect::apply(SettingTree& tree, const DialectFiles& files) const {
   for (const ForeignKeys& row : keys) {
-    if (row.treatment != Treatment::Renamed) continue;
-    for (const std::string_view key : split_at(row.names, ' ')) tree.rename(key, row.text);
+    for (const std::string_view key : split_at(row.names, ' ')) {
+      if (row.treatment == Treatment::Renamed) tree.rename(key, row.text);
+      if (row.treatment == Treatment::Superseded) supersede(tree, files, key, row.text);
+    }
   }
   if (translate != nullptr) translate(tree, files);
   for (const ForeignKeys& row : keys) {

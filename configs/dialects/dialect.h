@@ -12,8 +12,9 @@ namespace baton {
 
 enum class Treatment {
   Renamed,     // `text` is the native key.
+  Superseded,  // The other tool goes by the native key `text` instead. Only outside its files is it renamed.
   Translated,  // The dialect's `translate` deals with it; `text` says how, for the manual.
-  Hint,        // It cannot change the maths and draws a notice; `text` is why it is not needed.
+  Hint,        // It cannot change the maths and has no effect; `text` is why it is not needed.
   Missing,     // It is refused; `text` names the feature.
 };
 
@@ -73,6 +74,9 @@ inline constexpr std::string_view kOwnRecomputation =
 inline constexpr std::string_view kOwnCheckpoints =
     "every checkpoint holds the whole state in fp32, and suits any layout";
 inline constexpr std::string_view kOwnLoader = "Baton maps and prefetches its data itself";
+inline constexpr std::string_view kOwnExperts =
+    "model.moe and the two parallel sizes alone decide how experts run";
+inline constexpr std::string_view kFeatureIsOff = "the feature that this tunes is off";
 inline constexpr std::string_view kOwnProfiling = "`baton plan` and `baton bench` report memory and speed";
 
 // The error for a setting that asks for a missing `feature`. `advice` is a sentence without its full stop.

@@ -96,13 +96,14 @@ void yield_to_deepspeed(SettingTree& tree, const DialectFiles& files) {
   });
   tree.rename("learning_rate", "optimizer.params.lr");
   tree.rename("batch_size", "train_micro_batch_size_per_gpu");
-  const bool has_rate = given("optimizer.params.lr");
+  const bool has_rate = given("optimizer.params.lr") || given("scheduler.params.warmup_max_lr") ||
+                        given("scheduler.params.cycle_max_lr");
   const bool has_batch = given("train_batch_size") || given("train_micro_batch_size_per_gpu");
   for (const Setting& setting : weak) {
     const bool is_rate = setting.key == "learning_rate";
     if (setting.json == "null") continue;
     if (is_rate ? has_rate : has_batch) {
-      tree.notices.no_effect(setting, "because the DeepSpeed settings take precedence");
+      tree.notices.overruled(setting, "because the DeepSpeed settings take precedence");
     } else {
       tree.set(setting,
                is_rate                       ? "optimizer.params.lr"

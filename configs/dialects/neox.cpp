@@ -21,12 +21,27 @@ void translate_precision(SettingTree& tree) {
   }
 }
 
-void translate_training(SettingTree& tree) {
-  for (const char* variant :
-       {R"("cpu_adam")", R"("cpu_torch_adam")", R"("CPU_Adam")", R"("CPU_Torch_Adam")"}) {
-    if (const auto type = tree.take_value("optimizer.type", variant))
-      tree.set(*type, "optimizer.type", R"("Adam")");
+void translate_optimizer(SettingTree& tree, const DialectFiles& files) {
+  const Setting* found = tree.find("optimizer.type");
+  if (found == nullptr) return;
+  const Setting type = *found;
+  const std::string name = lower_case(type.json);
+  if (name == R"("cpu_adam")" || name == R"("cpu_torch_adam")") {
+    tree.take(type.key);
+    tree.set(type, type.key, R"("Adam")");
   }
+  // This is torch.optim.Adam, which adds the weight decay to the gradient.
+  if (name == R"("cpu_torch_adam")") tree.imply(type, "optimizer.params.adam_w_mode", "false");
+
+  // GPT-NeoX uses DeepSpeed's Lion only under ZeRO. Its own has the betas of the paper.
+  const bool has_zero = std::ranges::any_of(tree.all(), [&](const Setting& setting) {
+    return files.hold(setting) && setting.key == "zero_optimization.stage" && setting.json != "0";
+  });
+  if (name == R"("lion")" && files.hold(type) && !has_zero)
+    tree.imply(type, "optimizer.params.betas", "[0.9,0.99]");
+}
+
+void translate_training(SettingTree& tree) {
   if (const auto fraction = tree.take("lr_decay_fraction")) {
     const Setting* steps = tree.find("train_steps");
     if (tree.stated("scheduler.params.total_num_steps")) {
@@ -54,13 +69,30 @@ void translate_training(SettingTree& tree) {
   }
 }
 
-void translate_checkpoints(SettingTree& tree) {
+void translate_save_steps(SettingTree& tree) {
   if (const auto scale = tree.take("checkpoint_scale"); scale && neox_word(*scale, "linear log") == "log") {
-    constexpr const char* kWhy = "here: checkpoints are evenly spaced, by checkpoint.interval";
-    tree.notices.no_effect(*scale, kWhy);
-    if (const auto factor = tree.take("checkpoint_factor")) tree.notices.no_effect(*factor, kWhy);
+    throw missing_feature(*scale, "checkpoints on a log scale",
+                          "Set it to linear, and checkpoint_factor to the steps between checkpoints");
   }
   tree.rename("checkpoint_factor", "checkpoint.interval");
+
+  const auto extra = tree.take("extra_save_iters");
+  if (!extra) return;
+  const auto steps_of = [&](std::string_view key, int64_t otherwise) {
+    const Setting* setting = tree.find(key);
+    return setting != nullptr ? value_of<int64_t>(*setting, kSteps) : otherwise;
+  };
+  const int64_t interval = steps_of("checkpoint.interval", CheckpointConfig{}.interval);
+  const int64_t last = steps_of("train_steps", INT64_MAX);
+  for (const int64_t step : value_of<std::vector<int64_t>>(*extra, kSteps)) {
+    if (step >= last || (step > 0 && interval > 0 && step % interval == 0)) continue;
+    throw missing_feature(*extra, fmt::format("saves at listed steps, so step {} would not be saved", step),
+                          extra->removal());
+  }
+  tree.notices.no_effect(*extra, "because those steps are saved anyway");
+}
+
+void translate_folders(SettingTree& tree) {
   if (const auto step = tree.take("iteration")) {
     tree.set(*step, "checkpoint.resume_from",
              fmt::format(R"("global_step{}")", value_of<int64_t>(*step, kSteps)));
@@ -81,8 +113,12 @@ void translate_checkpoints(SettingTree& tree) {
     throw missing_feature(
         *load, "resuming from another folder than it saves in",
         "Make it the same as \"save\", or set \"finetune\" to start from that model's weights");
+  } else if (weights_only && !has_start && load) {
+    throw missing_feature(
+        *finetune, "a fresh start from the weights in the folder that it saves in",
+        "Give \"save\" another folder, or set \"finetune\" to false to resume the run there");
   } else if (weights_only && !has_start) {
-    tree.notices.no_effect(*finetune, "unless \"load\" names a model, apart from \"save\"");
+    tree.notices.overruled(*finetune, "unless \"load\" names a model, so the weights start at random");
   }
 }
 
@@ -140,10 +176,13 @@ void translate_neox(SettingTree& tree, const DialectFiles& files) {
   imply_defaults(tree, files);
   translate_neox_model(tree, files);
   translate_neox_experts(tree, files);
-  translate_neox_data(tree, files);
+  translate_neox_tokenizer(tree, files);
+  translate_neox_data(tree);
   translate_precision(tree);
+  translate_optimizer(tree, files);
   translate_training(tree);
-  translate_checkpoints(tree);
+  translate_save_steps(tree);
+  translate_folders(tree);
   translate_monitors(tree);
 }
 

@@ -9,49 +9,6 @@
 namespace baton {
 namespace {
 
-// The sizes of the well-known vocabularies are implied, so that `baton plan` needs no tokenizer file.
-void translate_tokenizer(SettingTree& tree, const DialectFiles& files) {
-  const auto type = tree.take("tokenizer_type");
-  const auto vocab = tree.take("vocab_file");
-  const auto merges = tree.take("merge_file");
-  const std::optional<Setting>& source = vocab ? vocab : type;
-  const Setting* native = tree.find("data.tokenizer");
-  if (native != nullptr && (!source || native->layer >= source->layer)) return;
-
-  const std::string kind = !type ? "gpt2"
-                                 : neox_word(*type,
-                                             "GPT2BPETokenizer=gpt2 HFGPT2Tokenizer=gpt2 HFTokenizer=json "
-                                             "CharLevelTokenizer=bytes SPMTokenizer= TiktokenTokenizer=");
-  const std::string path = vocab ? lower_case(value_of<std::string>(*vocab, kNonEmpty)) : "";
-  const auto names = [&](std::string_view part) { return path.find(part) != std::string::npos; };
-  std::string_view size;
-  if (kind == "bytes") {
-    tree.set(*type, "data.tokenizer", R"("bytes")");
-    if (vocab) tree.notices.no_effect(*vocab, "with this tokenizer_type");
-    size = "512";
-  } else if (kind == "json" || path.ends_with("tokenizer.json")) {
-    if (!vocab)
-      throw InputError("{} needs \"vocab_file\", the path of a tokenizer.json. Add it.", type->where());
-    tree.set(*vocab, "data.tokenizer", vocab->json);
-    if (path.ends_with("20b_tokenizer.json")) size = "50277";
-  } else if (vocab && !names("gpt2") && !names("gpt-2") && !path.ends_with("encoder.json")) {
-    throw missing_feature(*vocab, "a reader for separate vocabulary and merge files",
-                          "Set \"data.tokenizer\" to their tokenizer.json, or to openai-community/gpt2");
-  } else if (source) {
-    tree.set(*source, "data.tokenizer", kGpt2Tokenizer);
-    if (vocab)
-      tree.notices.no_effect(
-          *vocab,
-          fmt::format("here: GPT-2's tokenizer comes from {}, unless data.tokenizer is set", kGpt2Tokenizer));
-    size = kGpt2Vocabulary;
-  } else if (files.define_model(tree)) {
-    tree.imply(files.last(), "data.tokenizer", kGpt2Tokenizer);
-    size = kGpt2Vocabulary;
-  }
-  if (merges) tree.notices.no_effect(*merges, "here: a tokenizer.json holds its own merges");
-  if (!size.empty() && files.define_model(tree)) tree.imply(files.last(), "model.vocab_size", size);
-}
-
 void translate_blend(SettingTree& tree, const std::string& part, std::string_view key) {
   const auto paths = tree.take(part + "_data_paths");
   const auto weights = tree.take(part + "_data_weights");
@@ -92,7 +49,9 @@ std::array<double, 3> read_split(const Setting& split) {
   return shares;
 }
 
-void translate_data(SettingTree& tree) {
+}  // namespace
+
+void translate_neox_data(SettingTree& tree) {
   const auto no_validation = tree.take_value("eval_iters", "0");
   tree.rename("eval_iters", "eval_steps");
   if (no_validation) {
@@ -119,13 +78,6 @@ void translate_data(SettingTree& tree) {
               fmt::to_string(no_validation ? 0 : validation));
   (tree.*put)(split ? *split : *path, "data.test_fraction",
               fmt::to_string(no_validation ? validation + test : test));
-}
-
-}  // namespace
-
-void translate_neox_data(SettingTree& tree, const DialectFiles& files) {
-  translate_tokenizer(tree, files);
-  translate_data(tree);
 }
 
 }  // namespace baton

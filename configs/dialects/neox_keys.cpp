@@ -1,4 +1,4 @@
-// GPT-NeoX's top-level keys, from version 1.0 on. Its DeepSpeed sections are in deepspeed.cpp.
+// GPT-NeoX's top-level keys, from version 1.0 on. Its DeepSpeed sections are in deepspeed_keys.cpp.
 
 #include "configs/dialects/neox.h"
 
@@ -25,20 +25,11 @@ constexpr ForeignKeys kKeys[] = {
     {Renamed, "moe_num_experts num_experts", "model.moe.num_experts"},
     {Renamed, "moe_expert_parallel_size", "expert_parallel.size"},
     {Renamed, "train_iters", "train_steps"},
-    {Renamed, "batch_size", "train_micro_batch_size_per_gpu"},
-    {Renamed, "optimizer_type", "optimizer.type"},
-    {Renamed, "lr", "optimizer.params.lr"},
     {Renamed, "weight_decay", "optimizer.params.weight_decay"},
-    {Renamed, "clip_grad", "gradient_clipping"},
     {Renamed, "lr_decay_iters", "scheduler.params.total_num_steps"},
     {Renamed, "lr_decay_style", "scheduler.params.decay_style"},
     {Renamed, "warmup", "scheduler.params.warmup_fraction"},
     {Renamed, "min_lr", "scheduler.params.min_lr"},
-    {Renamed, "loss_scale", "fp16.loss_scale"},
-    {Renamed, "loss_scale_window", "fp16.loss_scale_window"},
-    {Renamed, "hysteresis", "fp16.hysteresis"},
-    {Renamed, "min_scale", "fp16.min_loss_scale"},
-    {Renamed, "zero_stage", "zero_optimization.stage"},
     {Renamed, "pipe_partition_method", "pipeline.partition"},
     {Renamed, "checkpoint_num_layers", "activation_checkpointing.interval"},
     {Renamed, "save_interval", "checkpoint.interval"},
@@ -48,6 +39,16 @@ constexpr ForeignKeys kKeys[] = {
     {Renamed, "wandb_group", "wandb.group"},
     {Renamed, "wandb_team", "wandb.team"},
     {Renamed, "wandb_host", "wandb.host"},
+
+    {Superseded, "batch_size", "train_micro_batch_size_per_gpu"},
+    {Superseded, "optimizer_type", "optimizer.type"},
+    {Superseded, "lr", "optimizer.params.lr"},
+    {Superseded, "clip_grad", "gradient_clipping"},
+    {Superseded, "zero_stage", "zero_optimization.stage"},
+    {Superseded, "loss_scale", "fp16.loss_scale"},
+    {Superseded, "loss_scale_window", "fp16.loss_scale_window"},
+    {Superseded, "hysteresis", "fp16.hysteresis"},
+    {Superseded, "min_scale", "fp16.min_loss_scale"},
 
     {Translated, "pos_emb", "model.positions (learned). alibi and rpe are refused."},
     {Translated, "norm layernorm_epsilon rms_norm_epsilon",
@@ -64,12 +65,15 @@ constexpr ForeignKeys kKeys[] = {
     {Translated, "make_vocab_size_divisible_by model_parallel_size",
      "Their product is model.vocab_multiple (128). The second is also tensor_parallel.size."},
     {Translated, kNeoxExpertKeys,
-     "model.moe: top_k (1, weights not normalised), interval, aux_loss_weight and, with token dropping, "
-     "capacity_factor. The auxiliary loss replaces Sinkhorn's routing, with a notice. The last three are "
-     "refused if they are on."},
+     "model.moe. The router must be topk, and the default, sinkhorn, is refused. As in GPT-NeoX, top_k is 1, "
+     "the weights are not normalised, there is no auxiliary loss unless a coefficient is given, and experts "
+     "have no biases and are intermediate_size wide (4 x hidden_size, rounded up to 256). Token dropping "
+     "gives capacity_factor. Also refused: an interval above 1, a gated activation, a residual MLP, jitter, "
+     "DeepSpeed's gate and the other capacities."},
     {Translated, "tokenizer_type vocab_file merge_file",
-     "data.tokenizer: an HFTokenizer's file; openai-community/gpt2 for GPT-2's vocabulary and merges; bytes "
-     "for CharLevelTokenizer. Other tokenizers are refused unless data.tokenizer replaces them."},
+     "data.tokenizer and data.merges_file; bytes for CharLevelTokenizer. With no vocab_file, or an absent "
+     "gpt2-vocab.json, GPT-2's tokenizer is openai-community/gpt2. Other types are refused unless "
+     "data.tokenizer replaces them. `baton plan` needs none if padded_vocab_size is given."},
     {Translated, "data_path split",
      "data.train, with its validation and test fractions (969, 30, 1), cut by tokens rather than documents."},
     {Translated, "train_data_paths train_data_weights valid_data_paths valid_data_weights",
@@ -82,13 +86,17 @@ constexpr ForeignKeys kKeys[] = {
     {Translated, "precision fp16.type", "Enables fp16 or bf16."},
     {Translated, "pipe_parallel_size", "pipeline.stages; 0 is 1."},
     {Translated, "checkpoint_activations", "activation_checkpointing.mode always."},
-    {Translated, "checkpoint_factor checkpoint_scale", "checkpoint.interval. The log scale draws a notice."},
+    {Translated, "checkpoint_factor checkpoint_scale extra_save_iters",
+     "checkpoint.interval. The log scale is refused, and so are extra steps that the interval does not "
+     "save."},
     {Translated, "save load finetune iteration",
      "save is output_dir, which resumes by itself; iteration names the checkpoint. A different load needs "
-     "finetune, and is init_from."},
+     "finetune, and is init_from. finetune from the folder of save is refused."},
     {Translated, "deepspeed_extra_args.*", "Read as top-level DeepSpeed keys."},
 
-    {Hint, "gas use_bias_in_norms fp16.fp16 dynamic_loss_scale short_seq_prob param_sharing_style",
+    {Hint,
+     "gas use_bias_in_norms fp16.fp16 dynamic_loss_scale short_seq_prob param_sharing_style config_files.* "
+     "do_train do_valid do_test",
      "GPT-NeoX does not use this either"},
     {Hint,
      "scaled_upper_triang_masked_softmax_fusion scaled_masked_softmax_fusion bias_dropout_fusion rope_fusion "
@@ -110,10 +118,7 @@ constexpr ForeignKeys kKeys[] = {
      "no_save_optim no_save_rng no_load_rng load_universal rotary_save_freqs_buffer "
      "checkpoint_validation_with_forward_pass",
      kOwnCheckpoints, "false"},
-    {Hint, "extra_save_iters exit_interval s3_path s3_chunk_size",
-     "checkpoint.interval and stop decide what is saved in output_dir, and when"},
-    {Hint, "override_lr_scheduler use_checkpoint_lr_scheduler",
-     "the learning rate always follows the config"},
+    {Hint, "override_lr_scheduler", "the learning rate always follows the config"},
     {Hint,
      "distributed_backend hostfile include exclude num_nodes num_gpus global_num_gpus master_addr "
      "master_port launcher force_multi no_ssh_check comment account detect_nvlink_pairs autotuning_run "
@@ -121,7 +126,7 @@ constexpr ForeignKeys kKeys[] = {
      "local_rank is_pipe_parallel lazy_mpu_init adlr_autoresume adlr_autoresume_interval",
      "mpirun or srun starts the ranks"},
     {Hint,
-     "log_dir wandb_run_name wandb_init_all_ranks use_comet comet_workspace comet_project "
+     "log_dir wandb_run_name wandb_init_all_ranks use_comet comet_workspace comet_project comet_experiment "
      "comet_experiment_name comet_tags comet_others.* git_hash log_grad_pct_zeros log_param_norm "
      "log_grad_norm log_optimizer_states log_gradient_noise_scale gradient_noise_scale_n_batches "
      "gradient_noise_scale_cpu_offload char_level_ppl",
@@ -146,6 +151,12 @@ constexpr ForeignKeys kKeys[] = {
     {Missing, "te_fp8_mha", "fp8", "false"},
     {Missing, "no_load_optim", "resuming without the optimizer's state (init_from starts from weights alone)",
      "false"},
+    {Missing, "use_checkpoint_lr_scheduler", "a schedule taken from the checkpoint rather than the config",
+     "false"},
+    {Missing, "s3_path", "uploads of checkpoints"},
+    {Missing, "exit_interval", "an exit every so many steps (stop.at_step and stop.after_minutes end a job)"},
+    {Missing, "mlp_type", "version 2's Llama MLP (set activation to swiglu instead)", "\"regular\""},
+    {Missing, "context_parallel_size", "sequence parallelism", "1"},
     {Missing, "eod_mask_loss", "a loss that skips end-of-text tokens", "false"},
     {Missing, "z_loss", "z-loss", "0"},
     {Missing, "pack_impl", "other packings than one stream", "\"packed\""},
@@ -156,10 +167,7 @@ constexpr ForeignKeys kKeys[] = {
      "\"normal\" \"gpt2\" false"},
     {Missing, "curriculum_seqlen", "curriculum learning", "0"},
 
-    {Hint,
-     "moe_type moe_eval_capacity_factor moe_min_capacity moe_lbl_in_fp32 create_moe_param_group "
-     "enable_expert_tensor_parallelism use_tutel",
-     "model.moe and the two parallel sizes alone decide how experts run"},
+    {Hint, "moe_lbl_in_fp32 create_moe_param_group enable_expert_tensor_parallelism use_tutel", kOwnExperts},
     {Hint,
      "scalenorm_epsilon rpe_num_buckets rpe_max_distance sparsity_config.* gmlp_attn_dim "
      "mamba_selective_scan_fusion mamba_causal_conv_fusion mamba_inner_func_fusion "
@@ -170,8 +178,10 @@ constexpr ForeignKeys kKeys[] = {
      "dpo_reference_free kto_fp32 kto_beta kto_desirable_weight kto_undesirable_weight pos_train_data_paths "
      "neg_train_data_paths pos_valid_data_paths neg_valid_data_paths pos_test_data_paths neg_test_data_paths "
      "pos_train_label_data_paths neg_train_label_data_paths pos_valid_label_data_paths "
-     "neg_valid_label_data_paths pos_test_label_data_paths neg_test_label_data_paths",
-     "the feature that this tunes is off"},
+     "neg_valid_label_data_paths pos_test_label_data_paths neg_test_label_data_paths train_reward_data_paths "
+     "valid_reward_data_paths test_reward_data_paths fp32_reinforce kl_impl kl_div_beta "
+     "reinforce_leave_one_out weight_server_port online_dataserver_ips online_dataserver_ports s3_chunk_size",
+     kFeatureIsOff},
 };
 
 }  // namespace

@@ -24,6 +24,10 @@ bool is(const SettingTree& tree, std::string_view key, std::string_view word) {
   return setting != nullptr && lower_case(setting->json) == json_string(word);
 }
 
+bool is_gated(const SettingTree& tree) {
+  return is(tree, "model.activation", "geglu") || is(tree, "model.activation", "swiglu");
+}
+
 void translate_block(SettingTree& tree) {
   translate_word(tree, "pos_emb", "learned rotary sinusoidal none alibi= rpe=", "model.positions");
   translate_word(
@@ -83,14 +87,35 @@ void translate_mlp_width(SettingTree& tree, const DialectFiles& files) {
   int64_t width =
       size ? value_of<int64_t>(*size, kSize)
            : static_cast<int64_t>(expansion * static_cast<double>(value_of<int64_t>(*hidden, kSize)));
-  if (is(tree, "model.activation", "geglu") || is(tree, "model.activation", "swiglu"))
-    width = width * 2 / 3 / 2;
+  if (is_gated(tree)) width = width * 2 / 3 / 2;
   const std::string json =
       fmt::to_string(round_up_to(width, multiple ? value_of<int64_t>(*multiple, kSize) : 1));
   if (source) {
     tree.set(*source, "model.intermediate_size", json);
   } else if (files.define_model(tree)) {
     tree.imply(files.last(), "model.intermediate_size", json);
+  }
+}
+
+// GPT-NeoX builds its experts apart from its dense MLP: never gated, without biases, and with another width.
+void translate_expert_shape(SettingTree& tree, const DialectFiles& files) {
+  const Setting* activation = tree.find("model.activation");
+  if (is_gated(tree) && activation->spelling != activation->key) {
+    throw missing_feature(*activation, "GPT-NeoX's experts under it, which leave out the gate",
+                          "Use gelu or relu, or set \"model.activation\" for gated experts");
+  }
+  for (const Setting& unused : tree.take_if([](const Setting& setting) {
+         return setting.key == "expansion_factor" || setting.key == "mlp_multiple_of" ||
+                (setting.key == "model.mlp_bias" && setting.spelling != setting.key);
+       })) {
+    if (unused.json != "false" && unused.json != "null")
+      tree.notices.no_effect(unused, "on GPT-NeoX's experts");
+  }
+  tree.imply(files.last(), "model.mlp_bias", "false");
+  tree.rename("intermediate_size", "model.intermediate_size");
+  if (const Setting* hidden = tree.find("model.hidden_size")) {
+    tree.imply(files.last(), "model.intermediate_size",
+               fmt::to_string(round_up_to(4 * value_of<int64_t>(*hidden, kSize), 256)));
   }
 }
 
@@ -121,7 +146,11 @@ void imply_defaults(SettingTree& tree, const Setting& file) {
 
 void translate_neox_model(SettingTree& tree, const DialectFiles& files) {
   translate_block(tree);
-  translate_mlp_width(tree, files);
+  if (has_neox_experts(tree, files)) {
+    translate_expert_shape(tree, files);
+  } else {
+    translate_mlp_width(tree, files);
+  }
   translate_padding(tree, files);
   if (files.define_model(tree)) imply_defaults(tree, files.last());
 }

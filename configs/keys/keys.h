@@ -67,4 +67,7 @@ void add_job_keys(Config& config, Keys& keys);
 ModelConfig model_defaults(std::string_view type);
 OptimizerConfig optimizer_defaults(OptimizerType type);
 
+// The default learning rate under `init_from`. The usual one would undo much of what the model has learnt.
+double fine_tuning_rate(OptimizerType type);
+
 }  // namespace baton

@@ -82,6 +82,14 @@ void check_attention(const ModelConfig& m, const SettingTree& tree) {
                      tree.where("model.sparse_attention.layers"), m.sparse_attention.layers.back(),
                      m.num_layers - 1);
   }
+  if (m.sliding_window > 0 && m.max_positions > m.sliding_window) {
+    const bool by_length = m.seq_length > m.sliding_window;
+    throw InputError(
+        "{} is {}, which is beyond the model's sliding_window, and this version of Baton does not have "
+        "sliding-window attention. Use at most {}, or widen the window with \"model.sliding_window.size\".",
+        tree.where(by_length ? "model.seq_length" : "model.max_positions"),
+        by_length ? m.seq_length : m.max_positions, m.sliding_window);
+  }
   if (m.positions != Positions::Rotary) return;
   if (m.rotary_dims() == 0 || m.rotary_dims() % 2 != 0) {
     throw InputError(

@@ -34,7 +34,9 @@ void add_update_keys(OptimizerConfig& o, const SchedulerConfig& scheduler, Keys&
 
   keys.add("optimizer.type", choice(o.type, kOptimizerNames), Numerics,
            "The update rule. Norms and biases take no weight decay.");
-  keys.add("optimizer.params.lr", &o.lr, Numerics, "The learning rate, or its peak under a scheduler.")
+  keys.add("optimizer.params.lr", &o.lr, Numerics,
+           "The learning rate, or its peak under a scheduler. With init_from the default is 5e-5 for Adam "
+           "and AdamW, 1e-5 for RMSprop and Lion, and 1e-4 for the others.")
       .within(kNonNegative);
   keys.add("optimizer.params.betas", Betas{&o.beta1, &o.beta2}, Numerics,
            "Decay rates of the two moving averages.")
@@ -104,9 +106,9 @@ void add_scheduler_keys(SchedulerConfig& s, Keys& keys) {
       .within(kNonNegative)
       .only_if(absolute);
   keys.add("scheduler.params.warmup_max_lr", &s.warmup_max_lr, Numerics,
-           "The peak rate. It replaces the optimizer's lr.")
+           "The peak rate. It replaces the optimizer's lr, unless a later file or --set gives that.")
       .within(kNonNegative)
-      .by_default("WarmupLR: the optimizer's lr; WarmupDecayLR: 0.001")
+      .by_default("the optimizer's lr")
       .only_if(absolute);
   keys.add("scheduler.params.warmup_min_ratio", &s.warmup_min_ratio, Numerics,
            "The rate at the start, as a share of lr.")
@@ -138,7 +140,8 @@ void add_cycle_keys(SchedulerConfig& s, const OptimizerConfig& optimizer, Keys& 
   add("scheduler.params.cycle_min_lr", &s.cycle_min_lr, "The rate at both ends of the cycle.")
       .within(kNonNegative)
       .by_default("required");
-  add("scheduler.params.cycle_max_lr", &s.cycle_max_lr, "The peak rate. It replaces the optimizer's lr.")
+  add("scheduler.params.cycle_max_lr", &s.cycle_max_lr,
+      "The peak rate. It replaces the optimizer's lr, unless a later file or --set gives that.")
       .within(kNonNegative)
       .by_default("required");
   add("scheduler.params.cycle_first_step_size", &s.cycle_first_step_size, "Steps up.")
@@ -217,6 +220,14 @@ OptimizerConfig optimizer_defaults(OptimizerType type) {
   if (type == OptimizerType::RmsProp || type == OptimizerType::Adagrad) optimizer.lr = 1e-2;
   if (type == OptimizerType::Adagrad) optimizer.eps = 1e-10;
   return optimizer;
+}
+
+// Adam's is the default of Hugging Face's Trainer. RMSprop and Lion take longer steps at the same rate, and
+// the others shorter ones.
+double fine_tuning_rate(OptimizerType type) {
+  using enum OptimizerType;
+  if (type == Adam || type == AdamW) return 5e-5;
+  return type == RmsProp || type == Lion ? 1e-5 : 1e-4;
 }
 
 }  // namespace baton

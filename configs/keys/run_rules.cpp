@@ -46,12 +46,16 @@ void require_order(const SettingTree& tree, std::string_view key, double value, 
     throw InputError("{} is {}, which is above {}, {}. Lower it.", tree.where(key), value, other, limit);
 }
 
-// These schedulers name their own peak. The optimizer's lr follows it, so that the config has one truth.
-void adopt_peak(Config& c, double peak, std::string_view name, const SettingTree& tree, Notices& notices) {
-  if (peak != c.optimizer.lr && tree.stated("optimizer.params.lr")) {
-    notices.no_effect(*tree.find("optimizer.params.lr"),
-                      fmt::format("because {} rises to scheduler.params.{}, which is {}",
-                                  name_of(c.scheduler.type), name, peak));
+// Some schedulers have a key for their peak. As in DeepSpeed it replaces the optimizer's lr, unless the lr
+// comes from a later file or from --set. Both end up equal, so that the config holds one peak.
+void settle_peak(Config& c, double& peak, std::string_view name, const SettingTree& tree, Notices& notices) {
+  const Setting* own = tree.find(fmt::format("scheduler.params.{}", name));
+  const Setting* lr = tree.stated("optimizer.params.lr") ? tree.find("optimizer.params.lr") : nullptr;
+  if (own == nullptr || (lr != nullptr && lr->layer > own->layer && lr->origin != own->origin)) {
+    peak = c.optimizer.lr;
+  } else if (lr != nullptr && peak != c.optimizer.lr) {
+    notices.overruled(*lr, fmt::format("because {} rises to scheduler.params.{}, which is {}",
+                                       name_of(c.scheduler.type), name, peak));
   }
   c.optimizer.lr = peak;
 }
@@ -62,12 +66,8 @@ void apply_scheduler_rules(Config& c, const SettingTree& tree, Notices& notices)
     return tree.find(fmt::format("scheduler.params.{}", name)) != nullptr;
   };
   if (s.type == SchedulerType::Warmup || s.type == SchedulerType::WarmupDecay) {
-    const bool said_auto =
-        std::ranges::count(tree.automatic, "scheduler.params.warmup_max_lr", &Setting::key) > 0;
-    if (!given("warmup_max_lr") && (s.type == SchedulerType::Warmup || said_auto))
-      s.warmup_max_lr = c.optimizer.lr;
-    require_order(tree, "scheduler.params.warmup_min_lr", s.warmup_min_lr, "warmup_max_lr", s.warmup_max_lr);
-    adopt_peak(c, s.warmup_max_lr, "warmup_max_lr", tree, notices);
+    settle_peak(c, s.warmup_max_lr, "warmup_max_lr", tree, notices);
+    require_order(tree, "scheduler.params.warmup_min_lr", s.warmup_min_lr, "the peak rate", s.warmup_max_lr);
   } else if (s.type == SchedulerType::OneCycle) {
     if (!given("cycle_min_lr") || !given("cycle_max_lr")) {
       throw InputError(
@@ -76,8 +76,8 @@ void apply_scheduler_rules(Config& c, const SettingTree& tree, Notices& notices)
     }
     if (!given("cycle_second_step_size")) s.cycle_second_step_size = s.cycle_first_step_size;
     if (!given("cycle_second_stair_count")) s.cycle_second_stair_count = s.cycle_first_stair_count;
-    require_order(tree, "scheduler.params.cycle_min_lr", s.cycle_min_lr, "cycle_max_lr", s.cycle_max_lr);
-    adopt_peak(c, s.cycle_max_lr, "cycle_max_lr", tree, notices);
+    settle_peak(c, s.cycle_max_lr, "cycle_max_lr", tree, notices);
+    require_order(tree, "scheduler.params.cycle_min_lr", s.cycle_min_lr, "the peak rate", s.cycle_max_lr);
   }
 }
 

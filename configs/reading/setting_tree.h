@@ -19,7 +19,7 @@ class Notices {
   void overruled(const Setting& setting, std::string why);
 
   // For a setting that merely has no use.
-  void no_effect(const Setting& setting, std::string why = "here");
+  void no_effect(const Setting& setting, std::string why = "here (docs/migrating.md says why)");
 
   void send(const Notify& notify, const Notify& notify_last) const;
 
@@ -77,6 +77,7 @@ class SettingTree {
 
   Notices notices;
   std::vector<Setting> automatic;  // Those that said "auto" and so took a default.
+  std::string tokenizer_error;     // For `DataConfig`.
 
  private:
   std::vector<Setting> settings_;

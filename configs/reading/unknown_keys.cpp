@@ -87,12 +87,23 @@ std::string suggestion(std::string_view unknown, const std::vector<std::string_v
   return children.empty() ? "docs/config.md lists the keys." : fmt::format("That section has {}.", children);
 }
 
+// Whether a later null removes `setting`, or it is the null that removes an earlier one.
+bool is_removed(const Setting& setting, const SettingTree& tree) {
+  const auto removes = [](const Setting& null, const Setting& value) {
+    return null.json == "null" && null.layer > value.layer &&
+           (null.key == value.key || is_inside(value.key, null.key));
+  };
+  return std::ranges::any_of(
+      tree.all(), [&](const Setting& other) { return removes(other, setting) || removes(setting, other); });
+}
+
 }  // namespace
 
 void refuse_unknown_keys(const SettingTree& tree, const std::vector<std::string_view>& names) {
   for (const Setting& setting : tree.all()) {
     const std::string& key = setting.key;
     if (std::ranges::any_of(names, [&](std::string_view name) { return matches(key, name); })) continue;
+    if (is_removed(setting, tree)) continue;
     const std::vector<std::string_view> paths = paths_of(names);
     const auto is_path = [&](std::string_view path) { return std::ranges::count(paths, path) > 0; };
     if (is_path(key)) {
@@ -108,9 +119,9 @@ void refuse_unknown_keys(const SettingTree& tree, const std::vector<std::string_
       end = key.find('.', end + 1);
     const std::string unknown = key.substr(0, end);
     const size_t rest = key.size() - unknown.size();
-    throw InputError("{}: \"{}\" is not a key. {}", setting.origin,
-                     excerpt(setting.spelling.substr(0, setting.spelling.size() - rest)),
-                     suggestion(unknown, paths));
+    const std::string typed = excerpt(setting.spelling.substr(0, setting.spelling.size() - rest));
+    throw InputError("{}: \"{}\" is not a key. {}{}", setting.origin, typed, suggestion(unknown, paths),
+                     setting.origin == "--set" ? "" : fmt::format(" --set {}=null removes it.", typed));
   }
 }
 

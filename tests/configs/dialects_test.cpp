@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <map>
 
 #include "configs/changes.h"
@@ -31,6 +32,12 @@ TEST(DeepSpeed, KeysTakeTheirMeaning) {
        "zero_optimization.offload_optimizer.device=none"},
       {{"tensor_parallel.autotp_size=4"}, "tensor_parallel.size=4"},
       {{"tensor_parallel.size=4", "tensor_parallel.autotp_size=0"}, "tensor_parallel.size=1"},
+      {{"model.moe.num_experts=4", R"(expert_parallel={"enabled": true, "autoep_size": 2, "top_k": "auto"})"},
+       "expert_parallel.size=2"},
+      {{"model.moe.num_experts=4", "expert_parallel.autoep_size=2"}, "expert_parallel.size=1"},
+      {{"optimizer.type=Lion"}, "optimizer.params.betas=[0.9,0.999]"},
+      {{R"(compression_training={"row_pruning": {"shared_parameters": {"enabled": false, "method": "l1"}}})"},
+       ""},
       {{"bfloat16.enabled=true"}, "bf16.enabled=true"},
       {{R"(torch_autocast={"enabled": true, "dtype": "torch.bfloat16"})"}, "bf16.enabled=true"},
       {{"optimizer.params.max_grad_norm=2"}, "gradient_clipping=2"},
@@ -55,6 +62,44 @@ TEST(DeepSpeed, KeysTakeTheirMeaning) {
       read({kTiny, {"ds.json", R"({"gradient_clipping": 1, "optimizer": {"params": {"max_grad_norm": 2}}})"}})
           .error,
       {"disagree"}));
+}
+
+TEST(DeepSpeed, KeysWithNoUseHereAreReadAndShareOneNotice) {
+  const Outcome outcome = read({kTiny, {"ds.json", R"({"_comment": "from the cluster wiki",
+      "dataloader_drop_last": true, "comms_config": {"verbose": false}, "monitor_config": {"enabled": false},
+      "tensor_parallel": {"autotp_size": 1, "_comment": "off"}})"}});
+  EXPECT_EQ(outcome.error, "");
+  EXPECT_TRUE(holds(outcome.notices, {"_comment", "dataloader_drop_last", "comms_config", "monitor_config"}));
+  EXPECT_EQ(std::ranges::count(outcome.notices, '\n'), 1);
+}
+
+// The fields and aliases of DeepSpeedZeroConfig and its offload sections in DeepSpeed 0.20.4.
+TEST(DeepSpeed, EveryKeyOfZeroIsKnown) {
+  constexpr std::string_view kNames =
+      "stage contiguous_gradients reduce_scatter reduce_bucket_size use_multi_rank_bucket_allreduce "
+      "allgather_partitions allgather_bucket_size overlap_comm compute_grad_norm "
+      "retain_gpu_grad_partition_until_step load_from_fp32_weights elastic_checkpoint offload_param "
+      "offload_optimizer zenflow reflow sub_group_size cpu_offload_param cpu_offload_use_pin_memory "
+      "cpu_offload prefetch_bucket_size stage3_prefetch_bucket_size param_persistence_threshold "
+      "stage3_param_persistence_threshold model_persistence_threshold stage3_model_persistence_threshold "
+      "max_live_parameters stage3_max_live_parameters max_reuse_distance stage3_max_reuse_distance "
+      "gather_16bit_weights_on_model_save stage3_gather_16bit_weights_on_model_save "
+      "module_granularity_threshold stage3_module_granularity_threshold use_all_reduce_for_fetch_params "
+      "stage3_use_all_reduce_for_fetch_params allgather_sequential stage3_allgather_sequential "
+      "stage3_gather_fp16_weights_on_model_save ignore_unused_parameters legacy_stage1 round_robin_gradients "
+      "parameter_alignment zero_hpz_partition_size zero_quantized_weights "
+      "zero_quantized_nontrainable_weights zero_quantized_gradients memory_efficient_linear "
+      "pipeline_loading_checkpoint override_module_apply log_trace_cache_warnings enable_sanity_checks "
+      "save_muon_momentum_buffer_in_memory leaf_module offload_param.device offload_param.nvme_path "
+      "offload_param.buffer_count offload_param.buffer_size offload_param.max_in_cpu "
+      "offload_param.pin_memory offload_optimizer.device offload_optimizer.nvme_path "
+      "offload_optimizer.buffer_count offload_optimizer.pin_memory offload_optimizer.pipeline_read "
+      "offload_optimizer.pipeline_write offload_optimizer.fast_init offload_optimizer.ratio "
+      "offload_optimizer.super_offload offload_optimizer.cpuadam_cores_perc";
+  for (const std::string_view name : split_at(kNames, ' ')) {
+    const std::string error = read({kTiny}, {fmt::format("zero_optimization.{}=null", name)}).error;
+    EXPECT_EQ(error, "") << name;
+  }
 }
 
 TEST(Neox, KeysAndDefaultsTakeTheirMeaning) {
@@ -101,15 +146,24 @@ TEST(Neox, KeysAndDefaultsTakeTheirMeaning) {
        "output_dir=b init_from=null checkpoint.resume_from=global_step5"},
       {{"save=a", "load=b", "finetune=true"}, "output_dir=a init_from=b"},
       {{"model_parallel_size=2"}, "tensor_parallel.size=2"},
-      {{"moe_num_experts=4", "moe_expert_parallel_size=2", "moe_train_capacity_factor=2"},
+      {{"moe_num_experts=4", "moe_router_type=topk", "moe_expert_parallel_size=2",
+        "moe_train_capacity_factor=2"},
        "model.moe.top_k=1 model.moe.normalize_weights=false model.moe.capacity_factor=null "
        "expert_parallel.size=2"},
-      {{"moe_num_experts=4", "moe_top_k=3", "expert_interval=2", "moe_loss_coeff=0.5",
-        "moe_token_dropping=true"},
+      {{"moe_num_experts=4", "moe_router_type=topk", "moe_top_k=3", "model.moe.interval=2",
+        "moe_loss_coeff=0.5", "moe_token_dropping=true"},
        "model.moe.top_k=3 model.moe.interval=2 model.moe.aux_loss_weight=0.5 model.moe.capacity_factor=1"},
+      {{"moe_num_experts=4", "moe_router_type=topk", "use_bias_in_mlp=true", "expansion_factor=2"},
+       "model.intermediate_size=512 model.mlp_bias=false model.qkv_bias=true model.moe.aux_loss_weight=0"},
+      {{"moe_num_experts=4", "moe_router_type=topk", "intermediate_size=100", "mlp_multiple_of=64"},
+       "model.intermediate_size=100"},
+      {{"model.moe.num_experts=4"}, "model.intermediate_size=384 model.mlp_bias=true"},
+      {{"optimizer.type=CPU_Torch_Adam"}, "optimizer.type=Adam optimizer.params.adam_w_mode=false"},
+      {{"checkpoint_factor=50", "extra_save_iters=[100,200,999]"}, "checkpoint.interval=50"},
       {{"moe_top_k=3", "moe_use_residual=true"}, "model.moe.num_experts=1"},
-      {{"tensorboard-dir=a", "use_wandb=true", "wandb_team=b"},
-       "tensorboard.enabled=true tensorboard.output_path=a wandb.enabled=true wandb.team=b"},
+      {{"tensorboard-dir=a", "use_wandb=true", "wandb_team=b", "wandb_host=https://c"},
+       "tensorboard.enabled=true tensorboard.output_path=a wandb.enabled=true wandb.team=b "
+       "wandb.host=https://c"},
       {{"tensorboard_dir=a", "tensorboard.enabled=false"}, "tensorboard.enabled=false"},
       {{"deepspeed_extra_args.bf16.enabled=true"}, "bf16.enabled=true"},
   };
@@ -126,7 +180,19 @@ TEST(Neox, WhatChangesTheMathsAndIsMissingIsRefused) {
       {{"pos_emb=rotory"}, "must be learned, rotary"},
       {{R"(attention_config=[[["global", "local"], 1]])"}, "does not have local layers"},
       {{"tokenizer_type=SPMTokenizer"}, "does not have SPMTokenizer"},
-      {{"vocab_file=my-vocab.json"}, "data.tokenizer"},
+      {{"vocab_file=my-gpt2/vocab.json"}, "merge_file"},
+      {{"tokenizer_type=HFTokenizer"}, "vocab_file"},
+      {{"moe_num_experts=4"}, "does not have Sinkhorn routing"},
+      {{"moe_num_experts=4", "moe_router_type=sinkhorn"}, "does not have Sinkhorn routing"},
+      {{"moe_num_experts=4", "moe_router_type=topk", "moe_expert_interval=2"},
+       "\"moe_expert_interval\" is 2"},
+      {{"moe_num_experts=4", "moe_router_type=topk", "moe_type=deepspeed"}, "DeepSpeed's gate"},
+      {{"moe_num_experts=4", "moe_router_type=topk", "activation=swiglu"}, "leave out the gate"},
+      {{"moe_num_experts=4", "moe_router_type=topk", "moe_token_dropping=true", "moe_min_capacity=4"},
+       "a least capacity"},
+      {{"checkpoint_factor=50", "extra_save_iters=[100,120]"}, "step 120 would not be saved"},
+      {{"checkpoint_factor=2", "checkpoint_scale=log"}, "log scale"},
+      {{"save=a", "load=a", "finetune=true"}, "another folder"},
       {{"save=a", "load=b"}, "finetune"},
       {{"model-parallel-size=3"}, "\"model-parallel-size\" is 3"},
       {{"moe_num_experts=4", "moe_glu=true"}, "does not have experts gated"},
@@ -137,6 +203,56 @@ TEST(Neox, WhatChangesTheMathsAndIsMissingIsRefused) {
   };
   for (const auto& [overrides, part] : cases) EXPECT_TRUE(holds(read({kNeox}, overrides).error, {part}));
   EXPECT_TRUE(holds(read({kNeox, kEarly}).error, {"cannot be combined"}));
+}
+
+// GPT-NeoX overwrites the first five in `calculate_derived`, and never reads the last.
+TEST(Neox, KeysThatItDoesNotGoByAreNotObeyedInItsFiles) {
+  const ConfigText more{"more.yml",
+                        "{clip_grad: 0.25, lr: 0.5, batch_size: 3, optimizer_type: sgd, zero_stage: 2, "
+                        "hysteresis: 7, fp16: {enabled: true}}"};
+  const Outcome outcome = read({kNeox, more});
+  EXPECT_TRUE(gives(outcome,
+                    "gradient_clipping=1 optimizer.params.lr=0.0006 train_micro_batch_size_per_gpu=null "
+                    "optimizer.type=Adam zero_optimization.stage=0 fp16.hysteresis=2"));
+  EXPECT_TRUE(
+      holds(outcome.notices, {R"("clip_grad" has no effect because GPT-NeoX goes by "gradient_clipping")"}));
+  EXPECT_TRUE(gives(read({kNeox, more, {"last.yml", "{clip_grad: 3, gradient_clipping: 2}"}}),
+                    "gradient_clipping=2"));
+  EXPECT_TRUE(gives(read({kNeox, more}, {"lr=0.25"}), "optimizer.params.lr=0.25"));
+}
+
+TEST(Neox, LionHasThePapersBetasExceptUnderZero) {
+  const auto betas = [](const std::string& zero) {
+    return read({kNeox,
+                 {"lion.yml", "{optimizer: {type: Lion}, warmup: 0, zero_optimization: " + zero +
+                                  "}"}})["optimizer.params.betas"];
+  };
+  EXPECT_EQ(betas("{stage: 0}"), "[0.9,0.99]");
+  EXPECT_EQ(betas("{stage: 1}"), "[0.9,0.999]");
+}
+
+TEST(Neox, TheTokenizerIsTheOneThatItsFilesName) {
+  const TempDir dir;
+  const std::string present = dir.write("gpt2-vocab.json", "{}");
+  const Cases cases{
+      {{"vocab_file=german-gpt2/vocab.json", "merge_file=m.txt"},
+       "data.tokenizer=german-gpt2/vocab.json data.merges_file=m.txt model.vocab_size=null"},
+      {{"vocab_file=" + present, "merge_file=m.txt"}, "data.merges_file=m.txt model.vocab_size=null"},
+      {{"vocab_file=absent/gpt2-vocab.json", "merge_file=m.txt"},
+       "data.tokenizer=openai-community/gpt2 data.merges_file=null model.vocab_size=50304"},
+      {{"tokenizer_type=HFGPT2Tokenizer", "vocab_file=dbmdz/german-gpt2"},
+       "data.tokenizer=dbmdz/german-gpt2 model.vocab_size=null"},
+      {{"tokenizer_type=HFGPT2Tokenizer", "vocab_file=gpt2"}, "data.tokenizer=openai-community/gpt2"},
+  };
+  for (const auto& [overrides, values] : cases) EXPECT_TRUE(gives(read({kNeox}, overrides), values));
+}
+
+TEST(Neox, WithTheVocabularysSizeTheTokenizerCanWait) {
+  for (const std::string type : {"HFTokenizer", "SPMTokenizer"}) {
+    const Outcome outcome = read({kNeox}, {"tokenizer_type=" + type, "padded_vocab_size=1000"});
+    EXPECT_TRUE(gives(outcome, "model.vocab_size=1000"));
+    EXPECT_TRUE(holds(outcome.config.data.tokenizer_error, {"tokenizer_type"}));
+  }
 }
 
 TEST(Neox, DefaultsStayOutOfWhatItDoesNotDefine) {
@@ -177,13 +293,14 @@ TEST(Dialects, EveryRowDoesWhatItSays) {
       for (const std::string_view pattern : split_at(row.names, ' ')) {
         const std::string name(pattern);  // "a.*" is itself a key below "a".
         SCOPED_TRACE(name);
-        const std::string value = name == "split" || row.text == "output_dir" ? "=7,1" : "=7";
+        const bool is_text = name == "split" || row.text == "output_dir" || name.starts_with("wandb_");
+        const std::string value = is_text ? "=7,1" : name.ends_with("num_experts") ? "=1" : "=7";
         const Outcome outcome = read({file}, {name + value});
         if (row.treatment == Treatment::Hint) {
-          EXPECT_TRUE(holds(outcome.notices, {'"' + name + '"', std::string(row.text)})) << outcome.error;
+          EXPECT_TRUE(holds(outcome.notices, {'"' + name + '"', "no effect here"})) << outcome.error;
         } else if (row.treatment == Treatment::Missing) {
           EXPECT_TRUE(holds(outcome.error, {'"' + name + '"', std::string(row.text)}));
-        } else if (row.treatment == Treatment::Renamed) {
+        } else if (row.treatment == Treatment::Renamed || row.treatment == Treatment::Superseded) {
           const Outcome native = read({file}, {std::string(row.text) + value});
           EXPECT_EQ(native.error.find("not a key"), std::string::npos) << native.error;
           EXPECT_EQ(outcome.error.empty(), native.error.empty());
@@ -203,11 +320,11 @@ TEST(Dialects, EveryRowDoesWhatItSays) {
   }
 }
 
-Outcome read_samples(const Strings& names) {
+Outcome read_samples(const Strings& names, const Strings& overrides = {}) {
   std::vector<ConfigText> files;
   for (const std::string& name : names) files.push_back({name, read_file(*sample("configs/" + name))});
-  if (read(files).error.starts_with("the config gives no")) files.push_back(kTiny);
-  return read(files);
+  if (read(files, overrides).error.starts_with("the config gives no")) files.push_back(kTiny);
+  return read(files, overrides);
 }
 
 TEST(Samples, EachReadsOrNamesAMissingFeature) {
@@ -215,6 +332,10 @@ TEST(Samples, EachReadsOrNamesAMissingFeature) {
   if (!folder) GTEST_SKIP() << kNoSamples;
   const std::map<std::string, std::string> refused{{"examples-bert-lamb.json", "sparse attention"},
                                                    {"examples-bf16-full.json", "16-bit master weights"},
+                                                   {"125M-dmoe.yml", "Sinkhorn"},
+                                                   {"pythia-14m.yml", "saves at listed steps"},
+                                                   {"pythia-70m.yml", "saves at listed steps"},
+                                                   {"pythia-160m.yml", "saves at listed steps"},
                                                    {"checkpoints_config.json", "OneBitAdam"},
                                                    {"deepspeed_zero2.json", "OneBitAdam"}};
   for (const auto& entry : std::filesystem::recursive_directory_iterator(*folder)) {
@@ -245,8 +366,11 @@ TEST(Samples, GiveThePublishedModels) {
        6'738'415'616 + int64_t{2} * 4096 * (50257 - 32000)},
       {{"early-neox/base_model.json", "early-neox/base_deepspeed.json"}, 25'603'328},
       {{"early-neox/deepspeed_zero1.json", "early-neox/gpt3_small.json"}, 191'408'209}};
-  for (const auto& [names, count] : cases)
-    EXPECT_EQ(parameter_count(read_samples(names).config.model), count) << names[0];
+  for (const auto& [names, count] : cases) {
+    const Strings overrides =
+        names[0].starts_with("neox/pythia") ? Strings{"extra_save_iters=null"} : Strings{};
+    EXPECT_EQ(parameter_count(read_samples(names, overrides).config.model), count) << names[0];
+  }
 }
 
 }  // namespace

@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include "configs/reading/document.h"
+#include "configs/reading/wording.h"
 #include "tests/configs/reading.h"
 
 namespace baton::testing {
@@ -129,7 +130,6 @@ TEST(Settings, DefaultsFollowTheTypesAndSizes) {
       {{"model.vocab_size=257", "model.vocab_multiple=128"}, "model.vocab_size=384"},
       {{"optimizer.type=adagrad"}, "optimizer.params.lr=0.01 optimizer.params.eps=1e-10"},
       {{"optimizer.type=RMSprop"}, "optimizer.params.lr=0.01 optimizer.params.eps=1e-08"},
-      {{"optimizer.params.lr=0.5", "scheduler.type=WarmupDecayLR"}, "scheduler.params.warmup_max_lr=0.001"},
       {{R"(scheduler={"type": "OneCycle", "params": {"cycle_min_lr": 0, "cycle_max_lr": 1, "cycle_first_step_size": 7}})"},
        "scheduler.params.cycle_second_step_size=7 optimizer.params.lr=1"},
   };
@@ -184,6 +184,9 @@ TEST(Settings, RefusalsSayWhereAndWhatToDo) {
        {"6 experts. Use 1, 2, 3 or 6."}},
       {R"({"model": {"moe": {"num_experts": 2, "top_k": 3}}})", {"model.moe.top_k", "only 2 experts"}},
       {R"({"model": {"moe": {"num_experts": 2, "interval": 3}}})", {"model.moe.interval", "at most 2"}},
+      {R"({"wandb": {"enabled": true, "team": 7}})", {"wandb.team", "a string"}},
+      {R"({"tensorboard": {"enabled": "true"}})", {"tensorboard.enabled", "Remove the quotes"}},
+      {R"({"zero_optimization": {"offload_optimizer": {"device": "host"}}})", {"none or cpu"}},
       {R"({"freeze": {"alpha": 0}})", {"freeze.alpha", "above 0 and below 1"}},
       {R"({"freeze": {"alpha": 1}})", {"freeze.alpha", "above 0 and below 1"}},
       {R"({"freeze": {"layers": 3}})", {"freeze.layers", "only 2 layers"}},
@@ -206,8 +209,31 @@ TEST(Settings, KeysWithoutEffectShareANoticeAndAreDropped) {
                                       "\"pipeline.chunks\" has no effect"}));
   EXPECT_EQ(to_json(outcome.config).find("rotary"), std::string::npos);
   EXPECT_TRUE(round_trips(outcome.config));
-  EXPECT_TRUE(holds(read({kTiny}, {"optimizer.params.lr=0.5", "scheduler.type=WarmupDecayLR"}).notices,
-                    {"optimizer.params.lr", "0.001"}));
+}
+
+TEST(Settings, NoticesComeInOrderOfWeight) {
+  const ConfigText first{"a.json",
+                         R"({"dump_state": true, "pipeline": {"chunks": 4}, "gradient_clipping": "auto"})"};
+  const ConfigText second{"b.json", R"({"prescale_gradients": true, "optimizer": {"params": {"lr": 0.5}},
+      "scheduler": {"type": "WarmupLR", "params": {"warmup_max_lr": 0.25}}})"};
+  const Outcome outcome = read({kTiny, first, second});
+  const std::vector<std::string_view> lines = split_at(outcome.notices, '\n');
+  ASSERT_EQ(lines.size(), 3) << outcome.notices;
+  EXPECT_TRUE(holds(std::string(lines[0]), {"optimizer.params.lr", "0.25"}));
+  EXPECT_TRUE(holds(std::string(lines[1]), {"gradient_clipping 1"}));
+  EXPECT_TRUE(holds(std::string(lines[2]), {"dump_state", "pipeline.chunks", "prescale_gradients"}));
+}
+
+TEST(Settings, NullRemovesAnUnknownKey) {
+  const ConfigText odd{"b.json", R"({"wiki": {"page": 1}, "stop": {"soon": true}, "bf16": true})"};
+  EXPECT_TRUE(holds(read({kTiny, odd}).error, {"--set wiki=null"}));
+  for (const std::string first : {"wiki=null", "wiki.page=null"}) {
+    const Outcome outcome = read({kTiny, odd}, {first, "stop.soon=null", "bf16=null"});
+    EXPECT_EQ(outcome.error + outcome.notices, "");
+  }
+  EXPECT_TRUE(holds(read({kTiny, odd}, {"wiki=null", "stop=null", "bf16=null", "wiki=2"}).error,
+                    {"\"wiki\" is not a key"}));
+  EXPECT_TRUE(holds(read({kTiny}, {"shceduler=null"}).error, {"Did you mean \"scheduler\"?"}));
 }
 
 TEST(Settings, FeaturesSayWhenTheyAreOff) {
@@ -218,8 +244,7 @@ TEST(Settings, FeaturesSayWhenTheyAreOff) {
       {{"device=cpu", "zero_optimization.cpu_offload=true"},
        "zero_optimization.offload_optimizer.device=none",
        "unless the model runs on a GPU"},
-      {{"wandb.team=a"}, "wandb.team=null", "unless wandb.enabled is true"},
-      {{"wandb.enabled=yes"}, "wandb.enabled=false", "As written, it has no effect"}};
+      {{"wandb.team=a"}, "wandb.team=null", "unless wandb.enabled is true"}};
   for (const auto& [overrides, values, notice] : cases) {
     const Outcome outcome = read({kTiny}, overrides);
     EXPECT_TRUE(gives(outcome, values));
@@ -258,6 +283,10 @@ TEST(Settings, ABaseModelGivesTheShape) {
   EXPECT_TRUE(holds(read({}, {"model.seq_length=4096"}, base).error, {"only 2048 positions"}));
   base.positions = Positions::Rotary;
   EXPECT_TRUE(gives(read({}, {"model.seq_length=4096"}, base), "model.max_positions=4096"));
+  base.sliding_window = 2048;
+  EXPECT_TRUE(gives(read({}, {"model.seq_length=2048"}, base), "model.sliding_window.size=2048"));
+  for (const std::string key : {"model.seq_length", "model.max_positions"})
+    EXPECT_TRUE(holds(read({}, {key + "=2049"}, base).error, {key, "sliding_window", "at most 2048"}));
 }
 
 }  // namespace

@@ -154,6 +154,8 @@ def test_every_sample_config_is_planned_or_refused_by_name(baton, samples):
     missing = {
         "examples-bert-lamb.json": "sparse attention",
         "examples-bf16-full.json": "master",
+        "125M-dmoe.yml": "Sinkhorn",
+        **{f"pythia-{size}m.yml": "would not be saved" for size in (14, 70, 160)},
         "deepspeed_zero2.json": "OneBitAdam",
         "checkpoints_config.json": "OneBitAdam",
     }
@@ -192,8 +194,8 @@ SMALL = {
         (
             "neox/125M-dmoe.yml",
             8,
-            # Seven more MLPs and a router in each block of the dense model.
-            {"parameters": 162_322_944 + 12 * (7 * (8 * 768**2 + 5 * 768) + 8 * 768)},
+            # Each block of the dense model gains seven MLPs and a router, and its own MLP loses its biases.
+            {"parameters": 162_322_944 + 12 * (7 * 8 * 768**2 + 8 * 768 - 5 * 768)},
             2,
             {"expert_parallel.size": 2},
             "experts over 2 replicas",
@@ -209,11 +211,12 @@ def test_large_sample_configs_plan_at_full_size_and_train_scaled_down(
 ):
     path = samples / "configs" / name
     model = {"model": LLAMA_7B} if name.startswith("deepspeed") else {}
-    full = plan(baton, path, "--ranks", full_ranks, settings=model)
+    router = {"moe_router_type": "topk"} if "moe" in name else {}
+    full = plan(baton, path, "--ranks", full_ranks, settings=model | router)
     assert {key: full[key] for key in expected} == expected and len(full["ranks"]) == full_ranks
 
     data = {"data.train": str(text_file), "data.tokenizer": "bytes", "train_steps": 3, "threads": 1}
-    run = baton.train("run", SMALL | data | settings, ranks, config=path)
+    run = baton.train("run", SMALL | data | router | settings, ranks, config=path)
     assert layout in run.result.stdout
     assert ("offload has no effect on the CPU" in run.result.stderr) == ("offload" in name)
     assert [m["loss"] for m in run.metrics()] == pytest.approx([math.log(256)] * 3, rel=0.15)
