@@ -154,7 +154,7 @@ bool has_experts(const ModelConfig& model) { return model.moe.num_experts > 1; }
 
 // The field of `model` that a key names.
 template <typename Value, typename Owner>
-auto& field_of(auto& model, Value Owner::* field) {
+auto& field_of(auto& model, Value Owner::*field) {
   if constexpr (std::is_same_v<Owner, MoeConfig>) {
     return model.moe.*field;
   } else {
@@ -163,6 +163,16 @@ auto& field_of(auto& model, Value Owner::* field) {
 }
 
 bool has_partial_rotary(const HfArchitecture& architecture) { return architecture.defaults.rotary_pct < 1; }
+
+void read_mixtral_settings(const Reader& config, ModelConfig& model) {
+  // Baton has no sliding window, which changes nothing in a text that fits in it.
+  config.read("sliding_window", model.sliding_window);
+  if (model.sliding_window > 0) model.max_positions = std::min(model.max_positions, model.sliding_window);
+  // Without the routers' logits, transformers leaves the auxiliary loss out, whatever its coefficient.
+  bool adds_auxiliary_loss = false;
+  config.read("output_router_logits", adds_auxiliary_loss);
+  if (!adds_auxiliary_loss) model.moe.aux_loss_weight = 0;
+}
 
 ModelConfig read_model(const HfArchitecture& architecture, const Reader& config) {
   ModelConfig model = architecture.defaults;
@@ -175,12 +185,7 @@ ModelConfig read_model(const HfArchitecture& architecture, const Reader& config)
   if (model.num_kv_heads == 0) model.num_kv_heads = model.num_attention_heads;
   if (model.head_dim == 0) model.head_dim = model.hidden_size / model.num_attention_heads;
   if (model.intermediate_size == 0) model.intermediate_size = 4 * model.hidden_size;
-  if (has_experts(architecture.defaults)) {
-    // Baton has no sliding window, which changes nothing in a text that fits in it.
-    int64_t window = model.max_positions;
-    config.read("sliding_window", window);
-    model.max_positions = std::min(model.max_positions, window);
-  }
+  if (has_experts(architecture.defaults)) read_mixtral_settings(config, model);
   model.seq_length = std::min(model.max_positions, kImportedSeqLength);
   return model;
 }
@@ -191,7 +196,7 @@ Json write_model(const HfArchitecture& architecture, const ModelConfig& model) {
   config["model_type"] = architecture.model_type;
   config["architectures"].push_back(architecture.class_name);
   for (const HfKey& key : architecture.keys) {
-    const auto write = [&]<typename Value, typename Owner>(Value Owner::* field) {
+    const auto write = [&]<typename Value, typename Owner>(Value Owner::*field) {
       if constexpr (!std::is_same_v<Value, Activation>) {
         config.emplace(key.name, field_of(model, field));
       } else if (is_gated(model.*field) == is_gated(architecture.defaults.*field)) {
@@ -205,6 +210,7 @@ Json write_model(const HfArchitecture& architecture, const ModelConfig& model) {
   if (architecture.defaults.positions == Positions::Rotary) {
     write_rotary(model, has_partial_rotary(architecture), config);
   }
+  if (has_experts(model) && model.sliding_window > 0) config["sliding_window"] = model.sliding_window;
   return config;
 }
 
@@ -252,9 +258,10 @@ ModelConfig with_incidentals_of(const ModelConfig& other, ModelConfig model) {
   const auto take = [&](auto... field) { ((model.*field = other.*field), ...); };
   take(&M::type, &M::seq_length, &M::vocab_multiple, &M::hidden_dropout, &M::attention_dropout,
        &M::embedding_dropout, &M::init_method, &M::output_init_method, &M::embedding_init_method,
-       &M::head_init_method, &M::init_std, &M::init_range);
+       &M::head_init_method, &M::init_std, &M::init_range, &M::sliding_window);
   take(&M::rotary_scaling);  // An architecture with rotary positions has every scaling.
   model.moe.capacity_factor = other.moe.capacity_factor;  // Only training drops tokens.
+  model.moe.aux_loss_weight = other.moe.aux_loss_weight;
   if (!has_experts(other)) take(&M::moe);
   if (other.sparse_attention.layers.empty()) take(&M::sparse_attention);
   if (model.positions != Positions::Rotary || other.positions != Positions::Rotary) {

@@ -74,7 +74,20 @@ TEST_F(HuggingFace, DerivesTheSizesThatAreLeftOut) {
             std::tuple(96, 2, 12, 100));
   const ModelConfig llama = read_config("llama", R"("head_dim": 6, "max_position_embeddings": 131072)");
   EXPECT_EQ(std::tuple(llama.head_dim, llama.seq_length, llama.max_positions), std::tuple(6, 1024, 131072));
-  EXPECT_EQ(read_config("mixtral", R"("sliding_window": 4096)").max_positions, 4096);
+}
+
+TEST_F(HuggingFace, MixtralKeepsItsSlidingWindow) {
+  const ModelConfig mixtral = read_config("mixtral", R"("sliding_window": 4096)");
+  EXPECT_EQ(std::tuple(mixtral.sliding_window, mixtral.max_positions), std::tuple(4096, 4096));
+  export_to_out(trained(tiny_model("llama", {"moe.num_experts=3", "sliding_window.size=4096"})));
+  EXPECT_EQ(open_model(out).model.sliding_window, 4096);
+}
+
+TEST_F(HuggingFace, MixtralHasAnAuxiliaryLossOnlyIfItsRoutersGiveTheirLogits) {
+  EXPECT_EQ(read_config("mixtral", R"("router_aux_loss_coef": 0.5)").moe.aux_loss_weight, 0);
+  EXPECT_EQ(read_config("mixtral", R"("router_aux_loss_coef": 0.5, "output_router_logits": true)")
+                .moe.aux_loss_weight,
+            0.5);
 }
 
 TEST_F(HuggingFace, RefusesSettingsByName) {

@@ -253,6 +253,7 @@ def test_divided_experts_and_their_auxiliary_loss_match(
 ) -> None:
     reference = load(source)
     reference.config.router_aux_loss_coef = weight = 0.5
+    reference.config.output_router_logits = True
     stacked = tmp_path / "stacked"
     reference.save_pretrained(stacked, save_original_format=False)
     corpus.tokenizer.save_pretrained(stacked)
