@@ -139,11 +139,6 @@ std::vector<StreamSources> list_streams(const std::vector<DataSource>& sources, 
       std::ranges::any_of(sources, [](const DataSource& source) { return source.weight > 0; });
   std::vector<StreamSources> streams;
   for (const DataSource& source : sources) {
-    if (is_blend && source.weight == 0) {
-      observer.notify(fmt::format("{} has no weight in {}, and is not used.", source_label(source.path),
-                                  config_key(split)));
-      continue;
-    }
     if (is_blend || streams.empty()) streams.push_back({.weight = is_blend ? source.weight : 1});
     ListedSource listed{source.path};
     const DataObserver noting{[&](const std::string& line) { listed.notices.push_back(line); },

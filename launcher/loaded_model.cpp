@@ -3,6 +3,7 @@
 #include "configs/names.h"
 #include "engine/run/checkpoint_search.h"
 #include "launcher/device.h"
+#include "launcher/tokenizers.h"
 #include "layers/gpt.h"
 
 namespace baton {

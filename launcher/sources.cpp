@@ -4,53 +4,41 @@
 #include "configs/resolve.h"
 #include "data/io/file.h"
 #include "engine/run/checkpoint_search.h"
+#include "launcher/tokenizers.h"
 
 namespace baton {
 namespace {
 
 namespace fs = std::filesystem;
 
-std::shared_ptr<const Tokenizer> tokenizer_of(const StoredModel& model) {
-  if (is_taken(model.folder / "tokenizer.json")) return load_tokenizer(model.folder);
-  if (model.model.vocab_size == byte_tokenizer()->vocab_size()) return byte_tokenizer();
-  throw InputError("{} has no tokenizer.json. Name one with data.tokenizer, or with --tokenizer.",
-                   model.folder.string());
+StoredModel open_with_layers(const fs::path& path, const std::string& name, ModelSection section) {
+  StoredModel model = open_model(path);
+  if (model.model.num_layers == 0 && section == ModelSection::Required)
+    throw InputError("{} holds the layers of a program that uses the library. Load it with that program.",
+                     name);
+  return model;
 }
 
-std::shared_ptr<const Tokenizer> named_tokenizer(const DataConfig& data, const DataObserver& observer) {
-  if (data.tokenizer.empty() || data.tokenizer == "bytes") return byte_tokenizer();
-  if (data.tokenizer == "words") return build_word_tokenizer(data, observer);
-  if (fs::path(data.tokenizer).extension() == ".json") return load_tokenizer(expand_home(data.tokenizer));
-  const fs::path path = locate_model(expand_home(data.tokenizer), ModelParts::Tokenizer, observer).path;
-  const bool is_run = fs::is_directory(path) && !CheckpointStore(path).list().empty();
-  return load_tokenizer(is_run ? open_model(path).folder : path);
-}
-
-std::shared_ptr<const Tokenizer> tokenizer_for(const StoredModel& model, const DataConfig& data,
-                                               const DataObserver& observer) {
-  if (data.tokenizer.empty()) return tokenizer_of(model);
-  std::shared_ptr<const Tokenizer> own;
-  try {
-    own = load_tokenizer(model.folder);
-  } catch (const InputError&) {
-    return named_tokenizer(data, observer);  // Which is why one is named.
-  }
-  // Words counted afresh would get other ids than the model has learnt.
-  if (data.tokenizer == own->kind()) return own;
-  auto named = named_tokenizer(data, observer);
-  if (named->fingerprint() != own->fingerprint()) {
-    observer.notify(
-        fmt::format("the tokenizer \"{}\" is not that of {}, so ids may not mean what the model has learnt. "
-                    "Name none to use its own",
-                    data.tokenizer, model.folder.string()));
-  }
-  return named;
+// If `init_from` is a hub id from which the run in `output_dir` has started: that id, at the commit that the
+// run has recorded if there is one. Otherwise nothing.
+std::string hub_origin_of_run(const Settings& settings) try {
+  const std::string name = settings.init_from();
+  const CheckpointStore store(expand_home(settings.output_dir()));
+  const std::vector<std::string> checkpoints = store.list();
+  if (checkpoints.empty() || is_taken(expand_home(name))) return {};
+  const fs::path newest = store.path_of(checkpoints.front());
+  const Manifest manifest = read_manifest(newest);
+  if (stored_config(manifest.config_json, newest, ModelSection::Optional).init_from != name) return {};
+  const auto commit = manifest.environment.find(kOriginCommit);
+  return commit == manifest.environment.end() ? name : name.substr(0, name.find('@')) + '@' + commit->second;
+} catch (const InputError&) {
+  return {};  // The run looks again, and tells of any damage then.
 }
 
 // A run that has saved a checkpoint no longer depends on the model that it started from.
-StoredModel fetch_origin(Job& job, const Settings& settings, ModelParts parts) {
+StoredModel fetch_origin(Job& job, const Settings& settings, const std::string& name, ModelParts parts) {
   try {
-    return fetch_model(job, settings.init_from(), parts);
+    return fetch_model(job, name, parts);
   } catch (const AgreedExit& failure) {
     if (failure.status() != ExitStatus::BadInput) throw;
     const Config run{.output_dir = expand_home(settings.output_dir())};
@@ -63,35 +51,65 @@ StoredModel fetch_origin(Job& job, const Settings& settings, ModelParts parts) {
   }
 }
 
+Configured configure_from(Job& job, const Settings& settings, const std::string& origin,
+                          ModelParts origin_parts, ModelSection section) {
+  Configured result;
+  if (job.world().max(origin.empty() ? 0 : 1) == 1)
+    result.origin = fetch_origin(job, settings, origin, origin_parts);
+  together(job.world(), [&] {
+    result.config = settings.to_config(
+        job.notifier(), result.origin ? std::optional(result.origin->model) : std::nullopt, section);
+  });
+
+  Config shared = result.config;
+  result.config.output_dir = expand_home(shared.output_dir);
+  shared.data.cache_dir.clear();  // Each node may have its own.
+  require_same(job.world(), to_json(shared),
+               "the config is not the same here as on rank 0. Give every rank the same files and flags.");
+  return result;
+}
+
 }  // namespace
+
+fs::path locate_together(Job& job, const std::string& name, ModelParts parts) {
+  const Communicator& world = job.world();
+  LocatedModel located{expand_home(name)};
+  together(world, [&] {
+    if (world.is_first()) located = locate_model(located.path, parts, job.data_observer());
+  });
+  HubCommit commit = located.commit.value_or(HubCommit{});
+  commit.hash = world.broadcast(commit.hash, 0);
+  if (commit.hash.empty()) return located.path;
+  world.broadcast(bytes_of(commit.served), 0);
+  commit.offline_reason = world.broadcast(commit.offline_reason, 0);
+  in_waves(world, [&] {
+    if (!world.is_first()) located.path = locate_commit(name, commit, parts, job.data_observer());
+  });
+  return located.path;
+}
 
 StoredModel fetch_model(Job& job, const std::string& name, ModelParts parts, ModelSection section) {
   job.activity().begin("opening " + name);
+  const fs::path path = locate_together(job, name, parts);
   StoredModel model;
-  in_waves(job.world(), [&] {
-    model = open_model(locate_model(expand_home(name), parts, job.data_observer()).path);
-    if (model.model.num_layers == 0 && section == ModelSection::Required)
-      throw InputError("{} holds the layers of a program that uses the library. Load it with that program.",
-                       name);
+  together(job.world(), [&] { model = open_with_layers(path, name, section); });
+  // A run that is still training may have saved again between two ranks' looks at it.
+  const std::string chosen = job.world().broadcast(model.folder.filename().string(), 0);
+  together(job.world(), [&] {
+    if (model.manifest && model.folder != path && model.folder.filename() != chosen)
+      model = open_model(model.folder.parent_path() / chosen);
   });
   return model;
+}
+
+std::string hub_commit(const StoredModel& model) {
+  return model.folder.parent_path().filename() == "snapshots" ? model.folder.filename().string() : "";
 }
 
 std::unique_ptr<TensorSource> fetch_tensors(Job& job, const StoredModel& model) {
   std::unique_ptr<TensorSource> tensors;
   together(job.world(), [&] { tensors = open_tensors(model); });
   return tensors;
-}
-
-std::shared_ptr<const Tokenizer> fetch_tokenizer(Job& job, const DataConfig& data,
-                                                 const std::optional<StoredModel>& model) {
-  job.activity().begin("loading the tokenizer");
-  std::shared_ptr<const Tokenizer> tokenizer;
-  in_waves(job.world(), [&] {
-    tokenizer =
-        model ? tokenizer_for(*model, data, job.data_observer()) : named_tokenizer(data, job.data_observer());
-  });
-  return tokenizer;
 }
 
 void settle_vocabulary(Job& job, Config& config) {
@@ -107,30 +125,26 @@ void settle_vocabulary(Job& job, Config& config) {
   resolve_vocabulary(config.model, size);
 }
 
-Corpus fetch_corpus(Job& job, const Config& config, const Tokenizer& tokenizer) {
+Corpus fetch_corpus(Job& job, const Config& config, const Tokenizer& tokenizer, std::string_view resumed) {
   job.activity().begin("preparing the data");
   Corpus corpus;
-  in_waves(job.world(), [&] { corpus = open_corpus(config, tokenizer, job.data_observer()); });
+  in_waves(job.world(), [&] { corpus = open_corpus(config, tokenizer, job.data_observer(), resumed); });
   require_same(job.world(), corpus.train->fingerprint(),
                "data.train is not the same data here as on rank 0. Give every node the same files.");
+  require_same(job.world(), corpus.validation ? corpus.validation->fingerprint() : "",
+               "data.validation is not the same data here as on rank 0. Give every node the same files.");
   return corpus;
 }
 
 Configured configure(Job& job, const Settings& settings, ModelParts origin_parts, ModelSection section) {
-  Configured result;
-  if (job.world().max(settings.init_from().empty() ? 0 : 1) == 1)
-    result.origin = fetch_origin(job, settings, origin_parts);
-  together(job.world(), [&] {
-    result.config = settings.to_config(
-        job.notifier(), result.origin ? std::optional(result.origin->model) : std::nullopt, section);
-  });
+  return configure_from(job, settings, settings.init_from(), origin_parts, section);
+}
 
-  Config shared = result.config;
-  result.config.output_dir = expand_home(shared.output_dir);
-  shared.data.cache_dir.clear();  // Each node may have its own.
-  require_same(job.world(), to_json(shared),
-               "the config is not the same here as on rank 0. Give every rank the same files and flags.");
-  return result;
+Configured configure_run(Job& job, const Settings& settings) {
+  const std::string origin =
+      on_first(job.world(), [&] { return settings.init_from().empty() ? "" : hub_origin_of_run(settings); });
+  if (origin.empty()) return configure(job, settings, ModelParts::Weights);
+  return configure_from(job, settings, origin, ModelParts::Config, ModelSection::Required);
 }
 
 }  // namespace baton

@@ -130,6 +130,8 @@ void read_member(const ChunkReader& reader, const Member& member, bool discovere
   const bool is_binary =
       encoding == TextEncoding::Binary || (name.ends_with(".bin") && encoding != TextEncoding::Utf8);
   if (is_binary && !named_text && !named_json) return reject(binary_format(member.bytes, name));
+  if (is_binary && named_text && discovered && reader.unreadable == Unreadable::Refuse)
+    throw UnreadableData(name, {"a binary file"});
 
   const auto text = text_stream(member.bytes, encoding, name);
   const std::string_view start = text->peek(kHeadBytes);

@@ -6,6 +6,7 @@
 #include <clocale>
 #include <exception>
 
+#include "configs/reading/wording.h"
 #include "data/formats/file_name.h"
 #include "data/formats/gzip_stream.h"
 #include "data/formats/tfrecord.h"
@@ -149,6 +150,13 @@ class ArchiveReader final : public ByteStream {
   std::unique_ptr<archive, decltype(&archive_read_free)> archive_{archive_read_new(), archive_read_free};
 };
 
+// What a download tool saves when a server asks for a login or reports an error.
+bool is_web_page(std::string_view head) {
+  const std::string start = lower_case(first_line(head));
+  return start.starts_with("<!doctype html") || start.starts_with("<html") ||
+         (start.starts_with("<?xml") && head.find("<Error>") != std::string_view::npos);
+}
+
 bool leaves_archive(archive_entry* entry, const std::filesystem::path& path) {
   const char* link = archive_entry_symlink(entry);
   if (link == nullptr) return false;
@@ -186,6 +194,7 @@ void open_layers(const Member& outer, int depth, bool decompressed, const Unpack
       constexpr size_t kLongestMagic = 10;
       if (outer.bytes.peek(kLongestMagic).size() < kLongestMagic)
         refuse_damaged(outer.name, "it has no header");
+      if (is_web_page(outer.bytes.peek(kTarBlock))) refuse_damaged(outer.name, "it is a web page");
       observer.notify(outer.name + " is not compressed, despite its name, and is read as it is.");
     }
     return observer.visit(outer);

@@ -5,6 +5,7 @@
 #include "engine/monitor/job_log.h"
 #include "launcher/commands/commands.h"
 #include "launcher/sources.h"
+#include "launcher/tokenizers.h"
 
 namespace baton {
 namespace {
@@ -16,12 +17,17 @@ Precision parse_dtype(const std::string& name) {
   throw InputError("--dtype is \"{}\", but must be fp32, bf16 or fp16.", name);
 }
 
-std::optional<ExportedTokenizer> tokenizer_to_export(const StoredModel& model, const Notify& notify) {
-  if (!is_taken(model.folder / "tokenizer.json")) {
-    notify(fmt::format("{} has no tokenizer.json, so the export has no tokenizer", model.folder.string()));
+std::optional<ExportedTokenizer> tokenizer_to_export(Job& job, const StoredModel& model, const std::string& name) {
+  std::shared_ptr<const Tokenizer> tokenizer;
+  if (name.empty()) {
+    together(job.world(), [&] { tokenizer = own_tokenizer(model); });
+  } else {
+    tokenizer = fetch_tokenizer(job, {.tokenizer = name}, model);
+  }
+  if (!tokenizer) {
+    job.console().notice(fmt::format("it is not known which tokenizer made the ids of {}, so the export has no tokenizer; --tokenizer names one", model.folder.string()));
     return std::nullopt;
   }
-  const auto tokenizer = load_tokenizer(model.folder);
   return ExportedTokenizer{tokenizer->json(), tokenizer->config_json(), tokenizer->begin_of_text(),
                            tokenizer->end_of_text()};
 }
@@ -44,8 +50,9 @@ ExitStatus export_folder(Job& job, const Arguments& arguments) {
   together(job.world(), [&] { precision = parse_dtype(arguments.string("dtype", "fp32")); });
   const StoredModel model = fetch_model(job, arguments.operands[0], ModelParts::Weights);
   const std::string out = arguments.string("out");
+  const auto tokenizer = tokenizer_to_export(job, model, arguments.string("tokenizer"));
   const std::string architecture = on_first(job.world(), [&] {
-    return export_model(model, run_id_of(model), tokenizer_to_export(model, job.notifier()), precision, out,
+    return export_model(model, run_id_of(model), tokenizer, precision, out,
                         job.notifier());
   });
   job.console().line(fmt::format("Wrote {}, a {} in {}.", printable(out), architecture, name_of(precision)));
@@ -59,7 +66,8 @@ Command export_command() {
           "Write a model as a folder that Hugging Face transformers loads",
           Command::Operands::Model,
           {{"out", "DIR", "The folder to write", /*required=*/true},
-           {"dtype", "TYPE", "fp32 (the default), bf16 or fp16"}},
+           {"dtype", "TYPE", "fp32 (the default), bf16 or fp16"},
+ {"tokenizer", "T", "A tokenizer.json or a model (default: the model's own)"}},
           export_folder};
 }
 

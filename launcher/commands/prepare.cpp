@@ -1,6 +1,7 @@
 #include "configs/resolve.h"
 #include "launcher/commands/commands.h"
 #include "launcher/sources.h"
+#include "launcher/tokenizers.h"
 
 namespace baton {
 namespace {
@@ -14,6 +15,8 @@ ExitStatus prepare(Job& job, const Arguments& arguments) {
     resolve_vocabulary(config.model, tokenizer->vocab_size());
   });
   const Corpus corpus = fetch_corpus(job, config, *tokenizer);
+  // This refuses what the run would refuse.
+  together(job.world(), [&] { tokenizer_of_run(tokenizer, config, corpus.source, nullptr); });
   job.console().line("data        " + printable(corpus.train->describe()));
   if (corpus.validation) job.console().line("validation  " + printable(corpus.validation->describe()));
   return ExitStatus::Finished;

@@ -1,7 +1,7 @@
 #include <fmt/ranges.h>
 
 #include "launcher/commands/commands.h"
-#include "launcher/sources.h"
+#include "launcher/tokenizers.h"
 
 namespace baton {
 namespace {

@@ -187,6 +187,7 @@ TEST_F(Formats, WhatIsNotDataIsRefusedWithItsCause) {
       {"array.json", R"([{"text": "some text"}])", "jq -c '.[]'"},
       {"pretty.json", "{\n  \"text\": \"some text\"\n}\n", "one line"},
       {"a.jsonl.zst", "version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 9\n", "git lfs pull"},
+      {"login.txt.gz", "<!DOCTYPE html>\n<html>Sign in</html>", "web page"},
       {"empty.txt", "", "empty"},
       {"mark.txt", "\xEF\xBB\xBF", "empty"},
       {"blank.jsonl", "\n\n", "0 tokens"},

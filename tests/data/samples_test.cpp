@@ -189,10 +189,9 @@ TEST_F(Sampling, FieldsCanBeChosen) {
 }
 
 TEST_F(Sampling, EachSourceOfABlendGoesThroughItsOwnEpochs) {
-  config.data.train = {{write_ramp(32, 13), 0.7}, {write_ramp(60, 61), 0.3}, {write_ramp(50, 9), 0}};
+  config.data.train = {{write_ramp(32, 13), 0.7}, {write_ramp(60, 61), 0.3}};
   const Corpus corpus = open();
   EXPECT_EQ(corpus.train->size(), 3 + 15);
-  EXPECT_EQ(noticed("ramp50-9.txt has no weight"), 1);
   for (const int64_t start : {int64_t{0}, int64_t{300'000'000'000}}) {
     Ids small;
     Ids large;

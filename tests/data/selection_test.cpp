@@ -76,6 +76,7 @@ TEST_F(Selection, DataThatCannotBeReadIsRefused) {
                        {"b.json", R"(["one sentence", "and another"])"},
                        {"info.json", "{\n  \"text\": \"a document\"\n}"},
                        {"b.jsonl.enc", zeros},
+                       {"b.txt", zeros},
                        {"b.pdf", "%PDF-1.4"},
                        {"b.docx", archive_of("zip", {{"word/document.xml", "<w>some text</w>"}})},
                        {"b.pt", archive_of("zip", {{"version", "3"}})},

@@ -121,6 +121,18 @@ def test_real_tokenizers(name: str, tmp_path: Path) -> None:
     assert_same_ids(sample(name), "".join(texts) + random_text(2, 20_000), tmp_path)
 
 
+def test_a_script_is_not_the_punctuation_that_it_shares(tmp_path: Path) -> None:
+    scripts = ["Han", "Hiragana", "Katakana", "Hangul", "Latin", "Greek", "Cyrillic", "Arabic", "Deva"]
+    pattern = "|".join(rf"\p{{{script}}}+" for script in scripts) + r"|[^\P{Thai}]+|(?i:\p{Lu})|\p{^Common}"
+    text = "".join(chr(code) for code in range(0x20, 0x3400)) + "日本語。コーヒー、ひらがな"
+    # With a token for each word that is right, a word that is split wrongly has other ids.
+    steps = Sequence([Split(Regex(pattern), "isolated"), BYTES])
+    words = dict.fromkeys([*ByteLevel.alphabet(), *(word for word, _ in steps.pre_tokenize_str(text))])
+    tokenizer = Tokenizer(models.BPE({word: i for i, word in enumerate(words)}, [], ignore_merges=True))
+    tokenizer.pre_tokenizer = steps
+    assert_same_ids(save(tokenizer, tmp_path), text, tmp_path)
+
+
 def test_normalisation_of_every_character_that_it_can_touch(tmp_path: Path) -> None:
     # Python's own tables may be older than Baton's, so whatever it does not know is tried too.
     characters = [chr(code) for code in CODE_POINTS if code < 0x20000 or code >> 12 == 0x2F]
