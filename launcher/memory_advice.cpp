@@ -17,6 +17,9 @@ constexpr double kSafeShare = 0.9;
 // How many times as many ranks it may suggest.
 constexpr int kMostGrowth = 8;
 
+// How long the search for a layout may hold up the error.
+constexpr std::chrono::seconds kSearchTime{5};
+
 // The address space that glibc's malloc reserves for each thread that calls it.
 constexpr int64_t kMallocArenaBytes = int64_t{64} << 20;
 
@@ -25,14 +28,14 @@ std::optional<std::string> suggest_layout(const Config& config, const std::share
   const auto make_specs = [&](const Config& tried) {
     return freeze_specs(gpt_specs(tried, kernels), {tried.freeze.layers});
   };
+  const auto deadline = std::chrono::steady_clock::now() + kSearchTime;
   for (int tried = ranks; tried <= most_ranks; tried *= 2) {
-    const SearchResult result = search_layouts(config, make_specs, tried, limit);
-    if (result.ranked.empty()) continue;
-    const Layout& best = result.ranked.front();
+    const std::optional<Layout> best = fastest_layout(config, make_specs, tried, limit, deadline);
+    if (!best) continue;
     return fmt::format("{} needs {}: --set train_batch_size={} --set {}",
                        tried == ranks ? "This layout" : fmt::format("On {} ranks, this layout", tried),
-                       format_bytes(best.peak_bytes), best.config.batch.global,
-                       fmt::join(best.overrides, " --set "));
+                       format_bytes(best->peak_bytes), best->config.batch.global,
+                       fmt::join(best->overrides, " --set "));
   }
   return std::nullopt;
 }
@@ -103,7 +106,7 @@ Job::MemoryAdvice memory_advice(const Config& config, const Plan& plan, const De
       return fmt::format(
           "{} No layout of up to {} ranks fits in {}; shorten model.seq_length or use larger devices.",
           advice, most_ranks, format_bytes(limit));
-    } catch (const std::exception&) {  // The search needs memory too.
+    } catch (const std::exception&) {  // The search has run out of time, or of memory too.
       return advice + " `baton plan --search --device-memory SIZE` finds a layout that needs less.";
     }
   };

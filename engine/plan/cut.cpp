@@ -57,10 +57,29 @@ class Cutter {
   // Leaves a unit for each later chunk.
   int last_end(int chunk) const { return units_ - (chunks_ - 1 - chunk); }
 
-  // Minimises `combine(a chunk's weight, the value of the chunks after it)` over all cuts. Where a chunk has
-  // a choice of ends, a later one replaces an earlier one if `prefers(its value, the earlier one's)`.
+  // For each bound, the units at which it can lie if no chunk is empty or above `limit`. Some cut must be so.
+  std::vector<UnitRange> bound_ranges(int64_t limit) const {
+    std::vector<UnitRange> ranges(chunks_ + 1);
+    for (int chunk = 0; chunk < chunks_; ++chunk) {
+      const std::vector<int64_t>& sums = sums_[chunk];
+      const auto too_far = std::ranges::upper_bound(sums, sums[ranges[chunk].last] + limit);
+      ranges[chunk + 1].last = static_cast<int>(too_far - sums.begin()) - 1;
+    }
+    ranges.back() = {units_, units_};
+    for (int chunk = chunks_ - 1; chunk > 0; --chunk) {
+      const std::vector<int64_t>& sums = sums_[chunk];
+      const auto earliest = std::ranges::lower_bound(sums, sums[ranges[chunk + 1].first] - limit);
+      ranges[chunk] = {std::max(chunk, static_cast<int>(earliest - sums.begin())),
+                       std::min(ranges[chunk].last, ranges[chunk + 1].last - 1)};
+    }
+    return ranges;
+  }
+
+  // Minimises `combine(a chunk's weight, the value of the chunks after it)`, whose optimum has no chunk above
+  // `limit`. Of two ends for a chunk, the later is taken if `prefers(its value, the earlier one's)`.
   template <typename Value>
-  std::pair<Value, Bounds> minimise(const auto& combine, const auto& prefers) const {
+  std::pair<Value, Bounds> minimise(int64_t limit, const auto& combine, const auto& prefers) const {
+    const std::vector<UnitRange> ranges = bound_ranges(limit);
     std::vector<Value> after(units_ + 1);  // By the unit at which the next chunk begins.
     std::vector<Value> values(units_ + 1);
     std::vector<std::vector<int>> ends(chunks_, std::vector<int>(units_));
@@ -82,8 +101,7 @@ class Cutter {
         self(self, {begins.first, begin - 1}, {candidates.first, best});
         self(self, {begin + 1, begins.last}, {best, candidates.last});
       };
-      solve(solve, {chunk, chunk == 0 ? 0 : last_end(chunk) - 1},
-            {chunk + 1 == chunks_ ? units_ : chunk + 1, last_end(chunk)});
+      solve(solve, ranges[chunk], ranges[chunk + 1]);
       std::swap(after, values);
     }
     Bounds bounds{0};
@@ -93,15 +111,19 @@ class Cutter {
 
   // The optimum if each chunk had a rank of its own. Among equals, earlier chunks are longer.
   Bounds even_chunks() const {
+    int64_t upper_bound = 0;  // The heaviest chunk if all have the same number of units.
+    const auto even_bound = [&](int64_t chunk) { return static_cast<int>(chunk * units_ / chunks_); };
+    for (int chunk = 0; chunk < chunks_; ++chunk)
+      upper_bound = std::max(upper_bound, weight(chunk, even_bound(chunk), even_bound(chunk + 1)));
     const auto heavier = [](int64_t own, int64_t rest) { return std::max(own, rest); };
-    const int64_t heaviest = minimise<int64_t>(heavier, std::less()).first;
+    const int64_t heaviest = minimise<int64_t>(upper_bound, heavier, std::less()).first;
 
     // The weight above `heaviest`, which the optimum has none of, and the sum of squares.
     using Unevenness = std::pair<int64_t, Wide>;
     const auto add = [&](int64_t own, const Unevenness& rest) {
       return Unevenness{std::max<int64_t>(own - heaviest, 0) + rest.first, square(own) + rest.second};
     };
-    return minimise<Unevenness>(add, std::less_equal()).second;
+    return minimise<Unevenness>(heaviest, add, std::less_equal()).second;
   }
 
   Score score(const Bounds& bounds) {

@@ -16,7 +16,12 @@
 namespace baton {
 namespace {
 
-constexpr size_t kRanked = 10;
+// How much a search is to find out.
+struct Goal {
+  size_t ranked = 10;
+  bool closest = true;  // The smallest layout, if none fits.
+  std::chrono::steady_clock::time_point deadline = std::chrono::steady_clock::time_point::max();
+};
 
 void ignore(const std::string&) {}
 
@@ -88,8 +93,10 @@ struct Family {
 
 class Search {
  public:
-  Search(const Config& config, const MakeSpecs& make_specs, int64_t ranks, int64_t device_memory)
+  Search(const Config& config, const MakeSpecs& make_specs, int64_t ranks, int64_t device_memory,
+         const Goal& goal)
       : user_(config),
+        goal_(goal),
         batch_(own_batch(config, ranks)),
         limit_(device_memory > 0 ? device_memory : std::numeric_limits<int64_t>::max()),
         trials_(make_specs, ranks, limit_),
@@ -99,8 +106,10 @@ class Search {
     std::vector<Family> families;
     // Offload only ever saves memory.
     const bool may_offload = result_.device_memory > 0 && user_.device != DeviceChoice::Cpu;
-    for (const Config& division : divisions(user_, result_.ranks, node_ranks, may_offload))
+    for (const Config& division : divisions(user_, result_.ranks, node_ranks, may_offload)) {
+      if (is_out_of_time()) break;
       families.push_back(make_family(division));
+    }
     std::erase_if(families, [](const Family& family) { return family.candidates.empty(); });
     std::ranges::stable_sort(families, {}, &Family::least_seconds);
     for (const Family& family : families) {
@@ -110,6 +119,7 @@ class Search {
         explore(family, pipeline);
     }
 
+    if (result_.ranked.empty() && !goal_.closest) return result_;
     if (result_.ranked.empty()) find_closest();
     if (!result_.ranked.empty()) {
       result_.closest.reset();
@@ -127,6 +137,13 @@ class Search {
   }
 
  private:
+  // Throws if the time is up and nothing has been found.
+  bool is_out_of_time() const {
+    if (std::chrono::steady_clock::now() < goal_.deadline) return false;
+    if (result_.ranked.empty()) throw Error("the search for a layout ran out of time");
+    return true;
+  }
+
   Family make_family(Config config) {
     const int64_t replicas = result_.ranks / replica_ranks(config);
     const int64_t stated_groups = user_.batch.gradient_groups;
@@ -166,12 +183,13 @@ class Search {
       const auto is_beaten = [&](double seconds) {
         return rival != ranked.end() && seconds > rival->step_seconds;
       };
-      const bool may_be_closest = ranked.empty() && candidate.least_bytes < smallest_miss_;
+      const bool may_be_closest = goal_.closest && ranked.empty() && candidate.least_bytes < smallest_miss_;
       if (candidate.least_bytes > limit_ && !may_be_closest) continue;
       // Too few micro-batches to fill a V put off fewer weight passes, so there larger ones can need less.
       const bool short_v = pipeline.schedule == ScheduleKind::ZeroBubbleV &&
                            candidate.config.batch.micro_batches() < 2 * result_.ranks / tensor_size;
       if ((micro > too_large && !short_v) || is_beaten(candidate.least_seconds)) continue;
+      if (is_out_of_time()) return;
 
       Config config = candidate.config;
       config.pipeline = pipeline;
@@ -225,10 +243,11 @@ class Search {
              layout.config.tensor_parallel_size == tensor_size &&
              layout.config.pipeline.schedule == pipeline.schedule;
     });
-    return same == ranked.end() && ranked.size() == kRanked ? ranked.end() - 1 : same;
+    return same == ranked.end() && ranked.size() == goal_.ranked ? ranked.end() - 1 : same;
   }
 
   const Config& user_;
+  Goal goal_;
   BatchConfig batch_;
   int64_t limit_;
   Trials trials_;
@@ -241,7 +260,14 @@ class Search {
 
 SearchResult search_layouts(const Config& config, const MakeSpecs& make_specs, int64_t ranks,
                             int64_t device_memory, int64_t node_ranks) {
-  return Search(config, make_specs, ranks, device_memory).find(node_ranks);
+  return Search(config, make_specs, ranks, device_memory, {}).find(node_ranks);
+}
+
+std::optional<Layout> fastest_layout(const Config& config, const MakeSpecs& make_specs, int64_t ranks,
+                                     int64_t device_memory, std::chrono::steady_clock::time_point deadline) {
+  const Goal goal{.ranked = 1, .closest = false, .deadline = deadline};
+  const SearchResult result = Search(config, make_specs, ranks, device_memory, goal).find(kUsualNodeRanks);
+  return result.ranked.empty() ? std::nullopt : std::optional(result.ranked.front());
 }
 
 }  // namespace baton

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <functional>
 #include <optional>
 #include <string>
@@ -37,6 +38,11 @@ inline constexpr int64_t kUsualNodeRanks = 8;
 // settled. A `device_memory` of 0 is unlimited. Tensor groups stay inside nodes of `node_ranks`.
 SearchResult search_layouts(const Config& config, const MakeSpecs& make_specs, int64_t ranks,
                             int64_t device_memory, int64_t node_ranks = kUsualNodeRanks);
+
+// The first of the layouts that `search_layouts` ranks, found with much less work; none if none fits. Past
+// the `deadline` it settles for the fastest so far, and throws Error if there is none yet.
+std::optional<Layout> fastest_layout(const Config& config, const MakeSpecs& make_specs, int64_t ranks,
+                                     int64_t device_memory, std::chrono::steady_clock::time_point deadline);
 
 // The overrides that turn `user` into `found`, whose batch is resolved for `ranks`.
 std::vector<std::string> layout_flags(const Config& user, const Config& found, int64_t ranks);

@@ -213,7 +213,7 @@ void PipelineEngine::to(at::ScalarType dtype) {
       if (compute_dtype(cast.precision) != dtype)
         throw InputError("a pipeline computes in float32, bfloat16 or float16, not in {}.",
                          c10::toString(dtype));
-      const std::optional<OpenCard>& card = s.setup.device.card;
+      const std::optional<Card>& card = s.setup.device.card;
       if (dtype == at::kBFloat16 && card && !card->has_bf16)
         throw InputError("the {} has no bfloat16: that takes compute capability 8.0. Use float16.",
                          card->name);

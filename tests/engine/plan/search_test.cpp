@@ -13,6 +13,8 @@ namespace {
 
 using enum ScheduleKind;
 
+constexpr auto kNoDeadline = std::chrono::steady_clock::time_point::max();
+
 void ignore(const std::string&) {}
 
 Config read(std::string_view settings, const std::vector<std::string>& overrides = {}) {
@@ -82,7 +84,11 @@ TEST_P(SearchWithExperts, PruningLosesNothingToTryingEveryLayout) {
               std::ranges::min(std::span(layouts).first(fitting), {}, &Layout::step_seconds).step_seconds);
     EXPECT_TRUE(std::ranges::is_sorted(result.ranked, {}, &Layout::step_seconds));
     for (const Layout& layout : result.ranked) EXPECT_LE(layout.peak_bytes, limit);
+    EXPECT_EQ(fastest_layout(config, textbook_gpt, 4, limit, kNoDeadline).value_or(Layout{}).step_seconds,
+              result.ranked.front().step_seconds);
   }
+  EXPECT_FALSE(fastest_layout(config, textbook_gpt, 4, 1, kNoDeadline));
+  EXPECT_THROW(fastest_layout(config, textbook_gpt, 4, 0, std::chrono::steady_clock::now()), Error);
 
   const SearchResult none = search_layouts(config, textbook_gpt, 4, 1);
   ASSERT_TRUE(none.ranked.empty());
