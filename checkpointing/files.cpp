@@ -6,8 +6,10 @@
 
 #include <algorithm>
 #include <cerrno>
+#include <chrono>
 #include <cstdio>
 #include <system_error>
+#include <thread>
 #include <utility>
 
 #include "configs/units.h"
@@ -48,7 +50,7 @@ std::string_view advice_for(int error) {
 
 [[noreturn]] void fail_to_read(const fs::path& path, int error = errno) {
   if (error == ENOENT || error == ENOTDIR) throw DamagedCheckpoint("{} is missing.", path.string());
-  if (error == EIO) throw DamagedCheckpoint("{}", describe_failure("read", path, error));
+  if (error == EIO) throw ReadFailure("{}", describe_failure("read", path, error));
   throw InputError("{}", describe_failure("read", path, error));
 }
 
@@ -57,6 +59,18 @@ template <typename Call>
 auto uninterrupted(Call call) {
   auto result = call();
   while (result < 0 && errno == EINTR) result = call();
+  return result;
+}
+
+// A file server that is busy or restarting fails a read now and then.
+template <typename Call>
+auto retried(Call call) {
+  auto result = uninterrupted(call);
+  for (const int milliseconds : {50, 200, 800}) {
+    if (result >= 0 || errno != EIO) break;
+    std::this_thread::sleep_for(std::chrono::milliseconds(milliseconds));
+    result = uninterrupted(call);
+  }
   return result;
 }
 
@@ -75,10 +89,10 @@ std::string describe_failure(std::string_view action, const fs::path& path, int 
 
 // Without O_NONBLOCK, opening a named pipe would wait for ever.
 PosixReader::PosixReader(fs::path path)
-    : path_(std::move(path)), descriptor_(open_path(path_, O_RDONLY | O_NONBLOCK)) {
+    : path_(std::move(path)), descriptor_(retried([&] { return open_path(path_, O_RDONLY | O_NONBLOCK); })) {
   if (descriptor_ < 0) fail_to_read(path_);
-  struct stat status{};
-  const int error = ::fstat(descriptor_, &status) == 0 ? 0 : errno;
+  struct stat status {};
+  const int error = retried([&] { return ::fstat(descriptor_, &status); }) == 0 ? 0 : errno;
   if (error != 0 || !S_ISREG(status.st_mode)) {
     ::close(descriptor_);
     if (error != 0) fail_to_read(path_, error);
@@ -91,8 +105,7 @@ PosixReader::~PosixReader() { ::close(descriptor_); }
 
 void PosixReader::read(int64_t offset, std::span<std::byte> bytes) const {
   while (!bytes.empty()) {
-    const ssize_t got =
-        uninterrupted([&] { return ::pread(descriptor_, bytes.data(), bytes.size(), offset); });
+    const ssize_t got = retried([&] { return ::pread(descriptor_, bytes.data(), bytes.size(), offset); });
     if (got < 0) fail_to_read(path_);
     if (got == 0) {
       throw DamagedCheckpoint("{} is truncated: it ends before byte {}.", path_.string(),
@@ -117,6 +130,34 @@ std::string PosixReader::read_all(int64_t limit) const {
   return read_text(0, size_);
 }
 
+OpenFile::OpenFile(fs::path path, int descriptor)
+    : path_(std::move(path)), descriptor_(new int(descriptor), [](const int* open) {
+        ::close(*open);
+        delete open;
+      }) {}
+
+std::optional<OpenFile> OpenFile::open(const fs::path& path, int flags) {
+  const int descriptor = open_path(path, flags);
+  if (descriptor >= 0) return OpenFile(path, descriptor);
+  const bool creates = (flags & O_CREAT) != 0;
+  if (errno == (creates ? EEXIST : ENOENT)) return std::nullopt;
+  fail_to(creates ? "create" : "open", path);
+}
+
+OpenFile OpenFile::create(const fs::path& path) { return *open(path, O_RDONLY | O_CREAT | O_NONBLOCK); }
+
+// A network file system may answer stat(2) from its cache, but asks its server when a file is opened.
+bool OpenFile::is_still_named() const {
+  const auto means_gone = [] { return errno == ENOENT || errno == ENOTDIR || errno == ESTALE; };
+  const int descriptor = open_path(path_, O_RDONLY | O_NONBLOCK);
+  if (descriptor < 0) return !means_gone();
+  const OpenFile named(path_, descriptor);
+  struct stat ours {};
+  struct stat theirs {};
+  if (::fstat(*descriptor_, &ours) != 0 || ::fstat(descriptor, &theirs) != 0) return !means_gone();
+  return ours.st_dev == theirs.st_dev && ours.st_ino == theirs.st_ino;
+}
+
 std::vector<std::string> list_folder(const fs::path& folder) {
   std::vector<std::string> names;
   std::error_code error;
@@ -136,7 +177,7 @@ fs::path unused_path(const fs::path& folder, std::string_view prefix, const std:
 }
 
 bool is_taken(const fs::path& path) {
-  struct stat status{};
+  struct stat status {};
   if (::lstat(path.c_str(), &status) == 0) return true;
   if (errno == ENOENT || errno == ENOTDIR) return false;
   throw InputError("{}", describe_failure("look for", path, errno));

@@ -7,6 +7,7 @@
 #include <filesystem>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -25,6 +26,12 @@ class DamagedCheckpoint : public InputError {
   using InputError::InputError;
 };
 
+// A file that the disk or its server has failed to deliver several times over. It may well be intact.
+class ReadFailure : public InputError {
+ public:
+  using InputError::InputError;
+};
+
 // Small enough to stay in a core's cache from one pass over it to the next.
 inline constexpr size_t kPieceBytes = size_t{256} << 10;
 
@@ -32,7 +39,7 @@ inline constexpr size_t kPieceBytes = size_t{256} << 10;
 std::string describe_failure(std::string_view action, const std::filesystem::path& path, int error);
 
 // Reads with pread: a mapped file that shrinks would end the process with SIGBUS. Throws DamagedCheckpoint
-// if the file is missing, short or on failing media, and a plain InputError for any other cause.
+// if the file is missing or short, ReadFailure for an I/O error, and a plain InputError for any other cause.
 class PosixReader {
  public:
   explicit PosixReader(std::filesystem::path path);
@@ -52,6 +59,28 @@ class PosixReader {
   std::filesystem::path path_;
   int descriptor_;
   int64_t size_ = 0;
+};
+
+// A file that stays open, and so can be told from any other that takes its name.
+class OpenFile {
+ public:
+  // `flags` are those of open(2). None if the file is absent, or with O_EXCL present. Throws Error otherwise.
+  static std::optional<OpenFile> open(const std::filesystem::path& path, int flags);
+
+  // Makes the file if need be.
+  static OpenFile create(const std::filesystem::path& path);
+
+  const std::filesystem::path& path() const { return path_; }
+  int descriptor() const { return *descriptor_; }
+
+  // Whether its path still leads to it. A passing failure to find out counts as yes.
+  bool is_still_named() const;
+
+ private:
+  OpenFile(std::filesystem::path path, int descriptor);
+
+  std::filesystem::path path_;
+  std::shared_ptr<const int> descriptor_;  // The last copy closes it.
 };
 
 // A folder's entries, sorted; none if it does not exist. Throws InputError.

@@ -10,6 +10,7 @@ namespace baton {
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(TensorRecord, name, shape, checksum)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(FileRecord, name, bytes, checksum, tensors)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(OriginRecord, weights_digest, step)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RunState, step, samples_consumed, updates, skipped_in_a_row, loss_scale,
                                    loss_scale_clean_steps, loss_scale_hysteresis)
 
@@ -74,6 +75,9 @@ std::string manifest_text(const Manifest& manifest) {
   json["tokenizer_fingerprint"] = manifest.tokenizer_fingerprint;
   json["environment"] = manifest.environment;
   json["files"] = files;
+  json["run_length"] = manifest.run_length;
+  if (!manifest.blend_json.empty()) json["blend"] = parse_json_object(manifest.blend_json, "a run's blend");
+  json["origin"] = manifest.origin;
   json[kChecksumKey] = checksum_of(json);
   json.erase(kVersionKey);  // The library sorts keys, and this one goes first.
   return fmt::format("{{\n  \"{}\": {},{}", kVersionKey, kCheckpointFormat, json_file_text(json).substr(1));
@@ -99,6 +103,12 @@ Manifest read_manifest(const std::filesystem::path& checkpoint) {
     json.at("tokenizer_fingerprint").get_to(manifest.tokenizer_fingerprint);
     json.at("environment").get_to(manifest.environment);
     json.at("files").get_to(manifest.files);
+    json.at(kVersionKey).get_to(manifest.format);
+    if (manifest.format >= 2) {
+      json.at("run_length").get_to(manifest.run_length);
+      if (json.contains("blend")) manifest.blend_json = json_file_text(json.at("blend"));
+      json.at("origin").get_to(manifest.origin);
+    }
   } catch (const Json::exception& error) {
     throw DamagedCheckpoint("{} is malformed: {}.", file, error.what());
   }

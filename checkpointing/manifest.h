@@ -11,7 +11,7 @@
 
 namespace baton {
 
-inline constexpr int kCheckpointFormat = 1;
+inline constexpr int kCheckpointFormat = 2;
 inline constexpr std::string_view kManifestName = "manifest.json";
 
 // Optimizer state is stored as "optimizer.<slot>.<weight's name>"; every other tensor is a weight.
@@ -30,6 +30,12 @@ struct RunState {
   std::vector<double> block_gradient_norms;  // Summed since the last decision on freezing.
 };
 
+// The weights that a run started from.
+struct OriginRecord {
+  std::string weights_digest;  // Empty if they were random or are not known.
+  int64_t step = 0;            // If they were a checkpoint's.
+};
+
 struct Manifest {
   std::string config_json;  // The resolved config; an object in the file.
   RunState state;
@@ -37,6 +43,13 @@ struct Manifest {
   std::string tokenizer_fingerprint;
   std::map<std::string, std::string> environment;  // What else the bits depend on: build, threads, ...
   std::vector<FileRecord> files;
+
+  // Format 1 lacks these.
+  int64_t run_length = 0;  // The step after which the run is finished; 0 if it has no such step.
+  std::string blend_json;  // The place in each source of data; an object in the file. Empty for a program.
+  OriginRecord origin;
+
+  int format = kCheckpointFormat;  // That of the file it was read from. Only the newest is written.
 };
 
 // Throws DamagedCheckpoint if the manifest is missing, malformed or altered, and a plain InputError if it

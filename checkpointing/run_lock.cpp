@@ -2,81 +2,157 @@
 
 #include <fcntl.h>
 #include <sys/file.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include <array>
 #include <cerrno>
+#include <condition_variable>
+#include <fstream>
+#include <mutex>
+#include <sstream>
 #include <system_error>
-#include <thread>
+#include <utility>
 
-#include "checkpointing/files.h"
 #include "configs/host.h"
 
 namespace baton {
 
 namespace {
 
+namespace fs = std::filesystem;
 using Clock = std::chrono::steady_clock;
 
 constexpr std::chrono::milliseconds kRetryInterval(20);
+constexpr int kRenewalsPerLease = 40;
 
-// A holder removes the file as it leaves, so a lock on a file that has lost its name keeps nobody out.
-bool still_named(int descriptor, const std::filesystem::path& path) {
-  struct stat opened{};
-  struct stat named{};
-  return ::fstat(descriptor, &opened) == 0 && ::stat(path.c_str(), &named) == 0 &&
-         opened.st_ino == named.st_ino;
+// Processes that share this text can see each other in /proc.
+std::string process_space() {
+  std::string boot;
+  std::ifstream("/proc/sys/kernel/random/boot_id") >> boot;
+  std::error_code unknown;
+  return fmt::format("{}/{}", boot, fs::read_symlink("/proc/self/ns/pid", unknown).string());
 }
 
-std::string signature(int descriptor) {
-  std::array<char, 300> text{};
-  return ::pread(descriptor, text.data(), text.size() - 1, 0) > 0 ? text.data() : "which is just starting";
+// The text of a lock's file. Earlier versions wrote only the first line.
+std::string signature() {
+  return fmt::format("process {} on {}\n{}\n", ::getpid(), host_name(), process_space());
+}
+
+std::string holder_of(const std::string& text) {
+  return text.empty() ? "which is just starting" : text.substr(0, text.find('\n'));
+}
+
+// Whether the holder ran on this machine and has ended. A process that has ended has no program file. This
+// process's own number is left by a lock that it could not remove, or by a container that was started again.
+bool has_ended_here(const std::string& text) {
+  std::string word;
+  int64_t process = 0;
+  std::string host;
+  std::string space;
+  std::istringstream(text) >> word >> process >> word >> host >> space;
+  if (host != host_name() || (!space.empty() && space != process_space())) return false;
+  std::error_code error;
+  return process == ::getpid() || (!fs::exists(fmt::format("/proc/{}/exe", process), error) && !error);
+}
+
+// Where the file system has no locks, the lease alone decides.
+bool is_locked_by_another(const OpenFile& file) {
+  return ::flock(file.descriptor(), LOCK_EX | LOCK_NB) != 0 && (errno == EWOULDBLOCK || errno == EINTR);
+}
+
+std::string text_of(const OpenFile& file) {
+  std::array<char, 512> text{};
+  if (::pread(file.descriptor(), text.data(), text.size() - 1, 0) < 0 && errno != EACCES && errno != ESTALE)
+    throw InputError("{}", describe_failure("read", file.path(), errno));
+  return text.data();
+}
+
+// The sync is what shows the text to other nodes.
+bool overwrite(const OpenFile& file, const std::string& text) {
+  return ::pwrite(file.descriptor(), text.data(), text.size(), 0) == std::ssize(text) &&
+         (::fdatasync(file.descriptor()) == 0 || errno == EINVAL);
+}
+
+// A renewal that fails is made up for by the next.
+void renew(const std::stop_token& stop, const OpenFile& file, std::chrono::milliseconds interval) {
+  const std::string text = signature();
+  std::mutex mutex;
+  std::unique_lock lock(mutex);
+  std::condition_variable_any stopped;
+  for (int64_t count = 1; !stopped.wait_for(lock, stop, interval, [&] { return stop.stop_requested(); });
+       ++count)
+    overwrite(file, fmt::format("{}renewal {}\n", text, count));
 }
 
 }  // namespace
 
-RunLock::RunLock(const std::filesystem::path& output_dir, std::chrono::milliseconds patience,
-                 const Notify& notify)
-    : path_(output_dir / ".baton-lock") {
+RunLock::RunLock(const fs::path& folder, std::chrono::milliseconds patience, const Notify& notify,
+                 const Heartbeat& heartbeat, std::chrono::milliseconds lease)
+    : path_(folder / ".baton-lock") {
   try {
-    make_folders(output_dir);
+    make_folders(folder);
+    acquire(patience, notify, heartbeat, lease);
   } catch (const Error& error) {
     throw InputError("{}", error.what());
   }
-  const Clock::time_point deadline = Clock::now() + patience;
-  while (true) {
-    own_file_ = !is_taken(path_);
-    descriptor_ = ::open(path_.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666);
-    if (descriptor_ < 0) throw InputError("{}", describe_failure("create", path_, errno));
-    const int error = ::flock(descriptor_, LOCK_EX | LOCK_NB) == 0 ? 0 : errno;
-    if (error == 0 && still_named(descriptor_, path_)) return;
-    if (error != 0 && error != EWOULDBLOCK && error != EINTR) {
-      notify(fmt::format("{} cannot be locked ({}), so nothing keeps a second job out of it.",
-                         output_dir.string(), std::generic_category().message(error)));
-      return;
-    }
-    const std::string holder = signature(descriptor_);
-    ::close(descriptor_);
-    if (Clock::now() >= deadline) {
+  // Another job that is looking at the new file locks it for a moment.
+  while (is_locked_by_another(*file_)) std::this_thread::sleep_for(kRetryInterval);
+  if (!overwrite(*file_, signature())) {
+    const int error = errno;
+    try_remove_tree(path_);
+    throw InputError("{}", describe_failure("write", path_, error));
+  }
+  renewer_ = std::jthread(renew, std::cref(*file_), lease / kRenewalsPerLease);
+}
+
+// The holder is whoever creates the file. So a job that takes over removes the old file, which is how a
+// holder that was only stalled finds out.
+void RunLock::acquire(std::chrono::milliseconds patience, const Notify& notify, const Heartbeat& heartbeat,
+                      std::chrono::milliseconds lease) {
+  const Clock::time_point start = Clock::now();
+  std::optional<std::string> first_text;
+  bool has_told = false;
+  for (;; std::this_thread::sleep_for(kRetryInterval)) {
+    if (heartbeat) heartbeat();
+    if ((file_ = OpenFile::open(path_, O_RDWR | O_CREAT | O_EXCL))) return;
+
+    // A network file system shows another node's writes only to a file that is opened afresh.
+    const std::optional<OpenFile> other = OpenFile::open(path_, O_RDWR | O_NOFOLLOW);
+    if (!other) continue;
+    const bool is_locked = is_locked_by_another(*other);
+    const std::string text = text_of(*other);
+    if (!first_text) first_text = text;
+    const bool is_renewed = text != *first_text;
+    const Clock::duration waited = Clock::now() - start;
+
+    if (!is_locked && (has_ended_here(text) || (!is_renewed && waited >= lease))) {
+      abandoned_ = text;
+      if (other->is_still_named()) remove_tree(path_);
+    } else if ((is_locked || is_renewed) && waited >= patience) {
       throw InputError("{} is in use by another job ({}). Wait for it, stop it, or use another folder.",
-                       output_dir.string(), holder);
+                       path_.parent_path().string(), holder_of(text));
+    } else if (!is_locked && !is_renewed && waited >= lease / 4 && !std::exchange(has_told, true)) {
+      notify(fmt::format("waiting up to {} s to be sure that the last job in {} ({}) has ended",
+                         lease.count() / 1000, path_.parent_path().string(), holder_of(text)));
     }
-    std::this_thread::sleep_for(kRetryInterval);
   }
 }
 
-// The text only improves a message, so failing to write it is no reason to stop.
-void RunLock::announce() {
-  const std::string text = fmt::format("process {} on {}", ::getpid(), host_name());
-  [[maybe_unused]] const bool written =
-      ::ftruncate(descriptor_, 0) == 0 && ::pwrite(descriptor_, text.data(), text.size(), 0) > 0;
-  own_file_ = true;
+void RunLock::require_held() const {
+  if (is_held()) return;
+  throw Error(
+      "{} is no longer this job's folder: it was deleted or moved, or another job has taken it over. This "
+      "job "
+      "stops, and writes nothing more there.",
+      path_.parent_path().string());
 }
 
 RunLock::~RunLock() {
-  if (own_file_ && still_named(descriptor_, path_)) try_remove_tree(path_);
-  ::close(descriptor_);
+  renewer_ = {};
+  if (!is_held()) return;
+  const bool is_put_back =
+      abandoned_ && ::ftruncate(file_->descriptor(), 0) == 0 && overwrite(*file_, *abandoned_);
+  if (!is_put_back) try_remove_tree(path_);
 }
 
 }  // namespace baton

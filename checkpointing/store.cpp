@@ -5,6 +5,8 @@
 #include <optional>
 #include <random>
 
+#include "checkpointing/run_lock.h"
+
 namespace baton {
 
 namespace fs = std::filesystem;
@@ -18,6 +20,7 @@ constexpr std::string_view kPruned = ".pruned-";
 constexpr std::string_view kDamaged = "damaged-";
 constexpr std::string_view kRewound = "rewound-to-";
 constexpr std::string_view kLatest = "latest";
+constexpr std::string_view kKeep = "KEEP";
 
 // Only for the exact spelling of `name_of`: a user's "global_step500.bak" is never used and never pruned.
 std::optional<int64_t> step_of(const std::string& name) {
@@ -51,7 +54,8 @@ void tidy(const Notify& notify, Action action) {
 
 }  // namespace
 
-CheckpointStore::CheckpointStore(const fs::path& output_dir) : folder_(output_dir / "checkpoints") {}
+CheckpointStore::CheckpointStore(const fs::path& output_dir, std::shared_ptr<const RunLock> lock)
+    : folder_(output_dir / "checkpoints"), lock_(std::move(lock)) {}
 
 std::string CheckpointStore::name_of(int64_t step) { return fmt::format("{}{}", kCommitted, step); }
 
@@ -74,6 +78,7 @@ std::vector<std::string> CheckpointStore::list_damaged() const {
 
 // The random part keeps out the surviving ranks of a job whose rank 0, and so whose lock, has gone.
 fs::path CheckpointStore::begin(int64_t step) const {
+  if (lock_) lock_->require_held();
   fs::path staging =
       unused_path(folder_, kStaging, fmt::format("{}-{:08x}", name_of(step), std::random_device()()));
   make_folders(staging);
@@ -81,6 +86,7 @@ fs::path CheckpointStore::begin(int64_t step) const {
 }
 
 void CheckpointStore::commit(const fs::path& staging, const Manifest& manifest) const {
+  if (lock_) lock_->require_held();
   const std::string name = name_of(manifest.state.step);
   if (is_taken(path_of(name))) {
     throw Error("cannot save {}: it already exists. Is another job writing this folder?",
@@ -105,13 +111,21 @@ void CheckpointStore::commit(const fs::path& staging, const Manifest& manifest) 
 void CheckpointStore::prune(int64_t keep, const Notify& notify) const {
   tidy(notify, [&] {
     const std::vector<std::string> names = list();
-    if (keep <= 0 || std::ssize(names) <= keep) return;
+    if (keep <= 0 || std::ssize(names) <= keep || (lock_ && !lock_->is_held())) return;
     for (const std::string& old : std::span(names).subspan(keep)) {
-      tidy(notify, [&] { rename_path(path_of(old), unused_path(folder_, kPruned, old)); });
+      tidy(notify, [&] {
+        if (!is_protected(old)) rename_path(path_of(old), unused_path(folder_, kPruned, old));
+      });
     }
     remove_leftovers(kPruned, notify);
   });
 }
+
+void CheckpointStore::protect(const std::string& name, std::string_view reason) const {
+  replace_file(path_of(name) / kKeep, fmt::format("{}\n", reason));
+}
+
+bool CheckpointStore::is_protected(const std::string& name) const { return is_taken(path_of(name) / kKeep); }
 
 void CheckpointStore::abandon(const fs::path& staging) const noexcept {
   if (staging.filename().native().starts_with(kStaging)) try_remove_tree(staging);

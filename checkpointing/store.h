@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <memory>
 #include <string>
 #include <vector>
 
@@ -8,11 +9,14 @@
 
 namespace baton {
 
+class RunLock;
+
 // The `checkpoints` folder of one run. Only the holder of the run's lock calls the members that change it.
 // After a crash or a failure at any point, every checkpoint is either whole or not there.
 class CheckpointStore {
  public:
-  explicit CheckpointStore(const std::filesystem::path& output_dir);
+  // With a `lock`, it neither saves nor prunes once that lock is lost.
+  explicit CheckpointStore(const std::filesystem::path& output_dir, std::shared_ptr<const RunLock> lock = {});
 
   static std::string name_of(int64_t step);  // "global_step500"
   std::filesystem::path path_of(const std::string& name) const;
@@ -30,8 +34,13 @@ class CheckpointStore {
   // Given that the files in `staging` are synced: writes the manifest, renames, syncs and updates `latest`.
   void commit(const std::filesystem::path& staging, const Manifest& manifest) const;
 
-  // Removes all but the newest `keep` (0 keeps all). What cannot be removed only draws a notice.
+  // Removes all but the newest `keep` (0 keeps all) and the protected ones. What cannot be removed only draws
+  // a notice.
   void prune(int64_t keep, const Notify& notify) const;
+
+  // Puts a KEEP file in a checkpoint, which keeps it from being pruned. `reason` is the file's text.
+  void protect(const std::string& name, std::string_view reason) const;
+  bool is_protected(const std::string& name) const;
 
   // Removes a staging folder after a failed save. Never throws.
   void abandon(const std::filesystem::path& staging) const noexcept;
@@ -56,6 +65,7 @@ class CheckpointStore {
   void remove_leftovers(std::string_view prefix, const Notify& notify) const;
 
   std::filesystem::path folder_;
+  std::shared_ptr<const RunLock> lock_;
 };
 
 }  // namespace baton

@@ -50,7 +50,9 @@ class Digest {
   std::map<std::string, std::string> lines_;
 };
 
-TensorRecord hash_tensor(const TensorSource& source, const std::string& name) {
+}  // namespace
+
+TensorRecord hash_tensor(const TensorSource& source, const std::string& name, const Heartbeat& heartbeat) {
   constexpr int64_t kSliceElements = 1 << 22;
   const TensorShape& shape = source.shapes().at(name);
   const int64_t elements = count_elements(shape);
@@ -60,11 +62,20 @@ TensorRecord hash_tensor(const TensorSource& source, const std::string& name) {
     slice.resize(std::min(kSliceElements, elements - offset));
     source.read(name, offset, slice);
     checksum.add(std::as_bytes(std::span(slice)));
+    if (heartbeat) heartbeat();
   }
   return {name, shape, checksum.text()};
 }
 
-}  // namespace
+std::string weights_digest(const std::vector<FileRecord>& files) {
+  Digest digest;
+  for (const FileRecord& file : files) {
+    for (const TensorRecord& tensor : file.tensors) {
+      if (!is_optimizer_state(tensor.name)) digest.add(tensor);
+    }
+  }
+  return digest.text();
+}
 
 StoredModel open_model(const fs::path& path) {
   constexpr std::string_view kKinds = "a run's output_dir, one of its checkpoints, or a Hugging Face folder";
@@ -111,7 +122,7 @@ ModelSummary verify_model(const StoredModel& model) {
     }
   } else {
     const std::unique_ptr<TensorSource> source = open_tensors(model);
-    for (const auto& [name, shape] : source->shapes()) add(hash_tensor(*source, name));
+    for (const auto& [name, shape] : source->shapes()) add(hash_tensor(*source, name, {}));
   }
   return {parameters, weights.text(), optimizer.text()};
 }

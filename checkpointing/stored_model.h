@@ -40,6 +40,12 @@ StoredModel open_model(const std::filesystem::path& path);
 // Checks the headers, and that the weights are those that the model's config calls for. Throws InputError.
 std::unique_ptr<TensorSource> open_tensors(const StoredModel& model);
 
+// Reads one tensor, a slice at a time, for its checksum.
+TensorRecord hash_tensor(const TensorSource& source, const std::string& name, const Heartbeat& heartbeat);
+
+// The digest of the weights among these files' tensors.
+std::string weights_digest(const std::vector<FileRecord>& files);
+
 struct ModelSummary {
   int64_t parameters = 0;
   std::string weights_digest;    // Of the weights' names, shapes and fp32 values, and of nothing else.

@@ -9,7 +9,7 @@ baton_library(baton_engine_core
     monitor/console.cpp monitor/json_text.cpp monitor/metrics_log.cpp monitor/printable.cpp
     monitor/progress_report.cpp
     optim/learning_rate.cpp optim/loss_scale.cpp
-    run/checkpoint_search.cpp
+    run/checkpoint_search.cpp run/corrections.cpp run/resume_guard.cpp
   PUBLIC baton_configs baton_checkpointing MPI::MPI_CXX Threads::Threads
   PRIVATE PkgConfig::utf8proc)
 
@@ -25,6 +25,6 @@ baton_library(baton_engine TORCH
     optim/gradients.cpp optim/handover.cpp optim/optimizer.cpp optim/square_sums.cpp optim/update_rules.cpp
     optim/weight_stream.cpp optim/weights.cpp
     pipeline/chunk.cpp pipeline/courier.cpp pipeline/pipeline.cpp
-    run/resume_guard.cpp run/run_folder.cpp run/saver.cpp run/state_writer.cpp run/trainer.cpp
+    run/run_folder.cpp run/saver.cpp run/state_writer.cpp run/trainer.cpp
     engine.cpp inference.cpp loader.cpp measure.cpp model.cpp profile.cpp
   PUBLIC baton_engine_core baton_transport baton_elastic baton_monitors baton_plan baton_layers baton_data)

@@ -6,7 +6,7 @@ baton_library(baton_job
 # The library, on which the commands are built.
 baton_library(baton_launcher TORCH
   SOURCES
-    cards.cpp device.cpp kernel_choice.cpp memory_advice.cpp placement.cpp sources.cpp version.cpp
+    cards.cpp device.cpp kernel_choice.cpp memory_advice.cpp origin.cpp placement.cpp sources.cpp version.cpp
     library/batches.cpp library/call.cpp library/checkpoints.cpp library/description.cpp
     library/first_weights.cpp library/pipeline_engine.cpp library/readout.cpp library/session.cpp
     library/step_log.cpp

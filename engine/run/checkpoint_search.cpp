@@ -6,7 +6,6 @@
 #include <sstream>
 #include <thread>
 
-#include "checkpointing/store.h"
 #include "configs/settings.h"
 #include "engine/comm/failure.h"
 
@@ -42,6 +41,11 @@ std::optional<IntactCheckpoint> verify(const fs::path& path, const Communicator&
           stored_config(checkpoint.manifest.config_json, path / kManifestName, ModelSection::Optional);
     } catch (const DamagedCheckpoint& error) {
       damage = error.what();
+    } catch (const ReadFailure& error) {
+      throw Error(
+          "{} The checkpoint may be intact, so it is left as it is. If it stays unreadable, give {} another "
+          "name, and a run resumes from the one before.",
+          error.what(), path.string());
     }
   });
   const int64_t finder = world.max(damage.empty() ? -1 : world.rank());
@@ -126,6 +130,14 @@ IntactCheckpoint require_intact(const fs::path& path, const Communicator& world)
   std::string damage;
   if (std::optional<IntactCheckpoint> checkpoint = verify(path, world, damage)) return std::move(*checkpoint);
   throw AgreedExit({ExitStatus::BadInput, damage});
+}
+
+std::optional<Manifest> manifest_unless_damaged(const CheckpointStore& store, const std::string& name) {
+  try {
+    return read_manifest(store.path_of(name));
+  } catch (const DamagedCheckpoint&) {
+    return std::nullopt;
+  }
 }
 
 void verify_weights(const StoredModel& model, const Communicator& world) {

@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "checkpointing/store.h"
 #include "checkpointing/stored_model.h"
 #include "configs/config.h"
 #include "engine/comm/communicator.h"
@@ -36,6 +37,9 @@ FoundCheckpoints find_checkpoint(const Config& config, const Communicator& world
 
 // Refuses a damaged one.
 IntactCheckpoint require_intact(const std::filesystem::path& path, const Communicator& world);
+
+// The manifest of one of the store's checkpoints, or none if that is damaged. One rank may call this alone.
+std::optional<Manifest> manifest_unless_damaged(const CheckpointStore& store, const std::string& name);
 
 // Ranks load tensors in slices, and so cannot check their checksums on the way.
 void verify_weights(const StoredModel& model, const Communicator& world);

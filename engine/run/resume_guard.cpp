@@ -6,6 +6,7 @@
 
 #include "configs/changes.h"
 #include "configs/names.h"
+#include "engine/run/corrections.h"
 
 namespace baton {
 namespace {
@@ -28,29 +29,44 @@ std::string how_to_branch(const Config& config) {
       config.output_dir);
 }
 
-void check_data(const Manifest& saved, const Config& config, const Manifest& current, const Notify& notify) {
-  if (saved.tokenizer_fingerprint != current.tokenizer_fingerprint) {
+bool has_other_data(const Resumption& run) {
+  const std::string& saved = run.saved.data_fingerprint;
+  return saved != run.current.data_fingerprint &&
+         (run.former_data_fingerprint.empty() || saved != run.former_data_fingerprint);
+}
+
+void require_same_data(const Resumption& run) {
+  if (run.saved.tokenizer_fingerprint != run.current.tokenizer_fingerprint) {
     throw InputError(
         "the run in {} used another tokenizer, so its weights would not fit these tokens. Restore "
         "data.tokenizer, or choose another output_dir.",
-        config.output_dir);
+        run.config.output_dir);
   }
-  if (saved.data_fingerprint == current.data_fingerprint) return;
-  if (!config.checkpoint.allow_data_change) {
+  if (has_other_data(run) && !run.config.checkpoint.allow_data_change) {
     throw InputError(
         "the run in {} was trained on other data. To go on with it on this data, set "
         "checkpoint.allow_data_change to true. {}",
-        config.output_dir, how_to_branch(config));
+        run.config.output_dir, how_to_branch(run.config));
   }
-  notify(fmt::format("the training data has changed; going on from sample {} of the new data",
-                     saved.state.samples_consumed));
+}
+
+void require_optimizer_state(const Config& earlier, const Config& config) {
+  const std::vector<std::string> stored_slots = earlier.optimizer.state_slots();
+  for (const std::string& slot : config.optimizer.state_slots()) {
+    if (std::ranges::count(stored_slots, slot) > 0) continue;
+    throw InputError("optimizer: this {} needs the state \"{}\", which the run in {} did not keep. {}",
+                     name_of(config.optimizer.type), slot, config.output_dir, how_to_branch(config));
+  }
+}
+
+bool has_other_length(const Resumption& run) {
+  if (run.saved.run_length > 0) return run.saved.run_length != run.current.run_length;
+  return run.earlier.train_steps != run.config.train_steps ||
+         run.earlier.train_epochs != run.config.train_epochs ||
+         (run.config.train_epochs > 0 && run.earlier.batch.global != run.config.batch.global);
 }
 
 }  // namespace
-
-bool is_same_model(const Config& earlier, const Config& config) {
-  return list_changes(earlier, config, Change::Effect::Shape).empty();
-}
 
 void require_same_model(const Config& earlier, const Config& config) {
   const std::string differences = list_changes(earlier, config, Change::Effect::Shape);
@@ -61,34 +77,33 @@ void require_same_model(const Config& earlier, const Config& config) {
       config.output_dir, differences);
 }
 
-void check_resume(const Config& earlier, const Manifest& saved, const Config& config, const Manifest& current,
-                  const Notify& notify) {
-  check_data(saved, config, current, notify);
-  const std::vector<std::string> stored_slots = earlier.optimizer.state_slots();
-  for (const std::string& slot : config.optimizer.state_slots()) {
-    if (std::ranges::count(stored_slots, slot) > 0) continue;
-    throw InputError("optimizer: this {} needs the state \"{}\", which the run in {} did not keep. {}",
-                     name_of(config.optimizer.type), slot, config.output_dir, how_to_branch(config));
-  }
+void check_resume(const Resumption& run, const Notify& notify) {
+  require_same_data(run);
+  require_optimizer_state(run.earlier, run.config);
 
-  if (const std::string list = list_changes(earlier, config, Change::Effect::Neutral); !list.empty()) {
-    notify("changed since the checkpoint: " + list);
+  const bool is_finished = run.current.run_length > 0 && run.saved.state.step >= run.current.run_length;
+  if (!is_finished) {
+    for (const std::string& correction : corrections(run))
+      notify("corrected since this run's checkpoint: " + correction);
   }
-  if (const std::string list = list_changes(earlier, config, Change::Effect::Numerics); !list.empty()) {
-    notify("changed since the checkpoint, with an effect on the results: " + list);
-  }
-  if (config.scheduler.follows_run_length() &&
-      (earlier.train_steps != config.train_steps || earlier.train_epochs != config.train_epochs)) {
+  if (has_other_data(run)) {
     notify(
-        "the learning rate now decays over the run's new length; scheduler.params.total_num_steps would hold "
-        "it");
+        "the training data has changed; each source that the run has used goes on where it left off, and any "
+        "other starts at its first sample");
   }
-  for (const auto& [key, value] : current.environment) {
-    const auto before = saved.environment.find(key);
-    if (before == saved.environment.end() || before->second == value) continue;
+  if (const std::string list = list_changes(run.earlier, run.config, Change::Effect::Numerics); !list.empty())
+    notify("changed since the checkpoint, with an effect on the results: " + list);
+  if (run.config.scheduler.follows_run_length() && has_other_length(run) && !is_finished)
+    notify(fmt::format("the learning rate now decays over the run's new length of {} steps",
+                       run.current.run_length));
+  for (const auto& [key, value] : run.current.environment) {
+    const auto before = run.saved.environment.find(key);
+    if (before == run.saved.environment.end() || before->second == value) continue;
     notify(fmt::format("{} changed from {} to {}, so the bits may now differ by rounding", key,
                        before->second, value));
   }
+  if (const std::string list = list_changes(run.earlier, run.config, Change::Effect::Neutral); !list.empty())
+    notify("changed since the checkpoint: " + list);
 }
 
 }  // namespace baton

@@ -41,13 +41,14 @@ bool is_as_written(const std::string& text, const Config& config) {
   return true;
 }
 
-// The file's text if Baton wrote it, or else nothing.
-std::string resolved_config_in(const fs::path& file) {
+bool is_resolved_config(const fs::path& file) {
   try {
     const std::string text = PosixReader(file).read_all(kLargestConfig);
-    return is_as_written(text, stored_config(text, file)) ? text : "";
+    return is_as_written(text, stored_config(text, file));
+  } catch (const ReadFailure&) {
+    throw;
   } catch (const InputError&) {
-    return {};
+    return false;
   }
 }
 
@@ -58,21 +59,16 @@ RunFolder::RunFolder(const Config& config, const std::vector<std::string>& input
     : path_(config.output_dir),
       world_(world),
       notify_(std::move(notify)),
-      store_(path_),
       lock_patience_(std::min(3.0, config.timeout_seconds / 2)) {
   world_.activity().begin("looking for a checkpoint");
-  const std::string recorded = on_first(world_, [&] { return examine_files(inputs); });
-  world_.broadcast(bytes_of(has_steps_), 0);
+  together(world_, [&] {
+    if (world_.is_first()) examine_files(inputs);
+  });
   found_ = find_checkpoint(config, world_, notify_);
-  if (checkpoint()) {
-    earlier_config_ = checkpoint()->config;
-  } else if (!recorded.empty()) {
-    earlier_config_ = stored_config(recorded, config_file());
-  }
 }
 
-// Refuses to overwrite another program's files. Returns the text of config.json if Baton wrote it.
-std::string RunFolder::examine_files(const std::vector<std::string>& inputs) {
+// Refuses to overwrite another program's files.
+void RunFolder::examine_files(const std::vector<std::string>& inputs) {
   const auto refuse = [](const fs::path& file) {
     throw InputError(
         "{} was not written by a run of Baton and would be overwritten. Choose another output_dir.",
@@ -80,24 +76,28 @@ std::string RunFolder::examine_files(const std::vector<std::string>& inputs) {
   };
   std::error_code absent;
   if (is_taken(path_) && !fs::is_directory(path_, absent)) refuse(path_);
-  const bool has_checkpoints = !store_.list().empty();
+  const bool has_checkpoints = !store().list().empty();
   const bool has_log = fs::file_size(metrics_file(), absent) > 0 && !absent;
   if (has_log && !has_checkpoints && !is_metrics_log(metrics_file())) refuse(metrics_file());
   has_steps_ = has_checkpoints || has_log;
 
-  std::string recorded = resolved_config_in(config_file());
-  if (recorded.empty() && is_taken(config_file())) {
+  const bool is_ours = is_resolved_config(config_file());
+  if (!is_ours && is_taken(config_file())) {
     const auto is_it = [&](const std::string& input) { return fs::equivalent(input, config_file(), absent); };
     config_file_ = std::ranges::any_of(inputs, is_it) ? ConfigFile::UsersInput : ConfigFile::Edited;
     if (config_file_ == ConfigFile::Edited && !has_steps_) refuse(config_file());
   }
   // A folder that no job has used is locked only once this job is sure to run.
-  if (has_steps_ || !recorded.empty()) lock();
-  return recorded;
+  if (has_steps_ || is_ours) lock();
 }
 
 void RunFolder::lock() {
-  lock_.emplace(path_, std::chrono::milliseconds(static_cast<int>(1000 * lock_patience_)), notify_);
+  const std::chrono::milliseconds patience(static_cast<int>(1000 * lock_patience_));
+  const Heartbeat heartbeat = [&] { world_.activity().beat(); };
+  lock_ = std::make_shared<RunLock>(path_, patience, notify_, heartbeat);
+  // A program holds the folder's lock only while it saves, but that of the log for as long as it trains.
+  if (is_taken(path_ / kLogLockFolder))
+    const RunLock log(path_ / kLogLockFolder, patience, notify_, heartbeat);
 }
 
 void RunFolder::claim() {
@@ -106,24 +106,39 @@ void RunFolder::claim() {
     if (!world_.is_first()) return;
     if (!lock_) {
       lock();
-      if (!store_.list().empty())
+      if (!store().list().empty())
         throw InputError("another job has just written to {}. Run the command again to resume it.",
                          path_.string());
     }
+    lock_->require_held();
     lock_->announce();
     for (const std::string& name : found_.damaged)
-      notify_(fmt::format("{} is kept as {}", name, store_.set_aside(name).string()));
+      notify_(fmt::format("{} is kept as {}", name, store().set_aside(name).string()));
 
     const std::string name = checkpoint() ? checkpoint()->name : "";
-    if (const fs::path later = checkpoint() ? store_.rewind_to(name) : fs::path(); !later.empty()) {
+    if (const fs::path later = checkpoint() ? store().rewind_to(name) : fs::path(); !later.empty()) {
       if (is_taken(metrics_file())) fs::copy_file(metrics_file(), later / metrics_file().filename());
       notify_(fmt::format("going back to {}; the later checkpoints and their log are kept in {}", name,
                           later.string()));
     }
     if (!checkpoint()) keep_log_of_lost_run();
-    store_.recover(name, notify_);
+    store().recover(name, notify_);
     cut_metrics_log(metrics_file(), checkpoint() ? checkpoint()->manifest.state.step : 0);
+    log_ = OpenFile::create(metrics_file());
   });
+}
+
+bool RunFolder::check_ownership() const {
+  if (world_.max(world_.is_first() && !(lock_->is_held() && log_->is_still_named()) ? 1 : 0) == 0)
+    return true;
+  together(world_, [&] {
+    if (!world_.is_first()) return;
+    lock_->require_held();
+    // `rm -r output_dir/*` leaves the lock, which is a hidden file.
+    if (!is_taken(config_file()))
+      throw Error("{} has been emptied. This job stops, and writes nothing more there.", path_.string());
+  });
+  return false;
 }
 
 // A job that resumed, or that ended in good order, had a checkpoint. So someone has taken their folder away.
@@ -141,13 +156,16 @@ void RunFolder::keep_log_of_lost_run() const {
 void RunFolder::write_config(const Config& config) const {
   together(world_, [&] {
     if (!world_.is_first()) return;
+    lock_->require_held();
     if (config_file_ == ConfigFile::UsersInput) {
       return notify_(fmt::format("{} is your own file, so it is not replaced by the resolved config",
                                  config_file().string()));
     }
     if (config_file_ == ConfigFile::Edited) {
-      rename_path(config_file(), path_ / "config.edited.json");
-      notify_(fmt::format("{} had been edited, and is kept as config.edited.json", config_file().string()));
+      const fs::path kept = unused_path(path_, "", "config.edited.json");
+      rename_path(config_file(), kept);
+      notify_(fmt::format("{} had been edited, and is kept as {}", config_file().string(),
+                          kept.filename().string()));
     }
     replace_file(config_file(), to_json(config));
   });
@@ -158,9 +176,21 @@ void RunFolder::close(int64_t keep, const RunState& state) const {
   world_.activity().begin("pruning old checkpoints");
   together(world_, [&] {
     if (!world_.is_first()) return;
-    if (state.skipped_in_a_row == 0) store_.prune(keep, notify_);
+    lock_->require_held();
+    if (state.skipped_in_a_row == 0) store().prune(keep, notify_);
     try_remove_tree(stop_file());
   });
+}
+
+void protect_final_checkpoints(const CheckpointStore& store,
+                               const std::function<bool(const Manifest&)>& is_final, const Notify& notify) {
+  for (const std::string& name : store.list()) {
+    if (store.is_protected(name)) continue;
+    const std::optional<Manifest> manifest = manifest_unless_damaged(store, name);
+    if (!manifest || !is_final(*manifest)) continue;
+    store.protect(name, "The run finished here before it was extended.");
+    notify(fmt::format("{} ended the run before it was extended, and will not be pruned", name));
+  }
 }
 
 }  // namespace baton

@@ -1,6 +1,8 @@
 #pragma once
 
 #include <filesystem>
+#include <functional>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -26,14 +28,16 @@ class RunFolder {
   const std::optional<IntactCheckpoint>& checkpoint() const { return found_.chosen; }
   bool went_back() const { return found_.went_back; }
 
-  // The resolved config of the job that was last here, even if that never reached a checkpoint; and whether
-  // it got as far as a step.
-  const std::optional<Config>& earlier_config() const { return earlier_config_; }
-  bool has_steps() const { return has_steps_; }
+  // Once the folder is claimed, the first rank's store changes nothing unless it still holds the lock.
+  CheckpointStore store() const { return CheckpointStore(path_, lock_); }
 
   // Makes the folder this job's, as of the chosen checkpoint: sets damaged and later ones aside, cuts the
   // log back to it, and clears up after a killed job.
   void claim();
+
+  // Fails if the folder has been deleted, moved or taken over since `claim`. Otherwise says whether the log
+  // in it is still the file that this job writes.
+  bool check_ownership() const;
 
   void write_config(const Config& config) const;
 
@@ -45,22 +49,28 @@ class RunFolder {
   enum class ConfigFile { AbsentOrOurs, Edited, UsersInput };
 
   std::filesystem::path config_file() const { return path_ / "config.json"; }
-  std::string examine_files(const std::vector<std::string>& inputs);
+  void examine_files(const std::vector<std::string>& inputs);
   void lock();
   void keep_log_of_lost_run() const;
 
   std::filesystem::path path_;
   Communicator world_;
   Notify notify_;
-  CheckpointStore store_;
   double lock_patience_;
   FoundCheckpoints found_;
-  std::optional<Config> earlier_config_;
-  bool has_steps_ = false;
 
   // On the first rank.
-  std::optional<RunLock> lock_;
+  std::shared_ptr<RunLock> lock_;
+  std::optional<OpenFile> log_;
+  bool has_steps_ = false;
   ConfigFile config_file_ = ConfigFile::AbsentOrOurs;
 };
+
+// The folder inside `output_dir` that a program locks while it writes the log there.
+inline constexpr std::string_view kLogLockFolder = ".log";
+
+// Keeps the last checkpoint of a finished run from being pruned when the run is extended. On one rank.
+void protect_final_checkpoints(const CheckpointStore& store,
+                               const std::function<bool(const Manifest&)>& is_final, const Notify& notify);
 
 }  // namespace baton

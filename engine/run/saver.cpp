@@ -2,7 +2,6 @@
 
 #include <utility>
 
-#include "checkpointing/store.h"
 #include "engine/comm/failure.h"
 #include "engine/run/state_writer.h"
 
@@ -69,12 +68,11 @@ struct Saver::Shared {
   }
 };
 
-Saver::Saver(const Engine& engine, const fs::path& output_dir, const fs::path& log, int64_t keep,
+Saver::Saver(const Engine& engine, CheckpointStore store, const fs::path& log, int64_t keep,
              Contents contents, const Notify& notify)
     : engine_(engine),
       shared_(std::make_shared<const Shared>(engine.model().grid().world.duplicate(), StateWriter(engine),
-                                             CheckpointStore(output_dir), log, keep, std::move(contents),
-                                             notify)) {}
+                                             std::move(store), log, keep, std::move(contents), notify)) {}
 
 // A rank that fails during a save must get to its error message without waiting for the other ranks.
 Saver::~Saver() {
@@ -116,6 +114,13 @@ void Saver::finish() {
   shared_->world.activity().begin("saving checkpoint " + name_);
   thread_.join();
   wait_until_committed();
+}
+
+bool is_save_due(const CheckpointConfig& config, int64_t step, const Stopwatch& since_save,
+                 const Communicator& world) {
+  if (config.interval > 0 && step % config.interval == 0) return true;
+  return config.interval_minutes > 0 &&
+         world.max(since_save.seconds() >= 60 * config.interval_minutes ? 1 : 0) == 1;
 }
 
 }  // namespace baton

@@ -8,7 +8,9 @@
 #include <string>
 #include <thread>
 
+#include "checkpointing/store.h"
 #include "engine/engine.h"
+#include "engine/monitor/stopwatch.h"
 
 namespace baton {
 
@@ -27,8 +29,8 @@ class Saver {
   };
 
   // The `log`, if there is one, is synced before each commit, so that a checkpoint is never ahead of it.
-  Saver(const Engine& engine, const std::filesystem::path& output_dir, const std::filesystem::path& log,
-        int64_t keep, Contents contents, const Notify& notify);
+  Saver(const Engine& engine, CheckpointStore store, const std::filesystem::path& log, int64_t keep,
+        Contents contents, const Notify& notify);
   ~Saver();
   Saver(const Saver&) = delete;
   Saver& operator=(const Saver&) = delete;
@@ -60,5 +62,10 @@ class Saver {
   std::optional<std::promise<bool>> may_prune_;
   std::thread thread_;
 };
+
+// Whether either of the config's intervals calls for a save after `step`. All ranks call this together, and
+// get one answer whatever their clocks say.
+bool is_save_due(const CheckpointConfig& config, int64_t step, const Stopwatch& since_save,
+                 const Communicator& world);
 
 }  // namespace baton

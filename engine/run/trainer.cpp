@@ -36,7 +36,7 @@ void Trainer::attach() {
   loader_.emplace(parts_.corpus.train, config_, model.plan().rounds, model.grid().replica(),
                   state_.samples_consumed);
   if (folder_ != nullptr) {
-    saver_.emplace(parts_.engine, folder_->path(), folder_->metrics_file(), config_.checkpoint.keep,
+    saver_.emplace(parts_.engine, folder_->store(), folder_->metrics_file(), config_.checkpoint.keep,
                    contents_, parts_.console.notifier());
   } else {
     idle_writer_.emplace(parts_.engine);
@@ -58,6 +58,7 @@ ExitStatus Trainer::run() {
   attach();
   try {
     step_clock_.lap();
+    since_save_.lap();
     while (state_.step < last_step_) {
       report(step());
       require_progress();
@@ -72,6 +73,7 @@ ExitStatus Trainer::run() {
   }
   if (saver_) save_and_close(stop);
   monitors_.finish();
+  require_finite_end(state_, run_length_);
   return state_.step == last_step_ ? ExitStatus::Finished : ExitStatus::Stopped;
 }
 
@@ -87,7 +89,7 @@ StepMetrics Trainer::step() {
   const auto before_update = [&] {
     if (saver_) saver_->before_update();
     if (std::exchange(prune_owed_, false))
-      CheckpointStore(folder_->path()).prune(config_.checkpoint.keep, parts_.console.notifier());
+      folder_->store().prune(config_.checkpoint.keep, parts_.console.notifier());
   };
   const StepResult result = parts_.freezer != nullptr
                                 ? parts_.freezer->train_batch(next_batch(), before_update)
@@ -103,6 +105,7 @@ void Trainer::report(StepMetrics metrics) {
   if (state_.step == last_step_)
     metrics.peak_tensor_bytes = world_.all_gather(peak_tensor_bytes(parts_.engine.model().hardware().device));
 
+  if (folder_ != nullptr) require_own_folder();
   monitors_.record(metrics);
   if (metrics.skipped) {
     parts_.console.warning(fmt::format(
@@ -143,6 +146,19 @@ void Trainer::show_sample() {
   }
 }
 
+// A job that has lost only its log can still save its work.
+void Trainer::require_own_folder() {
+  world_.activity().begin("checking the output folder");
+  if (folder_->check_ownership()) return;
+  saver_->start();
+  saver_->finish();
+  throw AgreedExit(
+      {ExitStatus::Failed,
+       fmt::format("{} was deleted or replaced while this job was writing it. Step {} is saved; the "
+                   "same command resumes.",
+                   folder_->metrics_file().string(), state_.step)});
+}
+
 Trainer::StopReason Trainer::agree_on_stop() {
   world_.activity().begin("agreeing on whether to go on");
   // A background save that failed must end the job now, not at the next save.
@@ -171,12 +187,13 @@ void Trainer::require_progress() const {
 
 // A save that falls due while steps are not finite is put off until one is.
 void Trainer::save_if_due() {
-  save_owed_ = save_owed_ || is_due(state_.step, config_.checkpoint.interval);
+  save_owed_ = save_owed_ || is_save_due(config_.checkpoint, state_.step, since_save_, world_);
   if (!save_owed_ || state_.skipped_in_a_row > 0) return;
   save_owed_ = false;
   prune_owed_ = false;  // This save's thread sees to it.
   saver_->start();
   if (!config_.checkpoint.async) saver_->wait_until_committed();
+  since_save_.lap();
 }
 
 void Trainer::save_and_close(StopReason stop) {
@@ -184,6 +201,7 @@ void Trainer::save_and_close(StopReason stop) {
   saver_->finish();
   folder_->close(config_.checkpoint.keep, state_);
   if (state_.skipped_in_a_row > 0) {
+    if (state_.step == run_length_) return;  // The job fails.
     parts_.console.warning(
         fmt::format("the job ends on {} that were not finite, so its weights may be ruined; no earlier "
                     "checkpoint is pruned",
@@ -191,7 +209,7 @@ void Trainer::save_and_close(StopReason stop) {
   }
 
   const std::string saved =
-      printable(CheckpointStore(folder_->path()).path_of(CheckpointStore::name_of(state_.step)).string());
+      printable(folder_->store().path_of(CheckpointStore::name_of(state_.step)).string());
   constexpr std::array kReasons{"", "stop.after_minutes has passed", "a STOP file was found",
                                 "a signal arrived"};
   if (state_.step < last_step_) {
@@ -202,6 +220,17 @@ void Trainer::save_and_close(StopReason stop) {
                                     last_step_ < run_length_ ? "Stopped as asked at" : "Finished",
                                     state_.step, format_duration(parts_.job_clock.seconds()), saved));
   }
+}
+
+void require_finite_end(const RunState& state, int64_t run_length) {
+  if (state.step < run_length || state.skipped_in_a_row == 0) return;
+  throw AgreedExit(
+      {ExitStatus::Failed,
+       fmt::format(
+           "the run ends at step {} on {} whose loss or gradient norm was not finite, so its weights may "
+           "be ruined. No earlier checkpoint is pruned. Lower the learning rate, or use bf16 or fp32 in "
+           "place of fp16; checkpoint.resume_from goes back to an earlier checkpoint.",
+           state.step, plural(state.skipped_in_a_row, "step"))});
 }
 
 }  // namespace baton

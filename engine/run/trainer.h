@@ -50,6 +50,7 @@ class Trainer {
   double validate();
   void show_sample();
   void require_progress() const;
+  void require_own_folder();
   StopReason agree_on_stop();
   void save_if_due();
   void save_and_close(StopReason stop);
@@ -63,6 +64,7 @@ class Trainer {
   ProgressReport progress_;
   Monitors monitors_{config_, world_, parts_.console};
   Stopwatch step_clock_;
+  Stopwatch since_save_;
   const RunFolder* folder_ = nullptr;
   Saver::Contents contents_;
 
@@ -75,6 +77,9 @@ class Trainer {
   bool prune_owed_ = false;
   bool told_of_empty_steps_ = false;
 };
+
+// Fails if a run that has reached its last step got there by steps that were not finite.
+void require_finite_end(const RunState& state, int64_t run_length);
 
 // Where a job ends if nothing stops it earlier.
 inline int64_t last_step(const Config& config, int64_t run_length) {

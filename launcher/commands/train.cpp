@@ -10,6 +10,7 @@
 #include "launcher/library/pipeline_engine.h"
 #include "launcher/library/setup_parts.h"
 #include "launcher/machine.h"
+#include "launcher/origin.h"
 #include "launcher/signals.h"
 #include "launcher/sources.h"
 #include "launcher/summary.h"
@@ -19,14 +20,19 @@ namespace {
 
 constexpr int64_t kDryRunSteps = 3;
 
-int64_t steps_of(const Config& config, const Dataset& data) {
+// The step after which a run that has come to `state` is finished. Epochs count the samples that it has
+// really taken, so its earlier steps may have had another batch size.
+int64_t length_of(const Config& config, const BlendState& blend, const RunState& state) {
   if (config.train_steps > 0) return config.train_steps;
-  const double steps =
-      config.train_epochs * static_cast<double>(data.size()) / static_cast<double>(config.batch.global);
-  if (steps > 1e15)
-    throw InputError("train_epochs {} of this data would take more than 10^15 steps. Use train_steps.",
+  const double samples = config.train_epochs * static_cast<double>(blend.epoch());
+  const int64_t batch = config.batch.global;
+  if (samples > std::min(1e15 * static_cast<double>(batch), 1e18))
+    throw InputError("train_epochs {} of this data is more than Baton can count. Use train_steps.",
                      config.train_epochs);
-  return std::max<int64_t>(1, std::llround(std::ceil(steps - 1e-9)));
+  // The margin forgives 0.1 epochs for being a little more than a tenth.
+  const int64_t wanted = std::max<int64_t>(1, std::llround(std::ceil(samples * (1 - 1e-15))));
+  const int64_t left = std::max<int64_t>(0, wanted - blend.consumed_before(state.samples_consumed));
+  return state.step + (left + batch - 1) / batch;
 }
 
 // A training job from its config to its last step. Each member below is one phase, and all ranks go through
@@ -38,6 +44,7 @@ class Training {
   ExitStatus run() {
     read_config();
     if (!arguments_.has("dry-run")) folder_.emplace(config_, arguments_.operands, world_, job_.notifier());
+    if (checkpoint() != nullptr) follow_checkpoint(*checkpoint());
     resolve_config();
     // A run that is over needs its data no longer.
     run_length_ = config_.train_steps;
@@ -45,12 +52,16 @@ class Training {
       return say_it_is_over();
 
     corpus_ = fetch_corpus(job_, config_, *tokenizer_);
-    together(world_, [&] { run_length_ = steps_of(config_, *corpus_.train); });
+    together(world_, [&] {
+      if (checkpoint() != nullptr) continue_data(*checkpoint());
+      run_length_ = length_of(config_, corpus_.train->state(), start_state());
+    });
+    if (folder_ && checkpoint() == nullptr) origin_record_ = record_origin(job_, origin_);
     const Saver::Contents contents = checkpoint_contents();
     if (const IntactCheckpoint* saved = checkpoint()) {
       together(world_, [&] {
         freeze_rules().require_no_thaw(saved->manifest.state, config_.output_dir);
-        check_resume(saved->config, saved->manifest, config_, contents.manifest, job_.notifier());
+        check_resume({saved->config, saved->manifest, config_, contents.manifest}, job_.notifier());
       });
     }
     return is_over() ? say_it_is_over() : train(contents);
@@ -60,6 +71,8 @@ class Training {
   const IntactCheckpoint* checkpoint() const {
     return folder_ && folder_->checkpoint() ? &*folder_->checkpoint() : nullptr;
   }
+
+  RunState start_state() const { return checkpoint() != nullptr ? checkpoint()->manifest.state : RunState{}; }
 
   FreezeRules freeze_rules() const { return {config_, config_.model.num_layers, corpus_.train->size()}; }
 
@@ -86,13 +99,51 @@ class Training {
     }
     together(world_, [&] {
       resolve_vocabulary(config_.model, tokenizer_->vocab_size());
-      std::optional<BatchConfig> saved;
-      if (const Config* earlier =
-              folder_ && folder_->earlier_config() ? &*folder_->earlier_config() : nullptr) {
-        if (folder_->has_steps()) require_same_model(*earlier, config_);
-        if (is_same_model(*earlier, config_)) saved = earlier->batch;
-      }
-      settle_batch(config_, world_.size(), saved, job_.notifier());
+      if (checkpoint() != nullptr) require_same_model(checkpoint()->config, config_);
+      settle_batch(config_, world_.size(),
+                   checkpoint() != nullptr ? std::optional(checkpoint()->config.batch) : std::nullopt,
+                   job_.notifier());
+    });
+  }
+
+  // What a checkpoint settles for the rest of its run. A start that saved nothing settles nothing.
+  void follow_checkpoint(const IntactCheckpoint& saved) {
+    origin_record_ = require_same_origin(job_, saved, config_, origin_);
+    if (!arguments_.settings->states("checkpoint.keep"))
+      config_.checkpoint.keep = saved.config.checkpoint.keep;
+  }
+
+  void continue_data(const IntactCheckpoint& saved) {
+    const Manifest& manifest = saved.manifest;
+    const BlendedDataset& data = *corpus_.train;
+    if (saved.config.data.train.empty()) return;  // A program saved it, and chose its own data.
+    const BlendState earlier = manifest.blend_json.empty()
+                                   ? infer_blend(saved.config, manifest.data_fingerprint, data)
+                                   : parse_blend_state(manifest.blend_json);
+    corpus_.train = data.with_state(continue_blend(earlier, data.state(), manifest.state.samples_consumed));
+  }
+
+  // Format 1 does not record where a run of epochs ends. If its data has changed, its last step may be any.
+  bool is_final(const Manifest& manifest) const {
+    if (manifest.format > 1) return manifest.state.step == manifest.run_length;
+    const Config config =
+        stored_config(manifest.config_json, std::string(kManifestName), ModelSection::Optional);
+    if (config.train_epochs == 0) return manifest.state.step == config.train_steps;
+    if (!corpus_.train || manifest.data_fingerprint != corpus_.train->fingerprint())
+      return manifest.state.step == start_state().step;
+    return manifest.state.step >=
+           length_of(config, {.sources = {{.samples = corpus_.train->size(), .weight = 1}}}, {});
+  }
+
+  void claim_folder() {
+    folder_->claim();
+    const auto was_extended = [&](const Manifest& manifest) {
+      return manifest.state.step < std::max(start_state().step, last_step(config_, run_length_)) &&
+             is_final(manifest);
+    };
+    together(world_, [&] {
+      if (world_.is_first() && config_.checkpoint.keep > 0)
+        protect_final_checkpoints(folder_->store(), was_extended, job_.notifier());
     });
   }
 
@@ -102,12 +153,13 @@ class Training {
 
   ExitStatus say_it_is_over() {
     const RunState& state = checkpoint()->manifest.state;
-    folder_->claim();
+    claim_folder();
     folder_->close(config_.checkpoint.keep, state);
     if (world_.is_first()) {  // A monitor that was off, or was cut short, catches up with the log.
       const Mirrors mirrors({config_, folder_->path(), state.samples_consumed, folder_->went_back()},
                             folder_->metrics_file(), job_.console());
     }
+    require_finite_end(state, run_length_);
     const char* limit = state.step < run_length_  ? "stop.at_step"
                         : config_.train_steps > 0 ? "train_steps"
                                                   : "train_epochs";
@@ -120,7 +172,10 @@ class Training {
     return {{.config_json = to_json(config_),
              .data_fingerprint = corpus_.train->fingerprint(),
              .tokenizer_fingerprint = tokenizer_->fingerprint(),
-             .environment = device_.environment(config_)},
+             .environment = device_.environment(config_),
+             .run_length = run_length_,
+             .blend_json = to_json(corpus_.train->state()),
+             .origin = origin_record_},
             {{"tokenizer.json", tokenizer_->json()}, {"tokenizer_config.json", tokenizer_->config_json()}}};
   }
 
@@ -140,9 +195,7 @@ class Training {
     Config counted = config_;
     counted.train_steps = run_length_;
     counted.train_epochs = 0;
-    const int64_t frozen = freeze_rules()
-                               .decide(checkpoint() != nullptr ? checkpoint()->manifest.state : RunState{})
-                               .frozen_blocks;
+    const int64_t frozen = freeze_rules().decide(start_state()).frozen_blocks;
     std::optional<Phases> phases;
     int64_t planned_bytes = 0;
     const auto place = [&](std::vector<LayerSpec> specs) {
@@ -159,7 +212,7 @@ class Training {
     Engine& engine = pipeline.core();
 
     if (folder_) {
-      folder_->claim();
+      claim_folder();
       folder_->write_config(config_);
     } else {
       if (config_.freeze.alpha > 0)
@@ -189,6 +242,7 @@ class Training {
   const Arguments& arguments_;
   Config config_;
   std::optional<StoredModel> origin_;
+  OriginRecord origin_record_;
   Device device_;
   std::optional<RunFolder> folder_;  // None in a dry run.
   std::shared_ptr<const Tokenizer> tokenizer_;

@@ -26,9 +26,7 @@ struct PipelineEngine::State {
   std::optional<std::map<int64_t, Payload>> outputs;  // By first row, during `predict`.
   std::optional<StepLog> log;                         // From the first step after construction or `load`.
   bool told_of_large_batches = false;
-
-  // The folder and the stamp of a checkpoint of the present state.
-  std::optional<std::pair<std::filesystem::path, std::string>> saved;
+  ProgramCheckpoints checkpoints{setup};
 
   State(Setup::Parts parts, Loss minimised) : setup(std::move(parts)), loss(std::move(minimised)) {}
 
@@ -43,8 +41,12 @@ struct PipelineEngine::State {
     log.reset();
   }
 
-  std::pair<std::filesystem::path, std::string> found_in(const std::filesystem::path& folder) const {
-    return {folder, checkpoint_stamp(setup, folder, engine->state().step)};
+  bool load(const std::filesystem::path& path, bool resumes) {
+    return collective(setup.job, fmt::format("load(\"{}\")", path.string()), [&] {
+      if (!checkpoints.load(*engine, path, resumes)) return false;
+      close_log();
+      return true;
+    });
   }
 
   const Communicator& world() const { return setup.job.world(); }
@@ -135,9 +137,9 @@ StepResult PipelineEngine::train_batch(const Payload& inputs, const Payload& tar
     const int replica = s.engine->model().grid().replica();
     Batch batch{.counted_tokens = replica == 0 ? divisor : 0, .samples = whole.rows()};
     together(s.world(), [&] { batch.slots = deal_for_training(pieces, s.engine->model().plan(), replica); });
-    s.saved.reset();
     if (!s.log && has_monitor(config().monitors)) s.log.emplace(s.setup, *s.engine);
     if (s.log) s.log->begin_step();
+    s.checkpoints.begin_step();
     StepResult result = s.engine->train_batch(std::move(batch));
     if (s.log) s.log->end_step(*s.engine, result, whole.rows());
     return result;
@@ -175,27 +177,22 @@ Payload PipelineEngine::predict(const Payload& inputs) {
 
 void PipelineEngine::save(const std::filesystem::path& folder) {
   State& s = *state_;
-  collective(s.setup.job, fmt::format("save(\"{}\")", folder.string()), [&] {
-    if (s.saved && !s.saved->second.empty() && s.saved == s.found_in(folder)) return;
-    save_checkpoint(s.setup, *s.engine, folder);
-    s.saved = s.found_in(folder);
-  });
+  collective(s.setup.job, fmt::format("save(\"{}\")", folder.string()),
+             [&] { s.checkpoints.save(*s.engine, folder); });
+}
+
+bool PipelineEngine::save_if_due(const std::filesystem::path& folder) {
+  State& s = *state_;
+  return collective(s.setup.job, fmt::format("save_if_due(\"{}\")", folder.string()),
+                    [&] { return s.checkpoints.save_if_due(*s.engine, folder); });
 }
 
 bool PipelineEngine::resume(const std::filesystem::path& folder) {
-  State& s = *state_;
-  return collective(s.setup.job, fmt::format("load(\"{}\")", folder.string()), [&] {
-    const std::optional<IntactCheckpoint> found = locate_checkpoint(s.setup, folder);
-    if (!found) return false;
-    load_checkpoint(s.setup, *s.engine, *found);
-    s.close_log();
-    s.saved = s.found_in(folder);
-    return true;
-  });
+  return state_->load(folder, /*resumes=*/true);
 }
 
 void PipelineEngine::load(const std::filesystem::path& path) {
-  if (resume(path)) return;
+  if (state_->load(path, /*resumes=*/false)) return;
   throw AgreedExit({ExitStatus::BadInput,
                     fmt::format("there is no checkpoint in {}. Name a folder that save() has written, or one "
                                 "checkpoint in it.",

@@ -35,14 +35,20 @@ class PipelineEngine {
   // The last layer's output in evaluation mode, on the CPU, with the micro-batches' rows joined again.
   Payload predict(const Payload& inputs);
 
-  // Adds a checkpoint of this step to `folder`, and keeps the newest `checkpoint.keep`.
+  // Adds a checkpoint of this step to `folder`, and keeps the newest `checkpoint.keep`. It never deletes the
+  // checkpoints of another model.
   void save(const std::filesystem::path& folder);
+
+  // Saves if `checkpoint.interval` or `checkpoint.interval_minutes` calls for it, and says whether it did.
+  // Call it after every step.
+  bool save_if_due(const std::filesystem::path& folder);
 
   // Takes the weights, buffers, optimizer state and step of a checkpoint of any layout: the newest intact one
   // in a folder of `save`, or one that `path` itself names.
   void load(const std::filesystem::path& path);
 
-  // Loads from `folder` if anything was ever saved there, and says whether it did.
+  // Loads from `folder` if anything was ever saved there, and says whether it did. Refuses a run that started
+  // from other weights than the config's `init_from`.
   bool resume(const std::filesystem::path& folder);
 
   // Computes in float32, bfloat16 or float16 from now on. The master weights stay in float32.

@@ -28,7 +28,10 @@ void notify_of_unused_keys(const Config& config, const Notify& notify) {
   used.generate_interval = defaults.generate_interval;
   if (!config.monitors.wall_clock_breakdown) used.steps_per_print = defaults.steps_per_print;
   used.freeze = defaults.freeze;
-  used.checkpoint = {.keep = config.checkpoint.keep};
+  used.checkpoint = {};
+  used.checkpoint.interval = config.checkpoint.interval;
+  used.checkpoint.interval_minutes = config.checkpoint.interval_minutes;
+  used.checkpoint.keep = config.checkpoint.keep;
   used.stop = defaults.stop;
   if (config.model.num_layers > 0) used.data.tokenizer = config.data.tokenizer;
 
@@ -37,6 +40,14 @@ void notify_of_unused_keys(const Config& config, const Notify& notify) {
   if (keys.empty()) return;
   notify(fmt::format("these keys have no effect in a program that runs its own training loop: {}",
                      fmt::join(keys, ", ")));
+}
+
+void refuse_freezing(const Config& config) {
+  if (!config.freeze.enabled()) return;
+  throw InputError(
+      "freeze: a program that runs its own training loop would train every layer. Remove the section, and "
+      "turn "
+      "off requires_grad for a module's parameters that must stay; or train with the baton command.");
 }
 
 void require_length(const Config& config) {
@@ -67,6 +78,7 @@ Setup set_up(Job& job, const std::function<Settings()>& read) {
     together(job.world(), [&] { settings = read(); });
     job.set_timeout(settings->timeout_seconds());
     auto [config, origin] = configure(job, *settings, ModelParts::Weights, ModelSection::Optional);
+    together(job.world(), [&] { refuse_freezing(config); });
     notify_of_unused_keys(config, job.notifier());
     config.freeze = {};
     config.checkpoint.async = false;
@@ -82,7 +94,8 @@ Setup set_up(Job& job, const std::function<Settings()>& read) {
                        .config = std::move(config),
                        .device = std::move(device),
                        .origin = std::move(origin),
-                       .only_counts_micro_batches = only_counts});
+                       .only_counts_micro_batches = only_counts,
+                       .states_keep = settings->states("checkpoint.keep")});
   });
 }
 

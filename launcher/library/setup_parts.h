@@ -23,6 +23,7 @@ struct Setup::Parts {
   std::function<Placement(std::vector<LayerSpec>)> place;
 
   bool only_counts_micro_batches = false;  // The config gave no size, so each batch sets its own.
+  bool states_keep = true;  // Otherwise a folder goes on with the `checkpoint.keep` that it was saved with.
 };
 
 inline Setup make_setup(Setup::Parts parts) {

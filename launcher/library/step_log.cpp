@@ -2,6 +2,7 @@
 
 #include "checkpointing/files.h"
 #include "engine/monitor/log_reader.h"
+#include "engine/run/run_folder.h"
 #include "engine/run/step_metrics.h"
 #include "launcher/job.h"
 
@@ -37,22 +38,21 @@ StepLog::StepLog(const Setup::Parts& setup, const Engine& engine)
   const fs::path file = fs::path(config_.output_dir) / "metrics.jsonl";
   const RunState& state = engine.state();
   const Plan& plan = engine.model().plan();
-  try {
-    bool went_back = false;
-    together(job_.world(), [&] {
-      if (job_.world().is_first()) went_back = claim(file, state.step);
-    });
-    monitors_.write_to(file, {state.step, state.samples_consumed, plan.stages, plan.replicas, went_back});
-  } catch (const AgreedExit& error) {
-    job_.console().warning(fmt::format("training goes on without the monitors' files: {}", error.what()));
-  }
+  bool went_back = false;
+  together(job_.world(), [&] {
+    if (!job_.world().is_first()) return;
+    went_back = claim(file, state.step);
+    file_ = OpenFile::create(file);
+  });
+  monitors_.write_to(file, {state.step, state.samples_consumed, plan.stages, plan.replicas, went_back});
 }
 
 bool StepLog::claim(const fs::path& file, int64_t step) {
   // The folder's own lock shows that no command is running there, but has to stay free for `save`.
   const fs::path folder = file.parent_path();
-  const RunLock whole_folder(folder, std::chrono::seconds(3), job_.notifier());
-  lock_.emplace(folder / ".log", std::chrono::seconds(0), job_.notifier());
+  const Heartbeat heartbeat = [&] { job_.activity().beat(); };
+  const RunLock whole_folder(folder, std::chrono::seconds(3), job_.notifier(), heartbeat);
+  lock_.emplace(folder / kLogLockFolder, std::chrono::seconds(0), job_.notifier(), heartbeat);
   lock_->announce();
 
   std::error_code absent;
@@ -71,7 +71,17 @@ bool StepLog::claim(const fs::path& file, int64_t step) {
   return goes_back;
 }
 
+bool StepLog::is_own() const {
+  return job_.world().max(lock_ && !(lock_->is_held() && file_->is_still_named()) ? 1 : 0) == 0;
+}
+
 void StepLog::begin_step() {
+  if (!is_own()) {
+    throw AgreedExit(
+        {ExitStatus::Failed,
+         fmt::format("the log in {} is no longer this program's: it was deleted, moved or replaced.",
+                     config_.output_dir)});
+  }
   record_last_step();
   clock_.lap();
   monitors_.begin_step();
@@ -91,6 +101,7 @@ void StepLog::add_evaluation(double loss, int64_t weight) {
 }
 
 void StepLog::finish() {
+  if (!is_own()) return;
   record_last_step();
   monitors_.finish();
 }

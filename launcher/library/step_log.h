@@ -13,12 +13,13 @@ namespace baton {
 bool has_monitor(const MonitorConfig& monitors);
 
 // A stretch of a program's steps, for the monitors that its config turns on. All ranks construct it and call
-// its members together. A file that cannot be written draws a warning, and stops nothing.
+// its members together. A write that fails in mid-run draws a warning, and stops nothing.
 class StepLog {
  public:
-  // Takes over the log in `output_dir`, as of the engine's present step.
+  // Takes over the log in `output_dir`, as of the engine's present step. Refuses one that is in use.
   StepLog(const Setup::Parts& setup, const Engine& engine);
 
+  // Refuses to go on if the log has been deleted or replaced.
   void begin_step();
   void end_step(const Engine& engine, const StepResult& result, int64_t rows);
 
@@ -30,11 +31,13 @@ class StepLog {
 
  private:
   bool claim(const std::filesystem::path& file, int64_t step);  // Says whether it dropped any steps.
+  bool is_own() const;
   void record_last_step();
 
   const Config& config_;
   Job& job_;
-  std::optional<RunLock> lock_;  // On the first rank.
+  std::optional<RunLock> lock_;  // On the first rank, like the file.
+  std::optional<OpenFile> file_;
   Monitors monitors_;
   Stopwatch clock_;
   bool has_failed_ = false;

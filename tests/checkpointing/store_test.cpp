@@ -1,10 +1,6 @@
 #include "checkpointing/store.h"
 
-#include <sys/wait.h>
-#include <unistd.h>
-
 #include <algorithm>
-#include <csignal>
 
 #include "checkpointing/run_lock.h"
 #include "checkpointing/weights.h"
@@ -40,6 +36,14 @@ TEST_F(Store, KeepsTheNewestAndLeavesOtherFoldersAlone) {
   EXPECT_EQ(read_file(folder / "latest"), "global_step10");
   EXPECT_THROW(save(run.path(), 10), Error);
   verify("global_step10");
+}
+
+TEST_F(Store, NeverPrunesAProtectedCheckpoint) {
+  save(run.path(), 1);
+  store.protect("global_step1", "final");
+  for (const int64_t step : {2, 3, 4}) save(run.path(), step, 2);
+  EXPECT_EQ(store.list(), (Names{"global_step4", "global_step3", "global_step1"}));
+  verify("global_step1");
 }
 
 TEST_F(Store, SyncsBeforeEachRenameAndPrunesLast) {
@@ -225,7 +229,7 @@ class ManifestFile : public ::testing::Test {
 
 TEST_F(ManifestFile, DependsOnTheStateAlone) {
   const std::string text = read_file(file);
-  EXPECT_TRUE(text.starts_with("{\n  \"format_version\": 1,"));
+  EXPECT_TRUE(text.starts_with("{\n  \"format_version\": 2,"));
   std::ranges::reverse(manifest.files);
   EXPECT_EQ(manifest_text(manifest), text);
   EXPECT_EQ(manifest_text(read_manifest(folder.path())), text);
@@ -243,7 +247,7 @@ TEST_F(ManifestFile, MayBeReformatted) {
 
 TEST_F(ManifestFile, IsDamagedByAnyChangedLetterOrDigit) {
   const std::string intact = read_file(file);
-  for (size_t at = 0; at < intact.size(); ++at) {
+  for (size_t at = intact.find(','); at < intact.size(); ++at) {  // After the format's number.
     if (std::isalnum(intact[at]) == 0) continue;
     std::string flipped = intact;
     flipped[at] ^= 1;
@@ -270,35 +274,10 @@ TEST_F(ManifestFile, IsNotCalledDamagedForBeingNewerOrForbidden) {
       return;
     }
   };
-  overwrite(file, R"({"format_version": 2, "all": "different"})");
-  EXPECT_TRUE(refuses(read_unless_damaged, {"manifest.json", "format 2", "newer"}));
+  overwrite(file, R"({"format_version": 3, "all": "different"})");
+  EXPECT_TRUE(refuses(read_unless_damaged, {"manifest.json", "format 3", "newer"}));
   const FaultyDisk disk(0, EACCES);
   EXPECT_TRUE(refuses(read_unless_damaged, {"manifest.json", "permissions"}));
-}
-
-TEST(Lock, KeepsASecondJobOutAndLeavesNothingBehind) {
-  const TempDir run;
-  {
-    RunLock first(run / "a/b", {}, ignore_notice);
-    first.announce();
-    EXPECT_TRUE(refuses([&] { RunLock(run / "a/b", std::chrono::milliseconds(30), ignore_notice); },
-                        {"a/b is in use", fmt::format("process {} on", getpid())}));
-  }
-  EXPECT_TRUE(fs::is_empty(run / "a/b"));
-}
-
-TEST(Lock, EndsWithAKilledProcess) {
-  const TempDir run;
-  const pid_t child = fork();
-  if (child == 0) {
-    RunLock lock(run.path(), {}, ignore_notice);
-    lock.announce();
-    raise(SIGKILL);
-  }
-  waitpid(child, nullptr, 0);
-  const std::string left = read_file(run / ".baton-lock");
-  EXPECT_NO_THROW(RunLock(run.path(), {}, ignore_notice));
-  EXPECT_EQ(read_file(run / ".baton-lock"), left);
 }
 
 }  // namespace

@@ -3,6 +3,8 @@
 //   MISHAP_FROZEN      this rank stops, as for SIGSTOP, at its first reduction
 //   MISHAP_FULL_UNDER  files with this in their path have room for 64 KiB of pwrite
 //   MISHAP_GROUPS      MPI has room for only this many groups of ranks at a time
+//   MISHAP_LOCAL_LOCKS flock always succeeds, as when the holder is on another node
+//   MISHAP_UNREADABLE  the first MISHAP_READ_ERRORS preads of files with this in their path fail with EIO
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <errno.h>
@@ -13,6 +15,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/file.h>
 #include <unistd.h>
 
 #define NEXT(name) ((__typeof__(&(name)))dlsym(RTLD_NEXT, #name))
@@ -69,15 +72,33 @@ int MPI_Comm_free(MPI_Comm* group) {
   return NEXT(MPI_Comm_free)(group);
 }
 
-ssize_t pwrite(int descriptor, const void* bytes, size_t count, off_t offset) {
-  const char* under = getenv("MISHAP_FULL_UNDER");
+// Whether the file's path contains the value of the variable.
+static int is_named_by(const char* variable, int descriptor) {
+  const char* part = getenv(variable);
   char link[64];
   char path[PATH_MAX] = {0};
   snprintf(link, sizeof link, "/proc/self/fd/%d", descriptor);
-  if (under != NULL && offset + count > 65536 && readlink(link, path, sizeof path - 1) > 0 &&
-      strstr(path, under) != NULL) {
+  return part != NULL && readlink(link, path, sizeof path - 1) > 0 && strstr(path, part) != NULL;
+}
+
+ssize_t pwrite(int descriptor, const void* bytes, size_t count, off_t offset) {
+  if (offset + count > 65536 && is_named_by("MISHAP_FULL_UNDER", descriptor)) {
     errno = ENOSPC;
     return -1;
   }
   return NEXT(pwrite)(descriptor, bytes, count, offset);
+}
+
+ssize_t pread(int descriptor, void* bytes, size_t count, off_t offset) {
+  static atomic_long reads;
+  const char* errors = getenv("MISHAP_READ_ERRORS");
+  if (errors != NULL && is_named_by("MISHAP_UNREADABLE", descriptor) && ++reads <= strtol(errors, NULL, 10)) {
+    errno = EIO;
+    return -1;
+  }
+  return NEXT(pread)(descriptor, bytes, count, offset);
+}
+
+int flock(int descriptor, int operation) {
+  return getenv("MISHAP_LOCAL_LOCKS") != NULL ? 0 : NEXT(flock)(descriptor, operation);
 }

@@ -73,7 +73,7 @@ def test_a_program_logs_to_its_monitors(baton):
     assert float(rows[-1].split(",")[1]) == pytest.approx(loss)
     assert "stage 1" in result.stdout
     assert json.loads((run.path / "trace.json").read_text())["traceEvents"]
-    assert result.stderr.count("warning: training goes on without the monitors' files") == 1
+    assert "the second engine is at step 0" in result.stdout
     assert "no effect" not in result.stderr
     baton("report", run.path)
 

@@ -172,15 +172,6 @@ def test_a_run_whose_checkpoints_are_gone_is_not_started_afresh(baton, copy):
     assert run.files() == before
 
 
-def test_a_run_killed_before_its_first_checkpoint_keeps_its_gradient_groups(baton, copy):
-    run, settings, expected = copy
-    shutil.rmtree(run.checkpoints)
-    jobs = run.path / "jobs.jsonl"
-    jobs.write_text(jobs.read_text().splitlines(keepends=True)[0])
-    assert baton.train("run", settings).bits() == expected
-    assert not list(run.path.glob("earlier-run*"))
-
-
 def test_a_run_whose_checkpoints_were_taken_away_keeps_its_log(baton, copy):
     run, settings, expected = copy
     logged = run.metrics()
@@ -192,7 +183,7 @@ def test_a_run_whose_checkpoints_were_taken_away_keeps_its_log(baton, copy):
     assert run.metrics() == logged
 
     run.checkpoints.unlink()
-    assert "kept in run/earlier-run" in baton.train("run", settings).result.stderr
+    assert "kept in run/earlier-run" in baton.train("run", settings | {"gradient_groups": 2}).result.stderr
     assert run.bits() == expected
     assert baton.run("run/earlier-run").metrics() == logged
 
@@ -309,8 +300,9 @@ def test_ranks_do_not_outlive_a_killed_mpirun(baton):
     wait_until(lambda: not any(map(is_alive, pids)))
 
 
-def test_checkpoint_format_1_still_opens_and_resumes(baton):
-    fixture = Path(__file__).parent.parent / "fixtures" / "format-1"
+@pytest.mark.parametrize("version", [1, 2])
+def test_every_checkpoint_format_still_opens_and_resumes(baton, version):
+    fixture = Path(__file__).parent.parent / "fixtures" / f"format-{version}"
     shutil.copytree(fixture, baton.folder, dirs_exist_ok=True)
     expected = json.loads((fixture / "expected.json").read_text())
     run = baton.run("run")

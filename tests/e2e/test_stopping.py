@@ -66,6 +66,14 @@ def test_a_long_run_of_bad_steps_ends_the_job_and_keeps_the_good_checkpoint(bato
     assert run.metrics()[-1]["loss"] is None
 
 
+def test_a_run_that_ends_on_bad_steps_has_failed(baton):
+    ruinous = {"optimizer.params.lr": 1e12, "checkpoint.interval": 1, "checkpoint.keep": 1}
+    for _ in range(2):
+        run = baton.train("run", ruinous, status=1)
+        assert "not finite" in the_error(run.result)
+    assert run.saved()[0] == "global_step1"
+
+
 @pytest.mark.parametrize(
     ("victim", "fate"),
     [(2, signal.SIGSTOP), (0, signal.SIGSTOP), (1, signal.SIGKILL)],

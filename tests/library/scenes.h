@@ -63,7 +63,8 @@ void train_with_monitors() {
   if (session->rank() == 0) std::printf("losses %.17g %.17g\n", loss, evaluated / 12);
 
   PipelineEngine second(setup, noisy_layers(), squared_error());
-  train_until(second, 1);
+  expect_refusal([&] { train_until(second, 1); }, "in use");
+  if (session->rank() == 0) std::printf("the second engine is at step %d\n", static_cast<int>(second.step()));
 }
 
 void act_out(const std::string& mishap) {
