@@ -3,6 +3,7 @@ project(Baton VERSION 0.1.0 DESCRIPTION "Pipeline-parallel training of GPT-style
 
 option(BATON_TESTS "Build the tests and the benchmark of the kernels (needs GoogleTest)" OFF)
 option(BATON_INSTALL "Add the rules that install and package Baton" ${PROJECT_IS_TOP_LEVEL})
+option(BATON_WHEEL "Install what the wheel holds instead: the command, and the libraries that pip does not supply" OFF)
 
 if(PROJECT_IS_TOP_LEVEL)
   option(CMAKE_UNITY_BUILD "Compile a few files at a time, which halves a cold build" ON)
@@ -38,7 +39,9 @@ add_subdirectory(engine)
 add_subdirectory(launcher)
 
 include(cmake/library.cmake)
-if(BATON_INSTALL)
+if(BATON_WHEEL)
+  include(cmake/wheel.cmake)
+elseif(BATON_INSTALL)
   include(cmake/package.cmake)
 endif()
 

@@ -53,12 +53,28 @@ def cross_entropy(logits: Tensor, targets: Tensor) -> Tensor:
     return functional.cross_entropy(logits.float().view(-1, logits.size(-1)), targets.view(-1))
 
 
+def head_loss(norm: nn.Module, head: nn.Module, x: Tensor, targets: Tensor) -> Tensor:
+    return cross_entropy(head(norm(x)), targets)
+
+
 class Model(nn.Module):  # type: ignore[misc]
     """Returns the loss, so that torch.compile can fuse it with the head."""
 
     def __init__(self, workload: Workload) -> None:
         super().__init__()
         self.layers = nn.Sequential(*make_layers(workload))
+        self.head_loss = head_loss
 
     def forward(self, inputs: Tensor, targets: Tensor) -> Tensor:
-        return cross_entropy(self.layers(inputs), targets)
+        *body, norm, head = self.layers
+        x = inputs
+        for layer in body:
+            x = layer(x)
+        return self.head_loss(norm, head, x, targets)
+
+    def compile_blocks(self) -> None:
+        """All blocks then share one compiled graph, so a deep model compiles as quickly as a shallow one."""
+        for layer in self.layers:
+            if isinstance(layer, Block):
+                layer.compile()
+        self.head_loss = torch.compile(head_loss)

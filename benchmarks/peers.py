@@ -2,9 +2,10 @@
 
     peers.py WORKLOAD PEER fp32|bf16
 
-`eager` and `compile` are one process. `ds-pipe`, `ds-zero1`, `torch-1f1b` and `ddp-compile` are two ranks, as
-torchrun starts them. `matmul` times large square products instead. From the environment come DEVICE (cpu)
-and STEPS (3), the steps to time after the first; with 0, a short step only fills the compilers' caches.
+`eager`, `compile` and `compile-blocks` are one process. `ds-pipe`, `ds-zero1`, `torch-1f1b` and `ddp-compile`
+are two ranks, as torchrun starts them. `matmul` times large square products instead. From the environment
+come DEVICE (cpu) and STEPS (3), the steps to time after the first; with 0, a short step only fills the
+compilers' caches.
 """
 
 # ruff: noqa: E402
@@ -64,8 +65,11 @@ def update(model: nn.Module, optimizer: Any) -> None:
     optimizer.zero_grad()
 
 
-def pytorch(job: Job, compiled: bool) -> Step:
-    model = Model(job.workload).to(job.device)
+def pytorch(job: Job, compiled: bool = False, compiled_blocks: bool = False) -> Step:
+    with torch.device(job.device):
+        model = Model(job.workload)
+    if compiled_blocks:
+        model.compile_blocks()
     optimizer = optimizer_for(model)
     if job.ranks > 1:
         distributed.init_process_group("gloo")
@@ -143,8 +147,9 @@ def deepspeed_zero(job: Job) -> Step:
 
 
 PEERS: dict[str, Callable[[Job], Step]] = {
-    "eager": lambda job: pytorch(job, compiled=False),
+    "eager": pytorch,
     "compile": lambda job: pytorch(job, compiled=True),
+    "compile-blocks": lambda job: pytorch(job, compiled_blocks=True),
     "ddp-compile": lambda job: pytorch(job, compiled=True),
     "torch-1f1b": pytorch_pipeline,
     "ds-pipe": deepspeed_pipeline,

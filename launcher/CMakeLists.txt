@@ -1,12 +1,13 @@
 # A process's life as a rank. It needs no LibTorch.
 baton_library(baton_job
-  SOURCES control_groups.cpp diagnosis.cpp job.cpp machine.cpp mpirun.cpp signals.cpp watchdog.cpp
+  SOURCES control_groups.cpp diagnosis.cpp job.cpp launchers.cpp machine.cpp mpirun.cpp signals.cpp watchdog.cpp
   PUBLIC baton_engine_core)
 
 # The library, on which the commands are built.
 baton_library(baton_launcher TORCH
   SOURCES
-    cards.cpp device.cpp kernel_choice.cpp memory_advice.cpp origin.cpp placement.cpp sources.cpp version.cpp
+    cards.cpp device.cpp kernel_choice.cpp memory_advice.cpp origin.cpp placement.cpp sources.cpp
+    tokenizers.cpp version.cpp
     library/batches.cpp library/call.cpp library/checkpoints.cpp library/description.cpp
     library/first_weights.cpp library/pipeline_engine.cpp library/readout.cpp library/session.cpp
     library/step_log.cpp

@@ -37,11 +37,12 @@ void reserve_standard_descriptors() {
 
 Job::Job(const Options& options)
     : debug_(options.debug),
-      watchdog_(activity_, options.timeout, launcher_rank().value_or(0)),
+      launch_(find_launch()),
+      watchdog_(activity_, options.timeout, launch_ ? launch_->rank : 0),
       world_(start_mpi()),
       console_(world_.is_first(), options.progress_stream, terminal_width(fileno(options.progress_stream))) {
   watchdog_.join(world_);
-  refuse_tasks_that_are_alone();
+  refuse_copies_that_are_alone(options.one_rank_is_enough);
 }
 
 Communicator Job::start_mpi() {
@@ -51,7 +52,7 @@ Communicator Job::start_mpi() {
   int started = 0;
   MPI_Initialized(&started);
   if (started != 0) return join_programs_mpi();
-  if (!launcher_rank()) return Communicator(activity_);
+  if (!launch_ || !launch_->joins_mpi) return Communicator(activity_);
 
   activity_.begin("starting MPI");
   const Activity::Waiting waiting(activity_);
@@ -76,7 +77,7 @@ Communicator Job::join_programs_mpi() {
   MPI_Finalized(&ended);
   if (ended == 0) MPI_Query_thread(&level);
   if (level < MPI_THREAD_MULTIPLE) {
-    if (launcher_rank().value_or(0) > 0)
+    if (launch_ && launch_->rank > 0)
       std::this_thread::sleep_for(std::chrono::seconds(5));  // Rank 0 tells why.
     watchdog_.abort(
         {ExitStatus::Failed,
@@ -91,22 +92,22 @@ Communicator Job::join_programs_mpi() {
   return {duplicate, activity_};
 }
 
-// Without PMIx, each task of srun is a job of its own.
-void Job::refuse_tasks_that_are_alone() {
-  const auto variable = [](const char* name) {
-    return std::getenv(name) == nullptr ? 0 : std::strtol(std::getenv(name), nullptr, 10);
-  };
-  const int64_t tasks = variable("SLURM_STEP_NUM_TASKS");
-  if (world_.size() > 1 || tasks < 2 || variable("OMPI_COMM_WORLD_SIZE") > 0) return;
-  if (variable("SLURM_PROCID") > 0) {
-    std::this_thread::sleep_for(
-        std::chrono::seconds(1));  // The first task tells why, before srun may kill it.
+// Under a launcher that Baton's MPI cannot join, each copy would be a job of its own and do all the work.
+void Job::refuse_copies_that_are_alone(bool one_is_enough) {
+  if (!launch_ || launch_->copies < 2 || world_.size() > 1) return;
+  if (one_is_enough && launch_->by_srun) {
+    if (launch_->rank > 0) std::_Exit(static_cast<int>(ExitStatus::Finished));
+    return;
+  }
+  if (launch_->rank > 0) {
+    // The first copy tells why, before the launcher may kill it.
+    std::this_thread::sleep_for(std::chrono::seconds(2));
     std::_Exit(static_cast<int>(ExitStatus::BadInput));
   }
   watchdog_.abort(
-      {ExitStatus::BadInput, fmt::format("srun started {} tasks with no way to reach each other. Use `srun "
-                                         "--mpi=pmix`, or mpirun inside the allocation.",
-                                         tasks)});
+      {ExitStatus::BadInput,
+       fmt::format("{} started {} tasks with no way to reach each other. {}",
+                   launch_->by_srun ? "srun" : "the launcher", launch_->copies, launch_->remedy)});
 }
 
 DataObserver Job::data_observer() {

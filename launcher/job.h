@@ -2,6 +2,7 @@
 
 #include "data/io/progress.h"
 #include "engine/monitor/console.h"
+#include "launcher/launchers.h"
 #include "launcher/watchdog.h"
 
 namespace baton {
@@ -15,6 +16,8 @@ class Job {
     double timeout = 0;  // In seconds; 0 is none.
     std::FILE* progress_stream = stderr;
     bool debug = false;  // Errors come with whatever stack trace they have.
+    bool one_rank_is_enough =
+        false;  // Then the first of srun's tasks does the work, if they cannot reach each other.
   };
   using Work = std::function<ExitStatus()>;
 
@@ -54,10 +57,11 @@ class Job {
  private:
   Communicator start_mpi();
   Communicator join_programs_mpi();
-  void refuse_tasks_that_are_alone();
+  void refuse_copies_that_are_alone(bool one_is_enough);
   Failure failure_of(const std::exception& caught) const;
 
   bool debug_;
+  std::optional<Launch> launch_;
   bool started_mpi_ = false;
   Stopwatch clock_;
   Activity activity_;

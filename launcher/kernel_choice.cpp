@@ -8,6 +8,7 @@
 #include "layers/kernels/cpu/cpu_kernels.h"
 #include "layers/kernels/kernels.h"
 #include "layers/kernels/self_check.h"
+#include "layers/kernels/substitutes.h"
 #include "layers/layer.h"
 
 namespace baton {

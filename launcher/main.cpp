@@ -28,7 +28,8 @@ ExitStatus run_command(std::span<char* const> words) {
 
   Job job({.timeout = timeout,
            .progress_stream = span == Command::Span::Run ? stdout : stderr,
-           .debug = arguments.has("debug")});
+           .debug = arguments.has("debug"),
+           .one_rank_is_enough = span == Command::Span::Short});
   job.rest(span == Command::Span::Short);
   return job.run([&] {
     together(job.world(), [&] {

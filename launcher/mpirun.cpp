@@ -46,13 +46,6 @@ int width_of(int descriptor) {
 
 }  // namespace
 
-std::optional<int> launcher_rank() {
-  for (const char* name : {"OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK"}) {
-    if (const char* rank = std::getenv(name)) return static_cast<int>(proc::number(rank));
-  }
-  return std::nullopt;
-}
-
 int terminal_width(int descriptor) {
   const char* term = std::getenv("TERM");
   if (term != nullptr && std::string_view(term) == "dumb") return 0;

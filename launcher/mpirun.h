@@ -1,13 +1,10 @@
 #pragma once
 
-// The program that started this rank: Open MPI's mpirun, or srun and the like.
+// What a rank must know of Open MPI's mpirun, where that started it.
 
 #include <optional>
 
 namespace baton {
-
-// The rank that it gave this process; none if the process was started directly.
-std::optional<int> launcher_rank();
 
 // The columns of the terminal on which the user reads `descriptor`, or 0 if that is a file or a pipe.
 int terminal_width(int descriptor);

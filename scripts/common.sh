@@ -3,8 +3,9 @@
 # Everything here prints to stderr, so that a command's own output stays clean.
 
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
-cache=${BATON_CACHE_DIR:-${XDG_CACHE_HOME:-$HOME/.cache}/baton}
-build=${BATON_BUILD_DIR:-$root/build}
+cache=${BATON_TOOLCHAIN_DIR:-${XDG_CACHE_HOME:-$HOME/.cache}/baton}
+export BATON_TOOLCHAIN_DIR=$cache # For a script that is started with another XDG_CACHE_HOME, as by the tests.
+build=$(realpath -m "${BATON_BUILD_DIR:-$root/build}")
 variant_options=()
 
 say() { printf '%s\n' "$*" >&2; }
@@ -17,7 +18,7 @@ die() {
 locked() {
   local file=$1
   shift
-  mkdir -p "$(dirname "$file")" || die "cannot create $(dirname "$file"). Set BATON_CACHE_DIR and BATON_BUILD_DIR to folders that you can write."
+  mkdir -p "$(dirname "$file")" || die "cannot create $(dirname "$file"). Set BATON_TOOLCHAIN_DIR and BATON_BUILD_DIR to folders that you can write."
   (
     flock 9 2>/dev/null || true # Some network file systems have no locks.
     "$@" 9>&-
@@ -90,7 +91,11 @@ use_cuda_toolchain() {
   # The solver would otherwise want a driver, which neither a login node nor CI has.
   toolchain=$(CONDA_OVERRIDE_CUDA=$release environment cuda "${files[@]}") || exit 1
   build=$build/cuda
-  variant_options=(-DBATON_CUDA=ON -DCUDAToolkit_ROOT="$toolchain/targets/x86_64-linux"
+  add_cuda_options
+}
+
+add_cuda_options() {
+  variant_options+=(-DBATON_CUDA=ON -DCUDAToolkit_ROOT="$toolchain/targets/x86_64-linux"
     -DCMAKE_CUDA_COMPILER="$toolchain/bin/nvcc" -DCMAKE_CUDA_COMPILER_LAUNCHER=ccache
     -DCMAKE_CUDA_HOST_COMPILER="$toolchain/bin/x86_64-conda-linux-gnu-g++")
 }
@@ -108,10 +113,19 @@ use_sanitizers() {
   export OMPI_MCA_memory=^patcher UCX_MEM_EVENTS=n
 }
 
-# Makes the build environment and puts its tools, and the baton that is built with them, on PATH.
-use_toolchain() {
+require_platform() {
   [[ $(uname -sm) == "Linux x86_64" ]] ||
     die "the scripts set up Linux on x86-64 only. Elsewhere, use CMake with your own LibTorch and MPI (docs/building.md)."
+}
+
+use_ccache() {
+  export CCACHE_DIR=${CCACHE_DIR:-$cache/ccache} CCACHE_BASEDIR=$root CCACHE_NOHASHDIR=1
+  export CCACHE_SLOPPINESS=pch_defines,time_macros,include_file_mtime,include_file_ctime
+}
+
+# Makes the build environment and puts its tools, and the baton that is built with them, on PATH.
+use_toolchain() {
+  require_platform
   case ${BATON_VARIANT:-$([[ -n $(gpu_driver) ]] && echo cuda || echo cpu)} in
     cuda) use_cuda_toolchain ;;
     cpu | sanitize) toolchain=$(environment build "$root/environment.yml") || exit 1 ;;
@@ -119,8 +133,7 @@ use_toolchain() {
   esac
   [[ ${BATON_VARIANT:-} != sanitize ]] || use_sanitizers
   export PATH=$build/bin:$toolchain/bin:$PATH
-  export CCACHE_DIR=${CCACHE_DIR:-$cache/ccache} CCACHE_BASEDIR=$root CCACHE_NOHASHDIR=1
-  export CCACHE_SLOPPINESS=pch_defines,time_macros,include_file_mtime,include_file_ctime
+  use_ccache
 }
 
 # may_span_nodes COMMAND...: whether COMMAND names hosts, asks Slurm for nodes, or runs in an allocation of several.
@@ -177,3 +190,25 @@ compile() {
 
 # build_targets TARGET...
 build_targets() { locked "$build/.lock" compile "$@"; }
+
+# Copies the built command to a folder that is named for its contents, and prints that folder. Nothing writes there
+# again, so a job that is running or queued keeps its Baton through any rebuild. Copies unused for 90 days are deleted.
+snapshot_command() {
+  local snapshots=$build/snapshots folder
+  folder=$snapshots/$(sha256sum <"$build/bin/baton" | cut -c1-12)
+  if [[ ! -e $folder/baton ]]; then
+    install -D "$build/bin/baton" "$folder/baton.part"
+    mv "$folder/baton.part" "$folder/baton"
+  fi
+  touch "$folder"
+  find "$snapshots" -mindepth 1 -maxdepth 1 -mtime +90 -exec rm -r {} +
+  echo "$folder"
+}
+
+# Builds the command, and puts a copy of it on PATH.
+use_baton() {
+  local folder
+  build_targets baton
+  folder=$(locked "$build/.lock" snapshot_command) || exit 1
+  PATH=$folder:$PATH
+}

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <sys/file.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <array>
@@ -47,13 +48,13 @@ fs::path temporary_cache() {
 
 // Anyone can make a folder of any name among the temporary ones.
 bool is_private(const fs::path& folder) {
-  struct stat status {};
+  struct stat status{};
   return lstat(folder.c_str(), &status) == 0 && S_ISDIR(status.st_mode) && status.st_uid == geteuid() &&
          (status.st_mode & (S_IWGRP | S_IWOTH)) == 0;
 }
 
 bool is_still_named(const File& file) {
-  struct stat named {};
+  struct stat named{};
   return stat(file.path().c_str(), &named) == 0 && named.st_ino == file.status().st_ino;
 }
 
@@ -100,7 +101,8 @@ bool lock(const File& file, const std::function<bool()>& keep_waiting) {
 File create_draft(const fs::path& folder) {
   while (true) {
     const auto now = std::chrono::system_clock::now().time_since_epoch().count();
-    File file = create(folder / "drafts" / fmt::format("{}.{}-{}", host_name(), gettid(), now), O_EXCL);
+    File file =
+        create(folder / "drafts" / fmt::format("{}.{}-{}", host_name(), syscall(SYS_gettid), now), O_EXCL);
     if (lock(file, [] { return true; })) return file;
   }
 }

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <sys/file.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <array>
@@ -37,7 +38,7 @@ PartialFile::PartialFile(fs::path destination, std::chrono::milliseconds patienc
   const std::string stem = fmt::format("{}.{}", destination_.string(), host_name());
   do {
     open(stem + ".incomplete");
-    if (!lock(patience, on_growth)) open(fmt::format("{}-{}.incomplete", stem, gettid()));
+    if (!lock(patience, on_growth)) open(fmt::format("{}-{}.incomplete", stem, syscall(SYS_gettid)));
     done_ = is_at(destination_);
   } while (!done_ && !is_at(path_));  // Its writer gave up and removed it.
   if (!done_) clear();

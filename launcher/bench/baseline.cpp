@@ -101,6 +101,7 @@ Record record_of(const std::string& workload, const BenchmarkResult& result) {
                                {"peak_tensor_bytes", rank.peak_tensor_bytes},
                                {"planned_tensor_bytes", rank.planned_tensor_bytes}});
   }
+  for (const auto& [kernel, seconds] : result.kernel_seconds) record["kernel_seconds"][kernel] = seconds;
   record["work"] = work_of(result.config);
   return record;
 }

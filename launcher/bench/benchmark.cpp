@@ -4,6 +4,8 @@
 
 #include <algorithm>
 #include <cmath>
+#include <map>
+#include <optional>
 
 #include "configs/resolve.h"
 #include "configs/units.h"
@@ -19,6 +21,7 @@
 #include "layers/gpt.h"
 #include "layers/kernels/cpu/cpu_kernels.h"
 #include "layers/kernels/kernels.h"
+#include "layers/kernels/substitutes.h"
 
 namespace baton {
 namespace {
@@ -57,7 +60,36 @@ double matmul_gflops(const Communicator& world, const Hardware& hardware, Precis
   return best;
 }
 
-void time_steps(const Setup& setup, const Corpus& corpus, int64_t steps, BenchmarkResult& result) {
+// Divides a step's time among the kernels.
+class KernelTimer {
+ public:
+  explicit KernelTimer(at::Device device) : device_(device) {}
+
+  // A `KernelObserver`.
+  void observe(std::string_view finished) {
+    if (!clock_) return;
+    await_compute(device_);
+    seconds_[std::string(finished.empty() ? "between kernels" : finished)] += clock_->lap();
+  }
+
+  std::vector<std::pair<std::string, double>> time(const std::function<void()>& step) {
+    clock_.emplace();
+    step();
+    observe({});
+    clock_.reset();
+    std::vector<std::pair<std::string, double>> rows(seconds_.begin(), seconds_.end());
+    std::ranges::sort(rows, std::greater(), [](const auto& row) { return row.second; });
+    return rows;
+  }
+
+ private:
+  at::Device device_;
+  std::optional<Stopwatch> clock_;
+  std::map<std::string, double> seconds_;
+};
+
+void time_steps(const Setup& setup, const Corpus& corpus, int64_t steps, KernelTimer* timer,
+                BenchmarkResult& result) {
   Job& job = setup.parts().job;
   const Config& config = setup.config();
   PipelineEngine pipeline(setup, setup.gpt_layers(), Loss::of_last_layer());
@@ -82,11 +114,12 @@ void time_steps(const Setup& setup, const Corpus& corpus, int64_t steps, Benchma
   const double median = (seconds[(steps - 1) / 2] + seconds[steps / 2]) / 2;
   result.tokens_per_second = static_cast<double>(result.tokens_per_step()) / median;
   result.gflops = result.tokens_per_second * operations_per_token(config.model) / 1e9;
+  if (timer != nullptr) result.kernel_seconds = timer->time([&] { engine.train_batch(loader.next()); });
 }
 
 }  // namespace
 
-BenchmarkResult run_benchmark(Job& job, const Settings& settings, int64_t steps,
+BenchmarkResult run_benchmark(Job& job, const Settings& settings, const BenchmarkOptions& options,
                               const std::function<void(const BenchmarkResult&)>& approve) {
   const Communicator& world = job.world();
   Config config = configure(job, settings, ModelParts::Config).config;
@@ -97,7 +130,12 @@ BenchmarkResult run_benchmark(Job& job, const Settings& settings, int64_t steps,
   });
   config.data = {.train = {{"synthetic"}}};
   config.checkpoint.interval = 0;
-  const Device device = open_device(job, config);
+  Device device = open_device(job, config);
+  KernelTimer timer(device.hardware.device);
+  if (options.by_kernel) {
+    for (auto* kernels : {&device.hardware.kernels, &device.hardware.host_kernels})
+      *kernels = with_observer(*kernels, std::bind_front(&KernelTimer::observe, &timer));
+  }
   const Corpus corpus = fetch_corpus(job, config, *byte_tokenizer());
 
   BenchmarkResult result{.device = fmt::format("{}: {}", device.name(), device.describe()),
@@ -118,9 +156,9 @@ BenchmarkResult run_benchmark(Job& job, const Settings& settings, int64_t steps,
     return placement;
   };
   Config timed = config;
-  timed.train_steps = std::max(config.train_steps, steps + 1);
-  time_steps(make_setup({.job = job, .config = timed, .device = device, .place = lay_out}), corpus, steps,
-             result);
+  timed.train_steps = std::max(config.train_steps, options.steps + 2);
+  time_steps(make_setup({.job = job, .config = timed, .device = device, .place = lay_out}), corpus,
+             options.steps, options.by_kernel ? &timer : nullptr, result);
 
   const std::vector<int64_t> resident = world.all_gather(peak_resident_bytes());
   const std::vector<int64_t> tensors = world.all_gather(peak_tensor_bytes(place));

@@ -65,6 +65,8 @@ std::string as_text(const std::string& name, const BenchmarkResult& result) {
     text += fmt::format("\n  rank {}: peak {} resident, {} of tensors ({} planned)", rank,
                         format_bytes(resident), format_bytes(tensors), format_bytes(planned));
   }
+  for (const auto& [kernel, seconds] : result.kernel_seconds)
+    text += fmt::format("\n  {:9.1f} ms  {}", 1e3 * seconds, kernel);
   return text;
 }
 
@@ -95,8 +97,8 @@ ExitStatus bench(Job& job, const Arguments& arguments) {
   std::vector<std::string> regressions;
   for (const auto& workload : workloads) {
     const std::string& name = workload.first;
-    const BenchmarkResult result =
-        run_benchmark(job, workload.second, steps, [&](const BenchmarkResult& coming) {
+    const BenchmarkResult result = run_benchmark(
+        job, workload.second, {steps, arguments.has("by-kernel")}, [&](const BenchmarkResult& coming) {
           if (baseline) check_comparable(job, *baseline, record_of(name, coming));
         });
     BenchmarkRecord record = record_of(name, result);
@@ -128,6 +130,7 @@ Command bench_command() {
           {{"workload", "NAME", "bytes-6m, pythia-14m, pythia-70m; for a GPU, pythia-410m, pythia-1.4b",
             /*required=*/false, /*repeatable=*/true},
            {"steps", "N", "Steps to time, after one to warm up (default: 3)"},
+           {"by-kernel", "", "Also show how long each kernel takes in a step"},
            {"baseline", "FILE", "An earlier output of --json; exit 1 if speed or memory is now worse"},
            {"tolerance", "SHARE", "How much worse than the baseline still passes (default: 0.1)"},
            {"json", "", "Print a line of JSON for each workload"}},

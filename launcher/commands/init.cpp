@@ -1,9 +1,16 @@
 #include <nlohmann/json.hpp>
+#include <numeric>
 
 #include "checkpointing/files.h"
 #include "configs/presets.h"
+#include "configs/resolve.h"
+#include "data/tokenizers/tokenizer.h"
+#include "engine/device/memory.h"
+#include "engine/plan/plan.h"
 #include "launcher/commands/commands.h"
+#include "launcher/device.h"
 #include "launcher/job.h"
+#include "layers/gpt.h"
 
 namespace baton {
 namespace {
@@ -21,6 +28,30 @@ std::string shell_word(const std::string& text) {
   return word + "'";
 }
 
+int gpu_count() { return accelerator() == nullptr ? 0 : accelerator()->census().cards; }
+
+// Suits a preset to this machine's GPUs: bf16 where they have it, and recomputation only if the model would
+// not fit without it. Returns the ranks to start.
+int64_t suit_to_gpus(nlohmann::ordered_json& preset) {
+  constexpr double kUsableShare = 0.9;  // A plan counts only tensors.
+  const Notify quiet = [](const std::string&) {};
+  preset["bf16"]["enabled"] = "auto";
+  preset.erase("activation_checkpointing");
+  Config config = Settings::parse(preset.dump(), "the preset").to_config(quiet);
+
+  const Card card = accelerator()->open(0);
+  config.precision = card.has_bf16 ? Precision::Bf16 : Precision::Fp32;
+  resolve_vocabulary(config.model, byte_tokenizer()->vocab_size());
+  const int64_t replicas = std::max<int64_t>(1, gpu_count() / fewest_ranks(config));
+  const int64_t ranks = fewest_ranks(config) * std::gcd(replicas, config.batch.micro_batches());
+  settle_batch(config, ranks, std::nullopt, quiet);
+  const Plan plan = make_plan(config, gpt_specs(config, choose_kernels(config)), ranks, quiet);
+  if (static_cast<double>(plan.peak_bytes()) >
+      kUsableShare * static_cast<double>(free_card_bytes(card.device)))
+    preset["activation_checkpointing"]["mode"] = "always";
+  return ranks;
+}
+
 std::string write_config(const Arguments& arguments, const Notify& notify) {
   const fs::path folder = arguments.operands.empty() ? "" : arguments.operands[0];
   const fs::path file = folder / "config.json";
@@ -29,6 +60,9 @@ std::string write_config(const Arguments& arguments, const Notify& notify) {
 
   const std::string preset = arguments.string("preset", "starter");
   auto config = nlohmann::ordered_json::parse(preset_json(preset), nullptr, true, /*ignore_comments=*/true);
+  const int64_t ranks =
+      gpu_count() > 0 ? suit_to_gpus(config) : std::max(config.value("/pipeline/stages"_json_pointer, 1), 2);
+
   // A config's paths start from the working directory, which may be this one or the new folder.
   std::string data = arguments.string("data", "synthetic");
   std::error_code absent;
@@ -55,11 +89,10 @@ std::string write_config(const Arguments& arguments, const Notify& notify) {
   if (!folder.empty()) make_folders(folder);
   replace_file(file, text);
 
-  const int stages = config.value("/pipeline/stages"_json_pointer, 1);
   return fmt::format(
       "Wrote {}.{} To train:\n  mpirun -np {} baton {}", file.string(),
       arguments.has("data") ? "" : " Its data is random tokens, until you set data.train to your text.",
-      std::max(stages, 2), shell_word(file));
+      ranks, shell_word(file));
 }
 
 ExitStatus init(Job& job, const Arguments& arguments) {

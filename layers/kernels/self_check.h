@@ -5,7 +5,6 @@
 #include <c10/core/Device.h>
 #include <c10/core/ScalarType.h>
 
-#include <memory>
 #include <string>
 #include <vector>
 
@@ -30,14 +29,5 @@ std::vector<KernelCheck> check_kernels(const Kernels& kernels, c10::Device devic
 // Likewise for attention alone, with heads of this size. A GPU has another fused kernel for each size.
 KernelCheck check_attention(const Kernels& kernels, c10::Device device, c10::ScalarType dtype,
                             int64_t head_dim);
-
-// `tuned`, but with the portable twin of each named kernel, as its `name()` says.
-// Both functions throw std::invalid_argument for a name that no check has.
-std::shared_ptr<const Kernels> with_portable_twins(std::shared_ptr<const Kernels> tuned,
-                                                   const std::vector<std::string>& names);
-
-// `tuned`, but one kernel gives wrong results. It shows that a check would notice.
-std::shared_ptr<const Kernels> with_broken_kernel(std::shared_ptr<const Kernels> tuned,
-                                                  const std::string& name);
 
 }  // namespace baton

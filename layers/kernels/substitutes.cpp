@@ -1,14 +1,14 @@
-// A set of kernels in which the portable form, or a spoilt one, stands in for some of the tuned ones.
+#include "layers/kernels/substitutes.h"
 
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <exception>
 #include <ranges>
 #include <set>
 #include <stdexcept>
 
 #include "layers/kernels/cases.h"
-#include "layers/kernels/self_check.h"
 
 namespace baton {
 namespace {
@@ -31,10 +31,35 @@ const char* case_of(Activation activation) {
   return "swiglu";
 }
 
+// The kernels that serve one call. It lives until the end of the expression that makes the call.
+class ObservedCall {
+ public:
+  ObservedCall(const Kernels& kernels, const KernelObserver& observer, std::string_view operation)
+      : kernels_(kernels), observer_(observer), operation_(operation) {
+    if (observer_) observer_({});
+  }
+  ObservedCall(const ObservedCall&) = delete;
+  ObservedCall& operator=(const ObservedCall&) = delete;
+  ~ObservedCall() noexcept(false) {
+    if (observer_ && std::uncaught_exceptions() == 0) observer_(operation_);
+  }
+
+  const Kernels* operator->() const { return &kernels_; }
+
+ private:
+  const Kernels& kernels_;
+  const KernelObserver& observer_;
+  std::string_view operation_;
+};
+
 class SubstitutedKernels final : public Kernels {
  public:
-  SubstitutedKernels(std::shared_ptr<const Kernels> tuned, const std::vector<std::string>& names, bool spoil)
-      : tuned_(std::move(tuned)), names_(names.begin(), names.end()), spoil_(spoil) {
+  SubstitutedKernels(std::shared_ptr<const Kernels> tuned, const std::vector<std::string>& names, bool spoil,
+                     KernelObserver observer = {})
+      : tuned_(std::move(tuned)),
+        names_(names.begin(), names.end()),
+        spoil_(spoil),
+        observer_(std::move(observer)) {
     const auto known = cases::kernel_cases() | std::views::transform(&cases::KernelCase::name);
     for (const std::string& kernel : names_) {
       if (std::find(known.begin(), known.end(), kernel) != known.end()) continue;
@@ -44,6 +69,7 @@ class SubstitutedKernels final : public Kernels {
   }
 
   std::string name() const override {
+    if (names_.empty()) return tuned_->name();
     return fmt::format("{}, with {} {}", tuned_->name(), spoil_ ? "broken" : "portable",
                        fmt::join(names_, ", "));
   }
@@ -51,69 +77,70 @@ class SubstitutedKernels final : public Kernels {
   std::vector<std::string> take_slow_paths() const override { return tuned_->take_slow_paths(); }
 
   Tensor linear(const Tensor& x, const Tensor& w, const Tensor& bias) const override {
-    return result("linear", pick("linear").linear(x, w, bias));
+    return result("linear", call("linear", __func__)->linear(x, w, bias));
   }
   Tensor linear_backward_input(const Tensor& dy, const Tensor& w) const override {
-    return pick("linear").linear_backward_input(dy, w);
+    return call("linear", __func__)->linear_backward_input(dy, w);
   }
   void linear_backward_weight(const Tensor& dy, const Tensor& x, const Tensor& dw,
                               const Tensor& dbias) const override {
-    pick("linear").linear_backward_weight(dy, x, dw, dbias);
+    call("linear", __func__)->linear_backward_weight(dy, x, dw, dbias);
   }
   void embedding_backward(const Tensor& dy, const Tensor& ids, const Tensor& dw) const override {
-    pick("embedding").embedding_backward(dy, ids, result("embedding", dw));
+    call("embedding", __func__)->embedding_backward(dy, ids, result("embedding", dw));
   }
 
   Normalized norm(const Tensor& x, const Tensor& gain, const Tensor& bias, NormKind kind,
                   double eps) const override {
-    Normalized normalized = pick("norm").norm(x, gain, bias, kind, eps);
+    Normalized normalized = call("norm", __func__)->norm(x, gain, bias, kind, eps);
     result("norm", normalized.y);
     return normalized;
   }
   NormGradients norm_backward(const Tensor& dy, const Tensor& x, const Tensor& gain, const Tensor& mean,
                               const Tensor& rstd, const Tensor& residual) const override {
-    return pick("norm").norm_backward(dy, x, gain, mean, rstd, residual);
+    return call("norm", __func__)->norm_backward(dy, x, gain, mean, rstd, residual);
   }
 
   Tensor activate(const Tensor& x, Activation activation) const override {
-    return result(case_of(activation), pick(case_of(activation)).activate(x, activation));
+    return result(case_of(activation), call(case_of(activation), __func__)->activate(x, activation));
   }
   Tensor activate_backward(const Tensor& dy, const Tensor& x, Activation activation) const override {
-    return pick(case_of(activation)).activate_backward(dy, x, activation);
+    return call(case_of(activation), __func__)->activate_backward(dy, x, activation);
   }
   Tensor add(const Tensor& a, const Tensor& b, const Tensor& c) const override {
-    return result("add", pick("add").add(a, b, c));
+    return result("add", call("add", __func__)->add(a, b, c));
   }
   Tensor dropout(const Tensor& x, const Dropout& site) const override {
-    return result("dropout", pick("dropout").dropout(x, site));
+    return result("dropout", call("dropout", __func__)->dropout(x, site));
   }
   void rotate(const Tensor& qkv, const HeadLayout& layout, const Tensor& cos, const Tensor& sin,
               bool inverse) const override {
-    pick("rotary").rotate(result("rotary", qkv), layout, cos, sin, inverse);
+    call("rotary", __func__)->rotate(result("rotary", qkv), layout, cos, sin, inverse);
   }
 
   Attended attend(const Tensor& qkv, const AttentionOptions& options) const override {
-    Attended attended = pick("attention").attend(qkv, options);
+    Attended attended = call("attention", __func__)->attend(qkv, options);
     result("attention", attended.output);
     return attended;
   }
   Tensor attend_backward(const Tensor& doutput, const Tensor& qkv, const Attended& attended,
                          const AttentionOptions& options) const override {
-    return pick("attention").attend_backward(doutput, qkv, attended, options);
+    return call("attention", __func__)->attend_backward(doutput, qkv, attended, options);
   }
   Tensor attend_cached(const Tensor& queries, const Tensor& kv,
                        const AttentionOptions& options) const override {
-    return pick("attention").attend_cached(queries, kv, options);
+    return call("attention", __func__)->attend_cached(queries, kv, options);
   }
 
   HeadResult head_loss(const Tensor& x, const Tensor& w, const Tensor& bias, const Tensor& targets,
                        const HeadGradients& gradients) const override {
-    HeadResult head = pick("head_loss").head_loss(x, w, bias, targets, gradients);
+    HeadResult head = call("head_loss", __func__)->head_loss(x, w, bias, targets, gradients);
     result("head_loss", head.loss);
     return head;
   }
 
   int64_t rowwise_scratch(int64_t elements, at::ScalarType dtype) const override {
+    if (names_.empty()) return tuned_->rowwise_scratch(elements, dtype);
     return std::max(tuned_->rowwise_scratch(elements, dtype), portable_.rowwise_scratch(elements, dtype));
   }
   int64_t linear_scratch(int64_t rows, int64_t in, int64_t out, at::ScalarType dtype) const override {
@@ -129,15 +156,18 @@ class SubstitutedKernels final : public Kernels {
   }
 
   Tensor block_sums_of_squares(const Tensor& x, int64_t block) const override {
-    return result("sums_of_squares", pick("sums_of_squares").block_sums_of_squares(x, block));
+    return result("sums_of_squares", call("sums_of_squares", __func__)->block_sums_of_squares(x, block));
   }
   void adam(const AdamStep& step, const Tensor& w, const Tensor& gradient, const Tensor& m, const Tensor& v,
             const Tensor& rounded) const override {
-    pick("adam").adam(step, result("adam", w), gradient, m, v, rounded);
+    call("adam", __func__)->adam(step, result("adam", w), gradient, m, v, rounded);
   }
 
  private:
   const Kernels& pick(std::string_view kernel) const { return names_.contains(kernel) ? portable_ : *tuned_; }
+  ObservedCall call(std::string_view kernel, std::string_view operation) const {
+    return {pick(kernel), observer_, operation};
+  }
 
   Tensor result(std::string_view kernel, Tensor t) const {
     if (spoil_ && names_.contains(kernel)) t.mul_(1.25);
@@ -148,6 +178,7 @@ class SubstitutedKernels final : public Kernels {
   Kernels portable_;
   std::set<std::string, std::less<>> names_;
   bool spoil_;
+  KernelObserver observer_;
 };
 
 }  // namespace
@@ -161,6 +192,12 @@ std::shared_ptr<const Kernels> with_portable_twins(std::shared_ptr<const Kernels
 std::shared_ptr<const Kernels> with_broken_kernel(std::shared_ptr<const Kernels> tuned,
                                                   const std::string& name) {
   return std::make_shared<const SubstitutedKernels>(std::move(tuned), std::vector{name}, /*spoil=*/true);
+}
+
+std::shared_ptr<const Kernels> with_observer(std::shared_ptr<const Kernels> kernels,
+                                             KernelObserver observer) {
+  return std::make_shared<const SubstitutedKernels>(std::move(kernels), std::vector<std::string>(),
+                                                    /*spoil=*/false, std::move(observer));
 }
 
 }  // namespace baton

@@ -2,6 +2,8 @@
 
 import os
 import random
+import shutil
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -45,3 +47,19 @@ def samples():
     if not folder or not Path(folder).is_dir():
         pytest.skip("BATON_SAMPLES does not name a folder of sample files")
     return Path(folder)
+
+
+@pytest.fixture(scope="session")
+def git_url(tmp_path_factory):
+    """A repository of the checkout as it is now, committed or not."""
+    root = Path(__file__).resolve().parents[2]
+    folder = tmp_path_factory.mktemp("repository")
+    listing = ["git", "ls-files", "-z", "--cached", "--others", "--exclude-standard"]
+    for name in subprocess.check_output(listing, cwd=root, text=True).split("\0"):
+        if (root / name).is_file():
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(root / name, folder / name)
+    git = ["git", "-c", "user.name=test", "-c", "user.email=test@example.com"]
+    for action in (["init", "--initial-branch=main"], ["add", "."], ["commit", "-m", "All"]):
+        subprocess.run([*git, *action], cwd=folder, check=True, capture_output=True)
+    return folder.as_uri()

@@ -1,5 +1,6 @@
 """The GPU path, on the mirage of tests/mirage; and `baton selftest`, on whatever this machine has."""
 
+import json
 import os
 import re
 import resource
@@ -45,6 +46,7 @@ def cpu_bits(shared_baton):
         (2, 2, "NCCL", {"pipeline.stages": 2, "pipeline.schedule": "zero_bubble"}),
         (2, 2, "NCCL", {"zero_optimization.stage": 3, "zero_optimization.offload_optimizer.device": "cpu"}),
         (2, 1, "MPI", {"pipeline.stages": 2, "activation_checkpointing.mode": "always"}),
+        (2, 1, "NCCL", {"pipeline.stages": 2, "transport": "nccl"}),
         (2, 1, "MPI", {"zero_optimization.stage": 1}),
     ],
 )
@@ -78,6 +80,42 @@ def test_each_feature_gives_the_cpus_bits(baton, feature):
     settings = PORTABLE | FEATURES[feature]
     on_card = baton.train("card", settings, ranks=2, env=mirage(cards=2))
     assert on_card.bits() == baton.train("cpu", settings | {"device": "cpu"}, ranks=2).bits()
+
+
+def test_packed_documents_reach_the_tuned_kernels_with_their_cu_seqlens(baton):
+    baton.train("run", SMALL | {"data.isolate_documents": True, "train_steps": 1}, env=mirage())
+
+
+@pytest.mark.parametrize("layout", [{}, {"pipeline.schedule": "interleaved", "model.tie_embeddings": False}])
+def test_a_stage_is_connected_at_the_start_to_each_that_it_talks_to(baton, layout):
+    # The first and the last of three share the embedding, or pass activations round. The mirage checks.
+    settings = PORTABLE | {
+        "pipeline.stages": 3,
+        "model.num_layers": 4,
+        "train_batch_size": 6,
+        "train_steps": 1,
+    }
+    baton.train("run", settings | layout, ranks=3, env=mirage(cards=3))
+
+
+def test_ranks_that_share_a_gpu_use_nccl_under_different_host_ids(baton):
+    command = baton.command("tiny.json", "--dry-run", settings=PORTABLE | {"train_steps": 1})
+    first, second = (["-np", "1", "env", f"NCCL_HOSTID={host}", *command] for host in "ab")
+    result = finish(baton.spawn(["mpirun", *first, ":", *second], mirage()))
+    assert "kernels, NCCL" in result.stdout and "share a GPU" not in result.stderr
+
+
+def test_a_slow_path_on_any_rank_is_told_once(baton):
+    run = baton.train("run", SMALL | {"pipeline.stages": 2}, ranks=2, env=mirage(cards=2, plant="slow_path"))
+    assert run.result.stderr.count("notice: the head is slow") == 1
+
+
+@pytest.mark.parametrize("memory, recomputes", [("1GB", False), ("20MB", True)])
+def test_init_on_gpus_takes_bf16_and_recomputes_only_where_it_must(baton, memory, recomputes):
+    assert "mpirun -np 4 baton" in baton("init", env=mirage(cards=4, bytes=memory)).stdout
+    config = json.loads((baton.folder / "config.json").read_text())
+    assert config["bf16"] == {"enabled": "auto"}
+    assert ("activation_checkpointing" in config) == recomputes
 
 
 def test_eval_and_generate_give_what_the_cpu_does(shared_baton, cpu_bits, text_file, tmp_path):
@@ -153,6 +191,7 @@ def test_a_stuck_transfer_ends_the_job_by_its_name(baton, mistake, words):
     "settings, variables, words",
     [
         ({"device": "cuda"}, {"cards": 0}, 'device is "cuda", but the mirage has faded'),
+        ({}, {"plant": "old_driver"}, "the GPU cannot be used: its driver is too old"),
         ({"bf16.enabled": True}, {"no_bf16": 1}, "bf16 is enabled, but the Mirage has none"),
         ({"transport": "nccl", "device": "cpu"}, {}, 'transport is "nccl", which needs GPUs'),
     ],
@@ -213,6 +252,7 @@ def test_selftest_passes_on_the_cpu(baton, ranks):
     assert f"checks passed on {ranks} rank" in report and "FAILED" not in report
     assert len(re.findall(r"^rank \d ", report, re.M)) == ranks
     assert re.search(r"^ok +kernel adam", report, re.M) and re.search(r"^ok +same bits in bf16", report, re.M)
+    assert re.findall(r"^ok +kernel attention, heads of (\d+)", report, re.M) == ["64", "128", "256"]
     assert bool(re.search(r"^ok +transport MPI", report, re.M)) == (ranks > 1)
 
 

@@ -20,14 +20,20 @@ FENCE = re.compile(r"^ *```(\w*)\n(.*?)^ *```$", re.MULTILINE | re.DOTALL)
 INSTALLS = ("tests/e2e/test_packages.py", "def test_a_clone_installs_and_is_no_longer_needed")
 SELFTESTS = ("tests/e2e/test_gpu.py", "def test_selftest_passes_on_a_real_gpu")
 KERNELS = ("tests/e2e/test_bench.py", "def test_the_kernel_benchmark_times")
+WHEEL = ("tests/e2e/test_wheel.py", "def test_the_wheel_trains_on_two_ranks")
+GPU_CHECK = ("tests/e2e/test_wheel.py", "def test_a_copy_of_the_gpu_check_passes")
 ELSEWHERE = {
+    "scripts/wheel": WHEEL,
+    "pip install dist/": WHEEL,
+    "pip install git+": ("tests/e2e/test_wheel.py", "def test_pip_builds_it_from_a_git_url"),
+    "scripts/gpu-check": GPU_CHECK,
+    "build/gpu-check/run ": GPU_CHECK,
     "scripts/test": (".ci/run", "scripts/test"),
     "cmake -B build -DCMAKE_PREFIX_PATH=": INSTALLS,
     "cmake --build build --parallel": INSTALLS,
     "build/bin/baton --version": ("tests/e2e/test_commands.py", "def test_help_and_version_are_printed_once"),
     "tar -xf baton-*.tar.gz": ("tests/e2e/test_packages.py", "def test_the_archive_trains"),
-    "scripts/run baton selftest --device cuda": SELFTESTS,
-    "scripts/run mpirun -np 2 baton selftest --device cuda": SELFTESTS,
+    "mpirun -np 2 baton selftest --device cuda": SELFTESTS,
     "benchmarks/compare": ("tests/e2e/test_bench.py", "def test_the_comparison_runs_both_sides"),
     "scripts/run ninja -C build kernel_benchmark": KERNELS,
     "build/benchmarks/kernel_benchmark": KERNELS,
@@ -122,7 +128,7 @@ def lend_build(build, monkeypatch):
     (build / "build.ninja").write_text("build baton: phony\n")
     monkeypatch.setenv("PATH", str(build / "bin"), prepend=":")
     monkeypatch.setenv("BATON_BUILD_DIR", str(build))
-    monkeypatch.setenv("BATON_CACHE_DIR", str(build / "cache"))
+    monkeypatch.setenv("BATON_TOOLCHAIN_DIR", str(build / "cache"))
 
 
 @pytest.fixture

@@ -98,24 +98,6 @@ def unpacked(tmp_path_factory):
     return (folder / archive.name.removesuffix(".tar.gz")).rename(folder / "moved here")
 
 
-@pytest.fixture(scope="module")
-def git_url(tmp_path_factory):
-    """A repository of the checkout as it is now, committed or not."""
-    folder = tmp_path_factory.mktemp("repository")
-    for name in call("git", "ls-files", "-z", "--cached", "--others", "--exclude-standard", cwd=ROOT).split(
-        "\0"
-    ):
-        if (ROOT / name).is_file():
-            (folder / name).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copy(ROOT / name, folder / name)
-    call("git", "init", "--initial-branch=main", cwd=folder)
-    call("git", "add", ".", cwd=folder)
-    call(
-        "git", "-c", "user.name=test", "-c", "user.email=test@example.com", "commit", "-m", "All", cwd=folder
-    )
-    return folder.as_uri()
-
-
 def test_the_archive_trains(unpacked, tmp_path):
     assert_trains(unpacked, tmp_path)
 

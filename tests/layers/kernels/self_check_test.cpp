@@ -6,6 +6,7 @@
 
 #include "layers/kernels/cases.h"
 #include "layers/kernels/cpu/cpu_kernels.h"
+#include "layers/kernels/substitutes.h"
 
 namespace baton::testing {
 namespace {

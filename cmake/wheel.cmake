@@ -1,0 +1,15 @@
+# What the wheel's package holds: bin/baton, and in lib/ every library that neither PyTorch, Open MPI nor glibc brings.
+
+# The headers of the oldest Linux that the wheel supports lack these. There the calls fail, which Baton allows for.
+target_compile_definitions(baton_job PRIVATE SYS_pidfd_send_signal=424 SYS_pidfd_open=434)
+
+# An RPATH, unlike a RUNPATH, comes before LD_LIBRARY_PATH, so a cluster's modules cannot replace these libraries.
+set_target_properties(baton PROPERTIES INSTALL_RPATH "$ORIGIN/../lib")
+target_link_options(baton PRIVATE LINKER:--disable-new-dtags)
+
+# A process has room for one OpenMP runtime, and PyTorch has its own. Its CUDA libraries match each other.
+set(from_pip "^lib(torch|c10|gomp|cuda|cublas|nccl|nv|mpi)")
+set(from_glibc "^(ld-linux|lib(c|m|mvec|dl|pthread|rt|resolv|util)\\.so)")
+install(TARGETS baton RUNTIME_DEPENDENCY_SET libraries RUNTIME DESTINATION bin)
+install(RUNTIME_DEPENDENCY_SET libraries PRE_EXCLUDE_REGEXES ${from_pip} ${from_glibc} LIBRARY DESTINATION lib)
+install(FILES ${TORCH_INSTALL_PREFIX}/version.py DESTINATION . RENAME torch_version.py)

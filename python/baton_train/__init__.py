@@ -1,0 +1,1 @@
+"""Baton, which trains GPT-style models. This package holds its command, which `__main__` starts."""
