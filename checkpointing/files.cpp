@@ -91,7 +91,7 @@ std::string describe_failure(std::string_view action, const fs::path& path, int 
 PosixReader::PosixReader(fs::path path)
     : path_(std::move(path)), descriptor_(retried([&] { return open_path(path_, O_RDONLY | O_NONBLOCK); })) {
   if (descriptor_ < 0) fail_to_read(path_);
-  struct stat status {};
+  struct stat status{};
   const int error = retried([&] { return ::fstat(descriptor_, &status); }) == 0 ? 0 : errno;
   if (error != 0 || !S_ISREG(status.st_mode)) {
     ::close(descriptor_);
@@ -152,8 +152,8 @@ bool OpenFile::is_still_named() const {
   const int descriptor = open_path(path_, O_RDONLY | O_NONBLOCK);
   if (descriptor < 0) return !means_gone();
   const OpenFile named(path_, descriptor);
-  struct stat ours {};
-  struct stat theirs {};
+  struct stat ours{};
+  struct stat theirs{};
   if (::fstat(*descriptor_, &ours) != 0 || ::fstat(descriptor, &theirs) != 0) return !means_gone();
   return ours.st_dev == theirs.st_dev && ours.st_ino == theirs.st_ino;
 }
@@ -177,7 +177,7 @@ fs::path unused_path(const fs::path& folder, std::string_view prefix, const std:
 }
 
 bool is_taken(const fs::path& path) {
-  struct stat status {};
+  struct stat status{};
   if (::lstat(path.c_str(), &status) == 0) return true;
   if (errno == ENOENT || errno == ENOTDIR) return false;
   throw InputError("{}", describe_failure("look for", path, errno));

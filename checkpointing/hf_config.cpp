@@ -154,7 +154,7 @@ bool has_experts(const ModelConfig& model) { return model.moe.num_experts > 1; }
 
 // The field of `model` that a key names.
 template <typename Value, typename Owner>
-auto& field_of(auto& model, Value Owner::*field) {
+auto& field_of(auto& model, Value Owner::* field) {
   if constexpr (std::is_same_v<Owner, MoeConfig>) {
     return model.moe.*field;
   } else {
@@ -196,7 +196,7 @@ Json write_model(const HfArchitecture& architecture, const ModelConfig& model) {
   config["model_type"] = architecture.model_type;
   config["architectures"].push_back(architecture.class_name);
   for (const HfKey& key : architecture.keys) {
-    const auto write = [&]<typename Value, typename Owner>(Value Owner::*field) {
+    const auto write = [&]<typename Value, typename Owner>(Value Owner::* field) {
       if constexpr (!std::is_same_v<Value, Activation>) {
         config.emplace(key.name, field_of(model, field));
       } else if (is_gated(model.*field) == is_gated(architecture.defaults.*field)) {

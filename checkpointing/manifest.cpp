@@ -10,7 +10,7 @@ namespace baton {
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(TensorRecord, name, shape, checksum)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(FileRecord, name, bytes, checksum, tensors)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(OriginRecord, weights_digest, step)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(OriginRecord, weights_digest, step, hub_commit)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RunState, step, samples_consumed, updates, skipped_in_a_row, loss_scale,
                                    loss_scale_clean_steps, loss_scale_hysteresis)
 

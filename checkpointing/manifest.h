@@ -34,6 +34,7 @@ struct RunState {
 struct OriginRecord {
   std::string weights_digest;  // Empty if they were random or are not known.
   int64_t step = 0;            // If they were a checkpoint's.
+  std::string hub_commit;      // If they came from the hub.
 };
 
 struct Manifest {

@@ -142,8 +142,7 @@ void RunLock::require_held() const {
   if (is_held()) return;
   throw Error(
       "{} is no longer this job's folder: it was deleted or moved, or another job has taken it over. This "
-      "job "
-      "stops, and writes nothing more there.",
+      "job stops, and writes nothing more there.",
       path_.parent_path().string());
 }
 

@@ -35,7 +35,7 @@ bool SchedulerConfig::follows_run_length() const {
 SchedulerConfig SchedulerConfig::scaled_to(int64_t run_length, const SchedulerConfig* saved) const {
   const int64_t length = total_num_steps > 0 ? total_num_steps : run_length;
   SchedulerConfig scaled = *this;
-  const auto choose = [&](int64_t SchedulerConfig::*field, int64_t most, int64_t parts_of_run) {
+  const auto choose = [&](int64_t SchedulerConfig::* field, int64_t most, int64_t parts_of_run) {
     if (scaled.*field != kScaled) return;
     if (saved != nullptr && saved->*field != kScaled) most = std::min(most, saved->*field);
     scaled.*field = length > 0 ? std::min(most, std::max<int64_t>(length / parts_of_run, 1)) : most;

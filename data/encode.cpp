@@ -186,10 +186,7 @@ void encode_files(std::span<const InputFile> files, const Encoding& encoding, Me
         .unreadable = encoding.unreadable,
         .safe_cut = [&](std::string_view text) { return encoding.tokenizer.safe_cut(text); },
         .emit = [&](FileChunk chunk) { submit(std::move(chunk), i); },
-        .notify =
-            [&](const std::string& line) {
-              note({i, line.substr(files[i].path.native().size())});
-            },
+        .notify = [&](const std::string& line) { note({i, line.substr(files[i].path.native().size())}); },
         .count = [&](int64_t bytes) { meter.advance(bytes); }};
     reader.read(files[i]);
   }

@@ -48,7 +48,7 @@ class FileSet {
 
  private:
   static struct stat status_of(const fs::path& path) {
-    struct stat status {};
+    struct stat status{};
     if (stat(path.c_str(), &status) != 0) refuse_read(path);
     return status;
   }

@@ -177,7 +177,7 @@ ExitStatus Job::run(const Work& work) {
   ExitStatus status{};
   try {
     status = guard(work);
-    console_.end_progress();
+    console_.flush();
   } catch (const std::exception& exception) {
     const Failure failure = failure_of(exception);
     status = failure.status;

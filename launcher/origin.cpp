@@ -21,6 +21,11 @@ bool is_same_place(const std::string& first, const std::string& second) {
   return first == second || (!resolved(first).empty() && resolved(first) == resolved(second));
 }
 
+// Empty for a model that is not in the hub's cache.
+std::string hub_commit(const StoredModel& model) {
+  return model.folder.parent_path().filename() == "snapshots" ? model.folder.filename().string() : "";
+}
+
 std::string digest_together(const Communicator& world, const StoredModel& model) {
   std::vector<FileRecord> share(1);
   together(world, [&] {
@@ -67,7 +72,7 @@ OriginRecord record_origin(Job& job, const std::optional<StoredModel>& origin) {
   if (origin->manifest) return {weights_digest(origin->manifest->files), origin->manifest->state.step};
   job.activity().begin("reading " + origin->folder.string());
   try {
-    return {digest_together(job.world(), *origin)};
+    return {.weights_digest = digest_together(job.world(), *origin), .hub_commit = hub_commit(*origin)};
   } catch (const AgreedExit& failure) {
     if (failure.status() != ExitStatus::BadInput) throw;
     return {};

@@ -29,8 +29,8 @@ std::string hub_origin_of_run(const Settings& settings) try {
   const fs::path newest = store.path_of(checkpoints.front());
   const Manifest manifest = read_manifest(newest);
   if (stored_config(manifest.config_json, newest, ModelSection::Optional).init_from != name) return {};
-  const auto commit = manifest.environment.find(kOriginCommit);
-  return commit == manifest.environment.end() ? name : name.substr(0, name.find('@')) + '@' + commit->second;
+  const std::string& commit = manifest.origin.hub_commit;
+  return commit.empty() ? name : name.substr(0, name.find('@')) + '@' + commit;
 } catch (const InputError&) {
   return {};  // The run looks again, and tells of any damage then.
 }
@@ -57,8 +57,9 @@ Configured configure_from(Job& job, const Settings& settings, const std::string&
   if (job.world().max(origin.empty() ? 0 : 1) == 1)
     result.origin = fetch_origin(job, settings, origin, origin_parts);
   together(job.world(), [&] {
-    result.config = settings.to_config(
-        job.notifier(), result.origin ? std::optional(result.origin->model) : std::nullopt, section);
+    result.config =
+        settings.to_config(job.notifier(), result.origin ? std::optional(result.origin->model) : std::nullopt,
+                           section, std::bind_front(&Console::last_notice, &job.console()));
   });
 
   Config shared = result.config;
@@ -100,10 +101,6 @@ StoredModel fetch_model(Job& job, const std::string& name, ModelParts parts, Mod
       model = open_model(model.folder.parent_path() / chosen);
   });
   return model;
-}
-
-std::string hub_commit(const StoredModel& model) {
-  return model.folder.parent_path().filename() == "snapshots" ? model.folder.filename().string() : "";
 }
 
 std::unique_ptr<TensorSource> fetch_tensors(Job& job, const StoredModel& model) {

@@ -24,11 +24,6 @@ StoredModel fetch_model(Job& job, const std::string& name, ModelParts parts,
                         ModelSection section = ModelSection::Required);
 std::unique_ptr<TensorSource> fetch_tensors(Job& job, const StoredModel& model);
 
-// The commit of a model in the hub's cache; empty for any other. A run records that of `init_from` in its
-// manifests' environment, under this name.
-std::string hub_commit(const StoredModel& model);
-inline constexpr const char* kOriginCommit = "init_from_commit";
-
 // For a command that reads no text: the tokenizer need not be on this machine.
 void settle_vocabulary(Job& job, Config& config);
 

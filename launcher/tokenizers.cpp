@@ -39,6 +39,10 @@ TokenizerPtr default_tokenizer(const StoredModel& model) {
                                                               : no_tokenizer(model.model.vocab_size);
 }
 
+void require_readable_choice(const DataConfig& data) {
+  if (!data.tokenizer_error.empty()) throw AgreedExit({ExitStatus::BadInput, data.tokenizer_error});
+}
+
 TokenizerPtr fetch_named(Job& job, const DataConfig& data) {
   const std::string& name = data.tokenizer;
   if (name.empty() || name == "bytes") return byte_tokenizer();
@@ -52,7 +56,8 @@ TokenizerPtr fetch_named(Job& job, const DataConfig& data) {
   together(job.world(), [&] {
     const bool is_ours =
         fs::is_directory(path) && (is_taken(path / kManifestName) || !CheckpointStore(path).list().empty());
-    tokenizer = is_ours ? own_tokenizer(open_model(path)) : load_tokenizer(path);
+    tokenizer =
+        is_ours ? own_tokenizer(open_model(path)) : load_tokenizer(path, expand_home(data.merges_file));
     if (!tokenizer) throw InputError("{} has no tokenizer to take. Name a tokenizer.json.", name);
   });
   return tokenizer;
@@ -91,6 +96,7 @@ TokenizerPtr own_tokenizer(const StoredModel& model) {
 
 TokenizerPtr fetch_tokenizer(Job& job, const DataConfig& data, const std::optional<StoredModel>& model) {
   job.activity().begin("loading the tokenizer");
+  require_readable_choice(data);
   if (!model) return fetch_named(job, data);
   TokenizerPtr own;
   together(job.world(), [&] {
@@ -111,6 +117,7 @@ TokenizerPtr fetch_tokenizer(Job& job, const DataConfig& data, const std::option
 
 TokenizerPtr fetch_resumed_tokenizer(Job& job, const Config& config, const IntactCheckpoint& checkpoint) {
   job.activity().begin("loading the tokenizer");
+  require_readable_choice(config.data);
   const std::string& name = config.data.tokenizer;
   const bool is_inherited = name.empty() && !config.init_from.empty();
   const bool is_local =
@@ -144,8 +151,7 @@ TokenizerPtr tokenizer_of_run(TokenizerPtr tokenizer, const Config& config, cons
   if (!is_under_way && data.has_text()) {
     throw InputError(
         "the data mixes text with token ids of up to {}, and data.tokenizer is not set. Set it to the "
-        "tokenizer "
-        "that made those ids, so that the text gets the same ones.",
+        "tokenizer that made those ids, so that the text gets the same ones.",
         data.largest_given_id);
   }
   return no_tokenizer(config.model.vocab_size);

@@ -164,7 +164,8 @@ void add_job_keys(Config& c, Keys& keys) {
   keys.add("kernels", choice(c.kernels, kKernelNames), Numerics,
            "The tuned kernels, or their plain ATen twins.");
   keys.add("deterministic", &c.deterministic, Numerics,
-           "false allows GPU kernels that are faster but give up the same bits.");
+           "false allows faster GPU kernels, and any operator in a program's modules, but gives up the same "
+           "bits.");
   keys.add("transport", choice(c.transport, kTransportNames), Neutral,
            "What carries tensors between ranks. mpi_strict is slow: it makes each transfer synchronous and "
            "checks it.");

@@ -47,7 +47,7 @@ File::~File() {
 }
 
 struct stat File::status() const {
-  struct stat status {};
+  struct stat status{};
   if (fstat(descriptor_, &status) != 0) refuse_read(path_);
   return status;
 }

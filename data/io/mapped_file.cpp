@@ -23,7 +23,7 @@ class MappedFile::Reading {
  public:
   explicit Reading(const MappedFile& file) : file_(file), outer_(std::exchange(innermost, this)) {
     [[maybe_unused]] static const int installed = [] {
-      struct sigaction action {};
+      struct sigaction action{};
       action.sa_sigaction = on_bus_error;
       action.sa_flags = SA_SIGINFO;
       return sigaction(SIGBUS, &action, &previous_action);
@@ -50,7 +50,7 @@ class MappedFile::Reading {
   }
 
   static inline thread_local const Reading* innermost = nullptr;
-  static inline struct sigaction previous_action {};
+  static inline struct sigaction previous_action{};
 
   const MappedFile& file_;
   const Reading* outer_;
@@ -80,7 +80,7 @@ void MappedFile::read(const std::function<void()>& reader) const {
 }
 
 void MappedFile::require_unchanged(const Verify& verify) const {
-  struct stat now {};
+  struct stat now{};
   if (stat(path_.c_str(), &now) != 0) return;
   const std::scoped_lock lock(mutex_);
   if (now.st_ino != verified_.st_ino || now.st_dev != verified_.st_dev) return;

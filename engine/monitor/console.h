@@ -36,7 +36,9 @@ class Console {
   // On a terminal, redraws the last line with a bar; `fraction` is negative where it is unknown. In a log,
   // prints `text` if nothing else has been said for a while.
   void progress(double fraction, std::string_view text);
-  void end_progress() { write({}); }
+
+  // Takes the bar away, and prints the notices that were waiting.
+  void flush() { write({}); }
 
  private:
   void remark(std::string_view kind, std::string_view text);

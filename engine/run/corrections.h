@@ -10,7 +10,12 @@
 
 namespace baton {
 
-// A sentence for each correction that changes how this run goes on.
-std::vector<std::string> corrections(const Resumption& run);
+struct Correction {
+  std::string text;               // How the run goes on now. Empty if it is not affected.
+  std::vector<std::string> keys;  // The changes of config that this explains.
+};
+
+// Those that affect this run, the weightiest first.
+std::vector<Correction> corrections(const Resumption& run);
 
 }  // namespace baton

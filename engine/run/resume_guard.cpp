@@ -3,22 +3,22 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <set>
 
 #include "configs/changes.h"
 #include "configs/names.h"
+#include "data/tokenizers/fit.h"
 #include "engine/run/corrections.h"
 
 namespace baton {
 namespace {
 
-std::string list_changes(const Config& earlier, const Config& config, Change::Effect effect) {
+std::string list_changes(const Config& earlier, const Config& config, Change::Effect effect,
+                         const std::set<std::string>& left_out = {}) {
   std::vector<std::string> items;
   for (const Change& change : changes(earlier, config)) {
-    if (change.effect != effect) continue;
-    // A URL's password and query are often secrets.
-    const bool has_url = (change.before + change.after).find("://") != std::string::npos;
-    items.push_back(has_url ? change.key
-                            : fmt::format("{} from {} to {}", change.key, change.before, change.after));
+    if (change.effect == effect && !left_out.contains(change.key))
+      items.push_back(fmt::format("{} from {} to {}", change.key, change.before, change.after));
   }
   return fmt::to_string(fmt::join(items, ", "));
 }
@@ -36,11 +36,15 @@ bool has_other_data(const Resumption& run) {
 }
 
 void require_same_data(const Resumption& run) {
-  if (run.saved.tokenizer_fingerprint != run.current.tokenizer_fingerprint) {
+  // For data that is all ids, format 1 stored a tokenizer that nobody may have named.
+  const bool is_unknown =
+      run.saved.tokenizer_fingerprint == kNoTokenizer || (run.saved.format == 1 && !run.has_text);
+  if (!is_unknown && run.saved.tokenizer_fingerprint != run.current.tokenizer_fingerprint) {
+    const std::string& name = run.earlier.data.tokenizer;
     throw InputError(
         "the run in {} used another tokenizer, so its weights would not fit these tokens. Restore "
-        "data.tokenizer, or choose another output_dir.",
-        run.config.output_dir);
+        "data.tokenizer{}, or choose another output_dir.",
+        run.config.output_dir, name.empty() ? "" : fmt::format(" to \"{}\"", name));
   }
   if (has_other_data(run) && !run.config.checkpoint.allow_data_change) {
     throw InputError(
@@ -68,6 +72,22 @@ bool has_other_length(const Resumption& run) {
 
 }  // namespace
 
+void keep_derived_sizes(Config& config, const Config& earlier, const Manifest& saved, const States& states,
+                        const Notify& notify) {
+  const Config derived = config;
+  ModelConfig& model = config.model;
+  if (!states("model.vocab_size")) model.vocab_size = earlier.model.vocab_size;
+  if (model.moe.num_experts > 1) {
+    if (!states("model.intermediate_size")) model.intermediate_size = earlier.model.intermediate_size;
+    if (!states("model.mlp_bias")) model.mlp_bias = earlier.model.mlp_bias;
+  }
+  if (saved.format == 1 && (model.intermediate_size != derived.model.intermediate_size ||
+                            model.mlp_bias != derived.model.mlp_bias)) {
+    notify(
+        "a new run of this config would have experts of another shape; this run keeps the ones that it has");
+  }
+}
+
 void require_same_model(const Config& earlier, const Config& config) {
   const std::string differences = list_changes(earlier, config, Change::Effect::Shape);
   if (differences.empty()) return;
@@ -82,17 +102,18 @@ void check_resume(const Resumption& run, const Notify& notify) {
   require_optimizer_state(run.earlier, run.config);
 
   const bool is_finished = run.current.run_length > 0 && run.saved.state.step >= run.current.run_length;
-  if (!is_finished) {
-    for (const std::string& correction : corrections(run))
-      notify("corrected since this run's checkpoint: " + correction);
+  std::set<std::string> explained;
+  for (const Correction& correction : corrections(run)) {
+    if (!is_finished) notify("corrected since this run's checkpoint: " + correction.text);
+    explained.insert(correction.keys.begin(), correction.keys.end());
   }
   if (has_other_data(run)) {
     notify(
         "the training data has changed; each source that the run has used goes on where it left off, and any "
         "other starts at its first sample");
   }
-  if (const std::string list = list_changes(run.earlier, run.config, Change::Effect::Numerics); !list.empty())
-    notify("changed since the checkpoint, with an effect on the results: " + list);
+  const std::string numerics = list_changes(run.earlier, run.config, Change::Effect::Numerics, explained);
+  if (!numerics.empty()) notify("changed since the checkpoint, with an effect on the results: " + numerics);
   if (run.config.scheduler.follows_run_length() && has_other_length(run) && !is_finished)
     notify(fmt::format("the learning rate now decays over the run's new length of {} steps",
                        run.current.run_length));

@@ -2,12 +2,17 @@
 
 // Decides whether a job may go on with the run that is in its folder. Refusals are InputError.
 
+#include <functional>
 #include <string>
+#include <string_view>
 
 #include "checkpointing/manifest.h"
 #include "configs/config.h"
 
 namespace baton {
+
+// Whether the user's files or flags give a key, rather than leave it to its default.
+using States = std::function<bool(std::string_view key)>;
 
 // A checkpoint with its config, beside the job that is about to go on from it.
 struct Resumption {
@@ -15,10 +20,18 @@ struct Resumption {
   const Manifest& saved;
   const Config& config;
   const Manifest& current;  // What this job's checkpoints will hold, apart from their state and files.
+  States states;
 
   // What the present data's fingerprint was under the rules of the checkpoint's format, if they differ.
   std::string former_data_fingerprint;
+
+  bool has_text = true;  // Otherwise the data is all ids, and the tokenizer only goes into the checkpoints.
 };
+
+// The sizes of a vocabulary and of experts follow from other keys, by rules that were once wrong. Stored
+// weights cannot change their shape, so a run keeps any such size that its config does not state.
+void keep_derived_sizes(Config& config, const Config& earlier, const Manifest& saved, const States& states,
+                        const Notify& notify);
 
 void require_same_model(const Config& earlier, const Config& config);
 

@@ -26,8 +26,7 @@ ExitStatus eval(Job& job, const Arguments& arguments) {
       if (model.sliding_window > 0 && model.seq_length > model.sliding_window) {
         throw InputError(
             "--seq-length is {}, which is beyond the model's sliding_window, and this version of Baton does "
-            "not "
-            "have sliding-window attention. Use at most {}.",
+            "not have sliding-window attention. Use at most {}.",
             model.seq_length, model.sliding_window);
       }
       job.console().notice(fmt::format("--seq-length is beyond the {} positions that the model was made for",

@@ -17,7 +17,8 @@ Precision parse_dtype(const std::string& name) {
   throw InputError("--dtype is \"{}\", but must be fp32, bf16 or fp16.", name);
 }
 
-std::optional<ExportedTokenizer> tokenizer_to_export(Job& job, const StoredModel& model, const std::string& name) {
+std::optional<ExportedTokenizer> tokenizer_to_export(Job& job, const StoredModel& model,
+                                                     const std::string& name) {
   std::shared_ptr<const Tokenizer> tokenizer;
   if (name.empty()) {
     together(job.world(), [&] { tokenizer = own_tokenizer(model); });
@@ -25,7 +26,10 @@ std::optional<ExportedTokenizer> tokenizer_to_export(Job& job, const StoredModel
     tokenizer = fetch_tokenizer(job, {.tokenizer = name}, model);
   }
   if (!tokenizer) {
-    job.console().notice(fmt::format("it is not known which tokenizer made the ids of {}, so the export has no tokenizer; --tokenizer names one", model.folder.string()));
+    job.console().notice(
+        fmt::format("it is not known which tokenizer made the ids of {}, so the export has no tokenizer; "
+                    "--tokenizer names one",
+                    model.folder.string()));
     return std::nullopt;
   }
   return ExportedTokenizer{tokenizer->json(), tokenizer->config_json(), tokenizer->begin_of_text(),
@@ -52,8 +56,7 @@ ExitStatus export_folder(Job& job, const Arguments& arguments) {
   const std::string out = arguments.string("out");
   const auto tokenizer = tokenizer_to_export(job, model, arguments.string("tokenizer"));
   const std::string architecture = on_first(job.world(), [&] {
-    return export_model(model, run_id_of(model), tokenizer, precision, out,
-                        job.notifier());
+    return export_model(model, run_id_of(model), tokenizer, precision, out, job.notifier());
   });
   job.console().line(fmt::format("Wrote {}, a {} in {}.", printable(out), architecture, name_of(precision)));
   return ExitStatus::Finished;
@@ -67,7 +70,7 @@ Command export_command() {
           Command::Operands::Model,
           {{"out", "DIR", "The folder to write", /*required=*/true},
            {"dtype", "TYPE", "fp32 (the default), bf16 or fp16"},
- {"tokenizer", "T", "A tokenizer.json or a model (default: the model's own)"}},
+           {"tokenizer", "T", "A tokenizer.json or a model (default: the model's own)"}},
           export_folder};
 }
 

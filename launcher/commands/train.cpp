@@ -3,6 +3,7 @@
 #include "configs/changes.h"
 #include "configs/resolve.h"
 #include "configs/units.h"
+#include "data/tokenizers/fit.h"
 #include "engine/device/memory.h"
 #include "engine/run/resume_guard.h"
 #include "engine/run/trainer.h"
@@ -14,6 +15,7 @@
 #include "launcher/signals.h"
 #include "launcher/sources.h"
 #include "launcher/summary.h"
+#include "launcher/tokenizers.h"
 
 namespace baton {
 namespace {
@@ -47,21 +49,19 @@ class Training {
     if (checkpoint() != nullptr) follow_checkpoint(*checkpoint());
     resolve_config();
     // A run that is over needs its data no longer.
-    run_length_ = config_.train_steps;
+    if (config_.train_steps > 0) set_length(config_.train_steps);
     if (run_length_ > 0 && is_over() && changes(checkpoint()->config, config_).empty())
       return say_it_is_over();
 
-    corpus_ = fetch_corpus(job_, config_, *tokenizer_);
-    together(world_, [&] {
-      if (checkpoint() != nullptr) continue_data(*checkpoint());
-      run_length_ = length_of(config_, corpus_.train->state(), start_state());
-    });
+    open_data();
     if (folder_ && checkpoint() == nullptr) origin_record_ = record_origin(job_, origin_);
     const Saver::Contents contents = checkpoint_contents();
     if (const IntactCheckpoint* saved = checkpoint()) {
       together(world_, [&] {
         freeze_rules().require_no_thaw(saved->manifest.state, config_.output_dir);
-        check_resume({saved->config, saved->manifest, config_, contents.manifest}, job_.notifier());
+        check_resume({saved->config, saved->manifest, config_, contents.manifest, states(),
+                      corpus_.former_fingerprint, corpus_.source.has_text()},
+                     job_.notifier());
       });
     }
     return is_over() ? say_it_is_over() : train(contents);
@@ -72,12 +72,18 @@ class Training {
     return folder_ && folder_->checkpoint() ? &*folder_->checkpoint() : nullptr;
   }
 
+  const Config* earlier_config() const { return checkpoint() != nullptr ? &checkpoint()->config : nullptr; }
+
+  States states() const { return std::bind_front(&Settings::states, *arguments_.settings); }
+
   RunState start_state() const { return checkpoint() != nullptr ? checkpoint()->manifest.state : RunState{}; }
 
   FreezeRules freeze_rules() const { return {config_, config_.model.num_layers, corpus_.train->size()}; }
 
   void read_config() {
-    Configured configured = configure(job_, *arguments_.settings, ModelParts::Weights);
+    Configured configured = arguments_.has("dry-run")
+                                ? configure(job_, *arguments_.settings, ModelParts::Weights)
+                                : configure_run(job_, *arguments_.settings);
     config_ = std::move(configured.config);
     origin_ = std::move(configured.origin);
     together(world_, [&] {
@@ -88,15 +94,8 @@ class Training {
   }
 
   void resolve_config() {
-    const bool keeps_words = checkpoint() != nullptr && config_.data.tokenizer == "words";
-    tokenizer_ = fetch_tokenizer(job_, config_.data, keeps_words ? checkpoint()->model() : origin_);
-    if (config_.data.tokenizer.empty() && !origin_ && config_.model.vocab_size > tokenizer_->vocab_size() &&
-        config_.data.train[0].path != "synthetic") {
-      job_.console().notice(
-          fmt::format("model.vocab_size is {}, but data.tokenizer is not set: text is read as bytes, and "
-                      "checkpoints carry the byte tokenizer",
-                      config_.model.vocab_size));
-    }
+    tokenizer_ = checkpoint() != nullptr ? fetch_resumed_tokenizer(job_, config_, *checkpoint())
+                                         : fetch_tokenizer(job_, config_.data, origin_);
     together(world_, [&] {
       resolve_vocabulary(config_.model, tokenizer_->vocab_size());
       if (checkpoint() != nullptr) require_same_model(checkpoint()->config, config_);
@@ -111,6 +110,35 @@ class Training {
     origin_record_ = require_same_origin(job_, saved, config_, origin_);
     if (!arguments_.settings->states("checkpoint.keep"))
       config_.checkpoint.keep = saved.config.checkpoint.keep;
+    keep_derived_sizes(config_, saved.config, saved.manifest, states(), job_.notifier());
+  }
+
+  void set_length(int64_t steps) {
+    run_length_ = steps;
+    config_.scheduler =
+        config_.scheduler.scaled_to(steps, checkpoint() != nullptr ? &earlier_config()->scheduler : nullptr);
+  }
+
+  void open_data() {
+    corpus_ = fetch_corpus(job_, config_, *tokenizer_,
+                           checkpoint() != nullptr ? checkpoint()->manifest.data_fingerprint : "");
+    together(world_, [&] {
+      tokenizer_ = tokenizer_of_run(tokenizer_, config_, corpus_.source, earlier_config());
+      if (config_.generate_interval > 0 && tokenizer_->kind() == kNoTokenizer) {
+        throw InputError(
+            "generate_interval asks for samples of text, but the data is token ids. Set data.tokenizer to "
+            "the "
+            "tokenizer that made them.");
+      }
+      if (checkpoint() != nullptr) continue_data(*checkpoint());
+      set_length(length_of(config_, corpus_.train->state(), start_state()));
+    });
+    if (config_.data.tokenizer.empty() && !origin_ && corpus_.source.has_text() &&
+        config_.model.vocab_size > tokenizer_->vocab_size()) {
+      job_.console().notice(
+          fmt::format("model.vocab_size is {}, but data.tokenizer is not set, so text is read as bytes",
+                      config_.model.vocab_size));
+    }
   }
 
   void continue_data(const IntactCheckpoint& saved) {
@@ -169,14 +197,17 @@ class Training {
   }
 
   Saver::Contents checkpoint_contents() const {
-    return {{.config_json = to_json(config_),
-             .data_fingerprint = corpus_.train->fingerprint(),
-             .tokenizer_fingerprint = tokenizer_->fingerprint(),
-             .environment = device_.environment(config_),
-             .run_length = run_length_,
-             .blend_json = to_json(corpus_.train->state()),
-             .origin = origin_record_},
-            {{"tokenizer.json", tokenizer_->json()}, {"tokenizer_config.json", tokenizer_->config_json()}}};
+    Saver::Contents contents{{.config_json = to_json(config_),
+                              .data_fingerprint = corpus_.train->fingerprint(),
+                              .tokenizer_fingerprint = tokenizer_->fingerprint(),
+                              .environment = device_.environment(config_),
+                              .run_length = run_length_,
+                              .blend_json = to_json(corpus_.train->state()),
+                              .origin = origin_record_}};
+    if (tokenizer_->kind() != kNoTokenizer)
+      contents.texts = {{"tokenizer.json", tokenizer_->json()},
+                        {"tokenizer_config.json", tokenizer_->config_json()}};
+    return contents;
   }
 
   std::string describe_start() const {

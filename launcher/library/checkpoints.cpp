@@ -115,7 +115,7 @@ int64_t ProgramCheckpoints::prepare_folder(const CheckpointStore& store, const E
     const std::optional<Manifest> manifest = manifest_unless_damaged(store, name);
     if (!is_own && manifest && own_stamps_.contains(stamp_of(*manifest))) {
       is_own = true;
-      if (!setup_.states_keep) keep = config_of(*manifest).checkpoint.keep;
+      if (!setup_.states("checkpoint.keep")) keep = config_of(*manifest).checkpoint.keep;
       if (keep == 0) break;  // There may be thousands, and none will be pruned.
     }
     if (store.is_protected(name) || (is_own && (!manifest || has_weights_of(engine, *manifest)))) continue;
@@ -191,12 +191,12 @@ bool ProgramCheckpoints::load(Engine& engine, const fs::path& path, bool resumes
     if (config.model.num_layers > 0 && checkpoint->config.model.num_layers > 0)
       require_same_model(checkpoint->config, config);
     config.output_dir = setup_.config.output_dir;
-    if (!setup_.states_keep) config.checkpoint.keep = checkpoint->config.checkpoint.keep;
+    if (!setup_.states("checkpoint.keep")) config.checkpoint.keep = checkpoint->config.checkpoint.keep;
     // The program, not the config, chooses the data and the tokenizer.
     Manifest now = manifest_of(config, setup_.device);
     now.data_fingerprint = checkpoint->manifest.data_fingerprint;
     now.tokenizer_fingerprint = checkpoint->manifest.tokenizer_fingerprint;
-    check_resume({checkpoint->config, checkpoint->manifest, config, now}, job.notifier());
+    check_resume({checkpoint->config, checkpoint->manifest, config, now, setup_.states}, job.notifier());
   });
   engine.resume(*stored, checkpoint->manifest.state);
   origin_ = std::move(origin);

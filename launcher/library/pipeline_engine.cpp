@@ -54,7 +54,7 @@ struct PipelineEngine::State {
   Placement place(const Config& config) {
     std::vector<LayerSpec> specs = describe_together(setup.job, *list, config);
     if (loss.function)
-      specs.back() = with_loss(specs.back(), loss, config.seed, std::bind_front(&State::take_output, this));
+      specs.back() = with_loss(specs.back(), loss, config, std::bind_front(&State::take_output, this));
     if (setup.place) return setup.place(std::move(specs));
     return place_model(setup.job, config, setup.device, std::move(specs));
   }

@@ -46,8 +46,7 @@ void refuse_freezing(const Config& config) {
   if (!config.freeze.enabled()) return;
   throw InputError(
       "freeze: a program that runs its own training loop would train every layer. Remove the section, and "
-      "turn "
-      "off requires_grad for a module's parameters that must stay; or train with the baton command.");
+      "turn off requires_grad for a module's parameters that must stay; or train with the baton command.");
 }
 
 void require_length(const Config& config) {
@@ -82,6 +81,7 @@ Setup set_up(Job& job, const std::function<Settings()>& read) {
     notify_of_unused_keys(config, job.notifier());
     config.freeze = {};
     config.checkpoint.async = false;
+    config.scheduler = config.scheduler.scaled_to(config.train_steps);
     if (config.model.num_layers > 0) settle_vocabulary(job, config);
     const bool only_counts = config.batch.global == 0 && config.batch.micro == 0;
     together(job.world(), [&] {
@@ -90,12 +90,13 @@ Setup set_up(Job& job, const std::function<Settings()>& read) {
       settle_batch(config, job.world().size(), std::nullopt, job.notifier());
     });
     Device device = open_device(job, config);
+    job.console().flush();
     return make_setup({.job = job,
                        .config = std::move(config),
                        .device = std::move(device),
                        .origin = std::move(origin),
                        .only_counts_micro_batches = only_counts,
-                       .states_keep = settings->states("checkpoint.keep")});
+                       .states = std::bind_front(&Settings::states, *settings)});
   });
 }
 

@@ -4,6 +4,7 @@
 
 #include "engine/plan/placement.h"
 #include "engine/run/checkpoint_search.h"
+#include "engine/run/resume_guard.h"
 #include "launcher/device.h"
 #include "launcher/library/session.h"
 
@@ -23,7 +24,7 @@ struct Setup::Parts {
   std::function<Placement(std::vector<LayerSpec>)> place;
 
   bool only_counts_micro_batches = false;  // The config gave no size, so each batch sets its own.
-  bool states_keep = true;  // Otherwise a folder goes on with the `checkpoint.keep` that it was saved with.
+  States states = [](std::string_view) { return true; };
 };
 
 inline Setup make_setup(Setup::Parts parts) {

@@ -8,6 +8,7 @@
 #include "layers/adapter/autograd.h"
 #include "layers/adapter/census.h"
 #include "layers/adapter/checks.h"
+#include "layers/adapter/deterministic.h"
 #include "layers/adapter/members.h"
 #include "layers/adapter/seeded_generators.h"
 #include "layers/adapter/with_loss.h"
@@ -125,9 +126,9 @@ LayerSpec describe_module(const SeededFactory& factory, const Config& config, co
       throw Error("layer {}: {}", use.name, what_was_thrown());
     }
   };
-  if (!use.gives_loss) return spec;
+  if (!use.gives_loss) return with_determinism(std::move(spec), config);
   const auto own_loss = [](const Payload& output, const Payload& /*targets*/) { return output.tensor(); };
-  return with_loss(std::move(spec), Loss::sum(own_loss), config.seed);
+  return with_loss(std::move(spec), Loss::sum(own_loss), config);
 }
 
 }  // namespace

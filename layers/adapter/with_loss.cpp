@@ -9,6 +9,7 @@
 #include "configs/error.h"
 #include "layers/adapter/autograd.h"
 #include "layers/adapter/checks.h"
+#include "layers/adapter/deterministic.h"
 #include "layers/adapter/seeded_generators.h"
 #include "layers/random.h"
 
@@ -112,13 +113,14 @@ int64_t count_items(const Loss& loss, const Payload& inputs, const Payload& targ
   return items;
 }
 
-LayerSpec with_loss(LayerSpec last, Loss loss, uint64_t seed, OutputTaker take_output) {
+LayerSpec with_loss(LayerSpec last, Loss loss, const Config& config, OutputTaker take_output) {
   last.output_shape.clear();
-  last.build = [build = std::move(last.build), loss = std::move(loss), seed, take = std::move(take_output)](
-                   const std::vector<const Parameter*>& parameters, const PeerGroups& peers) {
+  last.build = [build = std::move(last.build), loss = std::move(loss), seed = config.seed,
+                take = std::move(take_output)](const std::vector<const Parameter*>& parameters,
+                                               const PeerGroups& peers) {
     return std::make_unique<LayerWithLoss>(build(parameters, peers), loss, seed, take);
   };
-  return last;
+  return adapter::with_determinism(std::move(last), config);
 }
 
 }  // namespace baton

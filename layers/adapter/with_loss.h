@@ -1,5 +1,6 @@
 #pragma once
 
+#include "configs/config.h"
 #include "layers/adapter/loss.h"
 
 namespace baton {
@@ -11,6 +12,6 @@ int64_t count_items(const Loss& loss, const Payload& inputs, const Payload& targ
 using OutputTaker = std::function<bool(const Payload& output, const MicroBatch& batch)>;
 
 // The last layer with the loss behind it, as one unit: a partition counts only the program's own layers.
-LayerSpec with_loss(LayerSpec last, Loss loss, uint64_t seed, OutputTaker take_output = {});
+LayerSpec with_loss(LayerSpec last, Loss loss, const Config& config, OutputTaker take_output = {});
 
 }  // namespace baton

@@ -116,9 +116,8 @@ TEST_F(Sources, UrlsAndNamedSetsAreFetchedOnce) {
 }
 
 TEST_F(Sources, AStoredUrlFindsItsFileInTheCacheAlone) {
-  const LoopbackServer server([](const LoopbackServer::Request& request) {
-    return LoopbackServer::Reply{200, request.target};
-  });
+  const LoopbackServer server(
+      [](const LoopbackServer::Request& request) { return LoopbackServer::Reply{200, request.target}; });
   const ScopedVariable no_proxy("no_proxy", "*");
   const auto url = [&](const std::string& target) { return server.url(target).insert(7, "me:hunter2@"); };
   for (const char* target : {"/get?key=train", "/get?key=valid"}) {

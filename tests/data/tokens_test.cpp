@@ -145,9 +145,8 @@ TEST_F(Megatron, APairThatChangesInUseIsAnError) {
   };
   const std::string other_bin = packed(Ids(20'000, 9), 2);
   for (const std::string& error :
-       {error_after([&](auto&) { write("pair/set.v1.bin", other_bin); }), error_after([&](auto&) {
-          write("pair/set.v1.idx", index_of({20'000}, {0, 0}, 8, 2));
-        }),
+       {error_after([&](auto&) { write("pair/set.v1.bin", other_bin); }),
+        error_after([&](auto&) { write("pair/set.v1.idx", index_of({20'000}, {0, 0}, 8, 2)); }),
         error_after([](auto& prefix) { fs::resize_file(prefix + ".bin", 0); }),
         error_after([](auto& prefix) { fs::resize_file(prefix + ".bin", 39'998); }),
         error_after([](auto& prefix) { fs::resize_file(prefix + ".idx", 0); })}) {

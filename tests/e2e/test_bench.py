@@ -30,6 +30,12 @@ def test_the_figures_agree_with_each_other(record):
     assert rank["peak_tensor_bytes"] == pytest.approx(rank["planned_tensor_bytes"], rel=0.1)
 
 
+def test_time_by_kernel_is_given_only_when_asked_for(baton, record):
+    assert "kernel_seconds" not in record
+    seconds = json.loads(baton(*BENCH, "--by-kernel", "--json").stdout)["kernel_seconds"]
+    assert {"attention", "norm", "norm_backward"} <= seconds.keys() and min(seconds.values()) > 0
+
+
 def test_a_baseline_passes_what_is_no_worse_and_names_each_regression(baton, record):
     slow = record | {"tokens_per_second": 1e-3}
     other = record | {"work": record["work"] | {"model.num_layers": 9}, "tokens_per_second": 1e15}

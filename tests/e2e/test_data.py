@@ -139,7 +139,11 @@ def test_all_ranks_and_every_resume_keep_to_one_commit(baton, pretrained):
             lookups.append(name)
         if not (pretrained / name).exists():
             return 404, {"X-Repo-Commit": revision}, b""
-        return 200, {"X-Repo-Commit": revision}, (pretrained / name).read_bytes() if revision == first else b"{}"
+        return (
+            200,
+            {"X-Repo-Commit": revision},
+            (pretrained / name).read_bytes() if revision == first else b"{}",
+        )
 
     settings = {"init_from": "acme/tiny", "pipeline.stages": 2, "train_steps": 1}
     with serving(answer) as host:
@@ -148,4 +152,4 @@ def test_all_ranks_and_every_resume_keep_to_one_commit(baton, pretrained):
         baton.train("run", settings, ranks=2, env=env)
         run = baton.train("run", settings | {"pipeline.stages": 1, "train_steps": 2}, env=env)
     assert lookups == ["config.json"]
-    assert manifest(run)["environment"]["init_from_commit"] == first
+    assert manifest(run)["origin"]["hub_commit"] == first

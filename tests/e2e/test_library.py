@@ -37,6 +37,7 @@ def test_a_pipeline_matches_the_unsplit_model(baton, ranks):
         ("spec-returns-nothing", ["culprit", "no tensor"]),
         ("spec-turns-the-gradient", ["culprit", "[3, 2]", "[2, 3]"]),
         ("returns-nothing", ["culprit", "undefined tensor"]),
+        ("is-not-deterministic", ["culprit", "put_ has no deterministic algorithm"]),
         ("breaks-the-gpt", ["culprit", "[3, 8, 3]", "[3, 8, 16]"]),
         ("loss-is-a-vector", ["culprit", "one real number"]),
         ("program-throws", ["rank 1", "my own fault"]),

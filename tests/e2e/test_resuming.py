@@ -139,3 +139,22 @@ def test_a_run_of_format_1_hears_once_that_its_epochs_are_counted_anew(baton):
     assert "train_epochs now counts" in baton("epochs/config.json", settings={"stop.at_step": 4}).stderr
     assert "corrected" not in baton("epochs/config.json", settings={"stop.at_step": 0}).stderr
     assert wanted <= baton.run("epochs").metrics()[-1]["samples"] < wanted + 2
+
+
+def test_a_run_of_format_1_goes_on_with_the_right_rates_and_its_own_experts(baton):
+    shutil.copytree(Path(__file__).parent.parent / "fixtures" / "format-1", baton.folder, dirs_exist_ok=True)
+    settings = {"data.tokenizer": "bytes", "stop.at_step": 4}
+    told = baton("experts.yml", settings=settings).stderr
+    for words in [
+        "peaks at",
+        "default warm-up",
+        "Lamb corrects",
+        "auxiliary loss",
+        "experts of another shape",
+    ]:
+        assert told.count(words) == 1, told
+    assert "effect on the results" not in told
+    assert baton.run("experts").metrics()[-1]["lr"] == pytest.approx(2e-5)
+
+    again = baton("experts.yml", settings=settings | {"stop.at_step": 5}).stderr
+    assert "corrected" not in again and "shape" not in again

@@ -28,6 +28,23 @@ TEST(Bits, AreTheSameOnEveryLayoutAndAfterAResume) {
   EXPECT_FALSE(first.parameter("a.weight").equal(reseeded.parameter("a.weight")));
 }
 
+TEST(Bits, RestOnDeterministicAlgorithmsInModulesAndLosses) {
+  for (const bool deterministic : {true, false}) {
+    const auto check = [=](const Tensor& x) {
+      EXPECT_EQ(at::globalContext().deterministicAlgorithms(), deterministic);
+      return x;
+    };
+    const Loss loss =
+        Loss::sum([&](const Payload& output, const Payload&) { return check(output.tensor()).sum(); });
+    PipelineEngine engine(configure({deterministic ? "deterministic=true" : "deterministic=false"}),
+                          {module_layer<nn::Linear>("in", 2, 2), function_layer("forward", check),
+                           hooked_layer("backward", check), module_layer<nn::Linear>("out", 2, 2)},
+                          loss);
+    engine.train_batch(torch::ones({4, 2}), torch::ones({4, 2}));
+    EXPECT_FALSE(at::globalContext().deterministicAlgorithms());
+  }
+}
+
 TEST(Dropout, DiffersByMicroBatchAndStepAndIsOffInEvaluation) {
   std::vector<Tensor> masks;
   const auto note = function_layer("note", [&](const Tensor& x) { return masks.emplace_back(x.eq(0)), x; });

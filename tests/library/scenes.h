@@ -43,6 +43,7 @@ baton::LazyLayer culprit_of(const std::string& mishap) {
     if (mishap == "throws") throw std::runtime_error("no luck");
     if (mishap == "throws-an-int") throw 7;
     if (mishap == "returns-nothing") return {};
+    if (mishap == "is-not-deterministic") return x.put(torch::zeros(1, torch::kLong), torch::ones(1));
     return mishap == "breaks-the-gpt" ? x.narrow(2, 0, 3) : x;
   });
 }

@@ -75,9 +75,8 @@ class Hub : public ::testing::Test {
   std::map<std::string, std::string> files{
       {"config.json", "config"}, {"tokenizer.json", "tokenizer"}, {"model.safetensors", "weights"}};
   std::optional<Reply> refusal;
-  LoopbackServer store{[this](const Request& request) {
-    return Reply{200, files[request.target.substr(1)]};
-  }};
+  LoopbackServer store{
+      [this](const Request& request) { return Reply{200, files[request.target.substr(1)]}; }};
   LoopbackServer hub{[this](const Request& request) { return resolve(request); }};
   std::list<ScopedVariable> variables;
   std::string said;

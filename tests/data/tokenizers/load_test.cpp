@@ -44,7 +44,7 @@ TEST(Load, Gpt2sTwoFilesAreTheSameTokenizerAsItsOne) {
 
 TEST(Load, FingerprintFollowsMeaningAndNotSpelling) {
   const Example base{.more_vocab = R"(, "ab": 256, "bc": 257)", .merges = R"("a b", "b c")"};
-  const auto with = [&](std::string Example::*member, const char* json) {
+  const auto with = [&](std::string Example::* member, const char* json) {
     Example changed = base;
     changed.*member = json;
     return changed.load()->fingerprint();
