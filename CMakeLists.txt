@@ -31,6 +31,7 @@ include(cmake/dependencies.cmake)
 include(cmake/targets.cmake)
 
 # A folder may use only those above it here; docs/architecture.md has the exact arrows.
+add_subdirectory(base)
 add_subdirectory(configs)
 add_subdirectory(data)
 add_subdirectory(checkpointing)
@@ -38,7 +39,6 @@ add_subdirectory(layers)
 add_subdirectory(engine)
 add_subdirectory(launcher)
 
-include(cmake/library.cmake)
 if(BATON_WHEEL)
   include(cmake/wheel.cmake)
 elseif(BATON_INSTALL)

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "checkpointing/checksum.h"
+#include "base/checksum.h"
 #include "checkpointing/safetensors_reader.h"
-#include "configs/units.h"
+#include "base/units.h"
 
 namespace baton {
 

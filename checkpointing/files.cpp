@@ -12,7 +12,7 @@
 #include <thread>
 #include <utility>
 
-#include "configs/units.h"
+#include "base/units.h"
 
 namespace baton {
 

@@ -13,7 +13,7 @@
 #include <string_view>
 #include <vector>
 
-#include "configs/error.h"
+#include "base/error.h"
 
 namespace baton {
 

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "checkpointing/files.h"
-#include "configs/units.h"
+#include "base/units.h"
 
 namespace baton {
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
-#include "checkpointing/checksum.h"
+#include "base/checksum.h"
 #include "checkpointing/json.h"
 
 namespace baton {

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "checkpointing/safetensors.h"
-#include "configs/error.h"
+#include "base/error.h"
 
 namespace baton {
 

@@ -13,7 +13,7 @@
 #include <system_error>
 #include <utility>
 
-#include "configs/host.h"
+#include "base/host.h"
 
 namespace baton {
 

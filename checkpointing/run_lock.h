@@ -7,7 +7,7 @@
 #include <thread>
 
 #include "checkpointing/files.h"
-#include "configs/error.h"
+#include "base/error.h"
 
 namespace baton {
 

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "checkpointing/checksum.h"
+#include "base/checksum.h"
 #include "checkpointing/floats.h"
 #include "checkpointing/safetensors_header.h"
 

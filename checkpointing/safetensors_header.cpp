@@ -9,7 +9,7 @@
 
 #include "checkpointing/files.h"
 #include "checkpointing/json.h"
-#include "configs/units.h"
+#include "base/units.h"
 
 namespace baton {
 

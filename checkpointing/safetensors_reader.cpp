@@ -4,7 +4,7 @@
 
 #include "checkpointing/floats.h"
 #include "checkpointing/safetensors_header.h"
-#include "configs/units.h"
+#include "base/units.h"
 
 namespace baton {
 

@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "configs/error.h"
+#include "base/error.h"
 
 namespace baton {
 

@@ -5,9 +5,9 @@
 #include <algorithm>
 
 #include "checkpointing/checkpoint_tensors.h"
-#include "checkpointing/checksum.h"
-#include "checkpointing/hf_config.h"
-#include "checkpointing/hf_import.h"
+#include "base/checksum.h"
+#include "checkpointing/huggingface/config.h"
+#include "checkpointing/huggingface/import.h"
 #include "checkpointing/store.h"
 #include "checkpointing/weights.h"
 #include "configs/settings.h"

@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "checkpointing/manifest.h"
-#include "configs/model_config.h"
+#include <baton/model_config.h>
 
 namespace baton {
 

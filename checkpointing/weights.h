@@ -3,7 +3,7 @@
 #include <filesystem>
 
 #include "checkpointing/shape.h"
-#include "configs/model_config.h"
+#include <baton/model_config.h>
 
 namespace baton {
 

@@ -29,11 +29,11 @@ set(parts "")
 baton_collect(baton_api)
 install(TARGETS ${parts} EXPORT Baton
         ARCHIVE DESTINATION ${CMAKE_INSTALL_LIBDIR}/baton INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
-install(DIRECTORY ${public_include_dir}/ TYPE INCLUDE)
+install(DIRECTORY include/ TYPE INCLUDE)
 install(EXPORT Baton NAMESPACE baton:: FILE BatonTargets.cmake DESTINATION ${package_dir})
 
 configure_package_config_file(cmake/BatonConfig.cmake.in BatonConfig.cmake INSTALL_DESTINATION ${package_dir})
-write_basic_package_version_file(BatonConfigVersion.cmake COMPATIBILITY SameMinorVersion)
+write_basic_package_version_file(BatonConfigVersion.cmake COMPATIBILITY AnyNewerVersion)
 install(FILES ${PROJECT_BINARY_DIR}/BatonConfig.cmake ${PROJECT_BINARY_DIR}/BatonConfigVersion.cmake
               cmake/dependencies.cmake cmake/cuda.cmake
         DESTINATION ${package_dir})

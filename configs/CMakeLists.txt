@@ -11,17 +11,17 @@ file(CONFIGURE OUTPUT presets.inc CONTENT "@preset_rows@" @ONLY)
 
 baton_library(baton_configs
   SOURCES
-    changes.cpp host.cpp layout.cpp merging.cpp names.cpp optimizer_config.cpp presets.cpp reference.cpp
-    resolve.cpp secrets.cpp settings.cpp typing.cpp units.cpp
+    changes.cpp layout.cpp merging.cpp names.cpp optimizer_config.cpp presets.cpp reference.cpp
+    resolve.cpp settings.cpp typing.cpp
     dialects/deepspeed.cpp dialects/deepspeed_keys.cpp dialects/dialect.cpp dialects/early_neox.cpp
     dialects/neox.cpp dialects/neox_data.cpp dialects/neox_experts.cpp dialects/neox_keys.cpp
     dialects/neox_model.cpp dialects/neox_tokenizer.cpp
     keys/field_reading.cpp keys/field_writing.cpp keys/keys.cpp keys/layout_keys.cpp keys/model_keys.cpp
     keys/model_rules.cpp keys/optimizer_keys.cpp keys/run_keys.cpp keys/run_rules.cpp
     reading/document.cpp reading/setting.cpp reading/setting_tree.cpp reading/text.cpp
-    reading/unknown_keys.cpp reading/wording.cpp reading/yaml.cpp
-  PUBLIC fmt::fmt
-  PRIVATE nlohmann_json::nlohmann_json PkgConfig::xxhash yaml-cpp::yaml-cpp)
+    reading/unknown_keys.cpp reading/yaml.cpp
+  PUBLIC baton_base
+  PRIVATE nlohmann_json::nlohmann_json yaml-cpp::yaml-cpp)
 target_include_directories(baton_configs PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 target_compile_options(baton_configs PRIVATE -O1) # It runs once, for milliseconds, and builds sooner so.
 set_target_properties(baton_configs PROPERTIES UNITY_BUILD OFF) # Its files give their own tables the same names.

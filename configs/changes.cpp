@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "configs/keys/keys.h"
-#include "configs/secrets.h"
+#include "base/secrets.h"
 
 namespace baton {
 

@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "configs/config.h"
+#include <baton/config.h>
 
 namespace baton {
 

@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-#include "configs/config.h"
+#include <baton/config.h>
 
 namespace baton {
 

@@ -7,7 +7,7 @@
 #include "configs/keys/keys.h"
 #include "configs/reading/document.h"
 #include "configs/reading/unknown_keys.h"
-#include "configs/reading/wording.h"
+#include "base/wording.h"
 
 namespace baton {
 namespace {

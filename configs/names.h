@@ -6,7 +6,7 @@
 #include <span>
 #include <string_view>
 
-#include "configs/config.h"
+#include <baton/config.h>
 
 namespace baton {
 

@@ -1,10 +1,10 @@
-#include "configs/optimizer_config.h"
+#include <baton/optimizer_config.h>
 
 #include <algorithm>
 
 namespace baton {
 
-std::vector<std::string> OptimizerConfig::state_slots() const {
+std::vector<std::string> OptimizerConfig::state_names() const {
   std::vector<std::string> slots;
   switch (type) {
     case OptimizerType::Sgd:

@@ -1,7 +1,7 @@
 #include "configs/presets.h"
 
-#include "configs/error.h"
-#include "configs/reading/wording.h"
+#include "base/error.h"
+#include "base/wording.h"
 
 namespace baton {
 namespace {

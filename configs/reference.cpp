@@ -9,7 +9,7 @@
 #include "configs/keys/keys.h"
 #include "configs/names.h"
 #include "configs/reading/document.h"
-#include "configs/reading/wording.h"
+#include "base/wording.h"
 
 namespace baton {
 namespace {
@@ -96,20 +96,20 @@ std::string names_cell(const ForeignKeys& row) {
   return fmt::to_string(fmt::join(names, ", "));
 }
 
-std::string treatment_text(const ForeignKeys& row) {
+std::string handling_text(const ForeignKeys& row) {
   const std::string unless =
       row.harmless.empty() ? "" : fmt::format(", unless {}", listed(split_at(row.harmless, ' '), "or"));
-  switch (row.treatment) {
-    case Treatment::Renamed:
+  switch (row.handling) {
+    case KeyHandling::Renamed:
       return code(row.text);
-    case Treatment::Superseded:
+    case KeyHandling::Superseded:
       return fmt::format("No effect in a file, as in GPT-NeoX, where {0} decides. With `--set` it is {0}.",
                          code(row.text));
-    case Treatment::Translated:
+    case KeyHandling::Translated:
       return std::string(row.text);
-    case Treatment::Hint:
+    case KeyHandling::Hint:
       return fmt::format("No effect{}: {}.", unless, row.text);
-    case Treatment::Missing:
+    case KeyHandling::Missing:
       break;
   }
   return fmt::format("Refused{}: needs {}.", unless, row.text);
@@ -164,7 +164,7 @@ std::string config_schema_json() {
   }
   for (const ForeignKeys& row : deepspeed_dialect().keys) {
     for (const std::string_view name : split_at(row.names, ' '))
-      schema.add(name, R"("description":)" + json_string(treatment_text(row)));
+      schema.add(name, R"("description":)" + json_string(handling_text(row)));
   }
   return schema.text();
 }
@@ -190,7 +190,7 @@ std::string foreign_keys_markdown() {
   std::string table = '\n' + table_head({"From", "Keys", "In Baton"});
   for (const Dialect* dialect : {&deepspeed_dialect(), &neox_dialect(), &early_neox_dialect()}) {
     for (const ForeignKeys& row : dialect->keys)
-      table += table_row({std::string(dialect->name), names_cell(row), treatment_text(row)});
+      table += table_row({std::string(dialect->name), names_cell(row), handling_text(row)});
   }
   return table;
 }

@@ -4,8 +4,8 @@
 
 #include "configs/keys/keys.h"
 #include "configs/keys/rules.h"
-#include "configs/reading/wording.h"
-#include "configs/units.h"
+#include "base/wording.h"
+#include "base/units.h"
 
 namespace baton {
 namespace {

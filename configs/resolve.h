@@ -4,8 +4,8 @@
 
 #include <optional>
 
-#include "configs/config.h"
-#include "configs/error.h"
+#include <baton/config.h>
+#include "base/error.h"
 #include "configs/layout.h"
 
 namespace baton {

@@ -3,7 +3,7 @@
 #include "configs/keys/keys.h"
 #include "configs/merging.h"
 #include "configs/reading/document.h"
-#include "configs/secrets.h"
+#include "base/secrets.h"
 #include "configs/typing.h"
 
 namespace baton {

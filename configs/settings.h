@@ -6,8 +6,8 @@
 #include <string_view>
 #include <vector>
 
-#include "configs/config.h"
-#include "configs/error.h"
+#include <baton/config.h>
+#include "base/error.h"
 
 namespace baton {
 

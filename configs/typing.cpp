@@ -4,7 +4,7 @@
 
 #include "configs/keys/keys.h"
 #include "configs/keys/rules.h"
-#include "configs/reading/wording.h"
+#include "base/wording.h"
 
 namespace baton {
 namespace {

@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-#include "configs/config.h"
+#include <baton/config.h>
 #include "data/dataset.h"
 
 namespace baton {

@@ -5,7 +5,7 @@
 #include <limits>
 #include <set>
 
-#include "configs/units.h"
+#include "base/units.h"
 #include "data/order.h"
 #include "data/prepare.h"
 #include "data/samples.h"

@@ -4,7 +4,7 @@
 #include <memory>
 #include <string>
 
-#include "configs/config.h"
+#include <baton/config.h>
 #include "data/blend_state.h"
 #include "data/io/progress.h"
 #include "data/token_stream.h"

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "configs/units.h"
+#include "base/units.h"
 #include "data/cache/content.h"
 #include "data/token_file.h"
 

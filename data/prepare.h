@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "configs/config.h"
+#include <baton/config.h>
 #include "data/cache/cache.h"
 #include "data/cache/hasher.h"
 #include "data/encode.h"

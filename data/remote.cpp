@@ -2,8 +2,8 @@
 
 #include <cstdlib>
 
-#include "configs/reading/wording.h"
-#include "configs/secrets.h"
+#include "base/wording.h"
+#include "base/secrets.h"
 #include "data/cache/hasher.h"
 #include "data/formats/file_name.h"
 #include "data/net/download.h"
@@ -51,8 +51,8 @@ fs::path fetch(const std::string& url, const fs::path& name, Cache& cache, const
 }
 
 fs::path fetch_named(const NamedFile& named, Cache& cache, const DataObserver& observer) {
-  const char* mirror = std::getenv("BATON_DATA_MIRROR");
-  std::string_view base = mirror != nullptr && *mirror != '\0' ? mirror : named.base_url;
+  const char* writer = std::getenv("BATON_DATA_MIRROR");
+  std::string_view base = writer != nullptr && *writer != '\0' ? writer : named.base_url;
   if (base.ends_with('/')) base.remove_suffix(1);
   return fetch(fmt::format("{}/{}", base, named.file), named.file, cache, observer);
 }

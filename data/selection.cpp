@@ -4,7 +4,7 @@
 #include <map>
 #include <set>
 
-#include "configs/units.h"
+#include "base/units.h"
 #include "data/cache/hasher.h"
 #include "data/io/meter.h"
 

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "configs/config.h"
+#include <baton/config.h>
 #include "data/sources.h"
 
 namespace baton {

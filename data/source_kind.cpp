@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "configs/reading/wording.h"
+#include "base/wording.h"
 #include "data/formats/file_name.h"
 #include "data/formats/tfrecord.h"
 #include "data/sources.h"

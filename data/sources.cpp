@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <set>
 
-#include "configs/reading/wording.h"
+#include "base/wording.h"
 #include "data/formats/file_name.h"
 #include "data/io/meter.h"
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <optional>
 
-#include "configs/error.h"
+#include "base/error.h"
 #include "data/cache/hasher.h"
 #include "data/formats/chunks.h"
 #include "data/formats/megatron_index.h"

@@ -6,12 +6,11 @@ add_subdirectory(elastic)
 baton_library(baton_engine_core
   SOURCES
     comm/activity.cpp comm/communicator.cpp comm/failure.cpp comm/trace.cpp
-    monitor/console.cpp monitor/json_text.cpp monitor/metrics_log.cpp monitor/printable.cpp
+    monitor/console.cpp monitor/metrics_log.cpp
     monitor/progress_report.cpp
     optim/learning_rate.cpp optim/loss_scale.cpp
     run/checkpoint_search.cpp run/corrections.cpp run/resume_guard.cpp
-  PUBLIC baton_configs baton_checkpointing MPI::MPI_CXX Threads::Threads
-  PRIVATE PkgConfig::utf8proc)
+  PUBLIC baton_configs baton_checkpointing MPI::MPI_CXX Threads::Threads)
 
 add_subdirectory(device)
 add_subdirectory(transport)
@@ -22,9 +21,9 @@ add_subdirectory(report)
 baton_library(baton_engine TORCH
   SOURCES
     elastic/activation_cache.cpp elastic/freezer.cpp
-    optim/gradients.cpp optim/handover.cpp optim/optimizer.cpp optim/square_sums.cpp optim/update_rules.cpp
-    optim/weight_stream.cpp optim/weights.cpp
-    pipeline/chunk.cpp pipeline/courier.cpp pipeline/pipeline.cpp
+    optim/gradients.cpp optim/reshard.cpp optim/optimizer.cpp optim/square_sums.cpp optim/update_rules.cpp
+    optim/weight_prefetcher.cpp optim/weights.cpp
+    pipeline/chunk.cpp pipeline/p2p.cpp pipeline/pipeline.cpp
     run/run_folder.cpp run/saver.cpp run/state_writer.cpp run/trainer.cpp
     engine.cpp inference.cpp loader.cpp measure.cpp model.cpp profile.cpp
   PUBLIC baton_engine_core baton_transport baton_elastic baton_monitors baton_plan baton_layers baton_data)

@@ -7,7 +7,7 @@
 
 #include "engine/comm/failure.h"
 #include "engine/measure.h"
-#include "engine/optim/handover.h"
+#include "engine/optim/reshard.h"
 #include "engine/optim/loss_scale.h"
 #include "engine/optim/optimizer.h"
 #include "layers/kernels/tensor_pool.h"
@@ -17,7 +17,7 @@ namespace {
 
 // A slot outside the step's micro-batches is empty, or holds a filler that only serves its expert peers.
 bool is_real(const Batch& batch, int64_t slot, const Model& model) {
-  return batch.slots[slot] && model.plan().rounds.micro_batch(slot, model.grid().replica());
+  return batch.slots[slot] && model.plan().rounds.micro_batch(slot, model.mesh().replica());
 }
 
 void weigh(Batch& batch, const Model& model, const Divisors& divisors) {
@@ -35,7 +35,7 @@ Engine::Engine(const Config& config, Hardware hardware, Placement placement, con
                int64_t run_length)
     : config_(config),
       run_length_(run_length),
-      slots_(config.optimizer.state_slots()),
+      slots_(config.optimizer.state_names()),
       model_(
           std::make_unique<Model>(config, std::move(hardware), std::move(placement), world, slots_.size())) {
   adopt({});
@@ -52,24 +52,24 @@ void Engine::adopt(const RunState& state) {
 
 void Engine::resume(const TensorSource& source, const RunState& state) {
   model_->load(source);
-  model_->grid().activity().begin("loading the optimizer's state");
-  together(model_->grid().world, [&] {
+  model_->mesh().activity().begin("loading the optimizer's state");
+  together(model_->mesh().world, [&] {
     const Weights& weights = model_->weights();
-    for (const Weights::Held& held : weights.held()) {
-      for (size_t slot = 0; slot < held.slots.size(); ++slot)
-        weights.fill(held, held.slots[slot], read_from(source, slot_prefix(slots_[slot])));
+    for (const Weights::FlatParameter& flat : weights.flat()) {
+      for (size_t slot = 0; slot < flat.slots.size(); ++slot)
+        weights.fill(flat, flat.slots[slot], read_from(source, state_prefix(slots_[slot])));
     }
   });
   adopt(state);
 }
 
 void Engine::rearrange(Placement placement) {
-  const Communicator world = model_->grid().world;
+  const Communicator world = model_->mesh().world;
   world.activity().begin("moving the model to its new layout");
   gradients_.reset();
   auto next =
       std::make_unique<Model>(config_, model_->hardware(), std::move(placement), world, slots_.size());
-  hand_over(model_->placement(), model_->weights(), next->placement(), next->weights(), world);
+  reshard(model_->placement(), model_->weights(), next->placement(), next->weights(), world);
   model_ = std::move(next);
   tensor_pool::trim();  // Of sizes that this rank may never need again.
   adopt(state_);
@@ -81,29 +81,29 @@ void Engine::set_freezing(int64_t frozen_blocks, std::vector<double> block_gradi
 }
 
 StepResult Engine::train_batch(Batch batch, const std::function<void()>& before_update) {
-  const Grid& grid = model_->grid();
-  Activity& activity = grid.activity();
+  const DeviceMesh& mesh = model_->mesh();
+  Activity& activity = mesh.activity();
   activity.set_step(state_.step + 1);
   activity.begin("counting the batch's tokens");
   std::array<double, 2> counts{static_cast<double>(batch.counted_tokens), 0};
   for (int64_t slot = 0; slot < std::ssize(batch.slots); ++slot)
     counts[1] += is_real(batch, slot, *model_) ? 1 : 0;
-  grid.replicas.merge(counts);
+  mesh.replicas.merge(counts);
   const Divisors divisors{std::max(1.0, counts[0]), std::max(1.0, counts[1]), loss_scale()};
   weigh(batch, *model_, divisors);
 
-  if (!gradients_) gradients_.emplace(model_->weights(), model_->plan(), grid, model_->hardware().device);
-  const auto readings = model_->pipeline().train(std::move(batch.slots), *gradients_, batch.shortcut);
+  if (!gradients_) gradients_.emplace(model_->weights(), model_->plan(), mesh, model_->hardware().device);
+  const auto metrics = model_->pipeline().train(std::move(batch.slots), *gradients_, batch.cached);
   Tensors gradients;
   StepResult result;
   {
     const auto span = activity.trace().span(Phase::Gradients);
     gradients = gradients_->finish();
-    result = measure_step(*model_, readings, gradients, divisors);
+    result = measure_step(*model_, metrics, gradients, divisors);
   }
 
   // Ever less often, as this takes a message from every rank.
-  if (std::has_single_bit(++steps_taken_)) model_->hardware().report_slow_paths(grid.world);
+  if (std::has_single_bit(++steps_taken_)) model_->hardware().report_slow_paths(mesh.world);
 
   const Rates rates = rates_at(config_.scheduler, config_.optimizer, state_.updates + 1, run_length_);
   result.counted_tokens = static_cast<int64_t>(counts[0]);
@@ -128,12 +128,12 @@ StepResult Engine::train_batch(Batch batch, const std::function<void()>& before_
 }
 
 void Engine::update(const Tensors& gradients, double norm, const Rates& rates) {
-  Activity& activity = model_->grid().activity();
+  Activity& activity = model_->mesh().activity();
   activity.begin("updating the weights");
   const auto span = activity.trace().span(Phase::Optimizer);
   const double limit = config_.gradient_clipping;
   const double clip = limit > 0 ? std::min(1.0, limit / (norm + 1e-6)) : 1;
-  Optimizer(config_.optimizer, model_->weights(), model_->grid(), model_->hardware())
+  Optimizer(config_.optimizer, model_->weights(), model_->mesh(), model_->hardware())
       .step({++state_.updates, rates, clip / loss_scale(), config_.gradient_clipping_value}, gradients);
   state_.skipped_in_a_row = 0;
   if (state_.loss_scale > 0) count_clean_step(config_.loss_scale, state_);

@@ -8,7 +8,7 @@
 #include "engine/loader.h"
 #include "engine/model.h"
 #include "engine/optim/learning_rate.h"
-#include "engine/step_result.h"
+#include <baton/step_result.h>
 
 namespace baton {
 
@@ -51,7 +51,7 @@ class Engine {
 };
 
 // The prefix under which a checkpoint holds one slot of the optimizer's state.
-inline std::string slot_prefix(const std::string& slot) {
+inline std::string state_prefix(const std::string& slot) {
   return fmt::format("{}{}.", kOptimizerPrefix, slot);
 }
 

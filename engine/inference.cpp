@@ -21,9 +21,9 @@ at::Tensor as_row(std::span<const Token> tokens) {
 
 Evaluation evaluate(Model& model, const Config& config, const Dataset& dataset, int64_t samples,
                     const std::function<void(int64_t)>& progress) {
-  const Grid& grid = model.grid();
+  const DeviceMesh& mesh = model.mesh();
   const int64_t micro = config.batch.micro;
-  const int64_t replicas = grid.replicas.size();
+  const int64_t replicas = mesh.replicas.size();
   const int64_t micro_batches = (samples + micro - 1) / micro;
   // What the pipelines take before they drain: enough to make their bubble small.
   const int64_t burst = replicas * (1 + 16 * (std::ssize(model.plan().chunks) - 1));
@@ -33,14 +33,14 @@ Evaluation evaluate(Model& model, const Config& config, const Dataset& dataset, 
     std::vector<double> losses(std::min(burst, micro_batches - start));
     if (progress) progress(start * micro);
     Batch batch;
-    grid.activity().begin("reading the validation data");
-    together(grid.world, [&] {
+    mesh.activity().begin("reading the validation data");
+    together(mesh.world, [&] {
       for (int64_t row = 0; row < std::ssize(losses); row += replicas) {
-        const int64_t i = row + grid.replica();
+        const int64_t i = row + mesh.replica();
         if (i < std::ssize(losses)) {
           const int64_t first = (start + i) * micro;
           add_micro_batch(batch, dataset, config, first, std::min(micro, samples - first));
-        } else if (i - grid.seat.experts.index < std::ssize(losses)) {
+        } else if (i - mesh.mp_rank.experts.index < std::ssize(losses)) {
           add_micro_batch(batch, dataset, config, 0, 0);
         } else {
           batch.slots.emplace_back();
@@ -48,11 +48,11 @@ Evaluation evaluate(Model& model, const Config& config, const Dataset& dataset, 
       }
     });
     const std::vector<double> own = model.evaluate(std::move(batch.slots));
-    for (size_t i = grid.replica(); i < losses.size(); i += replicas) losses[i] = own[i / replicas];
-    grid.activity().begin("agreeing on the validation loss");
-    grid.world.merge(losses);
+    for (size_t i = mesh.replica(); i < losses.size(); i += replicas) losses[i] = own[i / replicas];
+    mesh.activity().begin("agreeing on the validation loss");
+    mesh.world.merge(losses);
     sum = std::accumulate(losses.begin(), losses.end(), sum);
-    tokens += grid.replicas.sum(batch.counted_tokens);
+    tokens += mesh.replicas.sum(batch.counted_tokens);
   }
   return {sum / static_cast<double>(tokens), tokens};
 }

@@ -3,7 +3,7 @@
 #include <future>
 #include <memory>
 
-#include "configs/config.h"
+#include <baton/config.h>
 #include "data/dataset.h"
 #include "engine/pipeline/pipeline.h"
 
@@ -14,7 +14,7 @@ struct Batch {
   Slots slots;
   int64_t counted_tokens = 0;
   int64_t samples = 0;  // Of all replicas together; 0 is the config's global batch.
-  Shortcut* shortcut = nullptr;
+  CachedActivations* cached = nullptr;
 };
 
 // Appends a slot with the `count` samples from `first`. Rows past those, up to a whole micro-batch, count for

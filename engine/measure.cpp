@@ -23,26 +23,26 @@ class StepTable {
     cells_.resize(rows_ * columns_.back() + model.weights().first_users().size());
   }
 
-  void add_readings(const std::vector<Readings>& readings, Readback& readback) {
-    for (int64_t slot = 0; slot < std::ssize(readings); ++slot) {
-      const auto index = model_.plan().rounds.micro_batch(slot, model_.grid().replica());
-      if (!index || !model_.speaks_for_replica()) continue;
-      if (readings[slot].result.defined()) readback.add(readings[slot].result, row(*index).first(1));
-      for (const auto& [layer, values] : readings[slot].statistics)
+  void add_metrics(const std::vector<MicroBatchMetrics>& metrics, Readback& readback) {
+    for (int64_t slot = 0; slot < std::ssize(metrics); ++slot) {
+      const auto index = model_.plan().rounds.micro_batch(slot, model_.mesh().replica());
+      if (!index || !model_.reports_for_replica()) continue;
+      if (metrics[slot].result.defined()) readback.add(metrics[slot].result, row(*index).first(1));
+      for (const auto& [layer, values] : metrics[slot].statistics)
         readback.add(values, row(*index).subspan(columns_[layer], columns_[layer + 1] - columns_[layer]));
     }
   }
 
   void add_squares(const std::vector<std::vector<double>>& sums) {
-    if (model_.grid().replica() != 0 || !model_.speaks_for_replica()) return;
+    if (model_.mesh().replica() != 0 || !model_.reports_for_replica()) return;
     for (size_t b = 0; b < sums.size(); ++b) {
-      const Weights::Held& held = model_.weights().held()[b];
-      if (model_.grid().stage() == held.stages.front())
-        std::ranges::copy(sums[b], squares().begin() + held.bucket.first_parameter);
+      const Weights::FlatParameter& flat = model_.weights().flat()[b];
+      if (model_.mesh().stage() == flat.stages.front())
+        std::ranges::copy(sums[b], squares().begin() + flat.bucket.first_parameter);
     }
   }
 
-  void merge() { model_.grid().world.merge(cells_); }
+  void merge() { model_.mesh().world.merge(cells_); }
 
   std::span<double> squares() { return std::span(cells_).subspan(rows_ * columns_.back()); }
 
@@ -85,13 +85,13 @@ class StepTable {
 
 }  // namespace
 
-StepResult measure_step(const Model& model, const std::vector<Readings>& readings, const Tensors& gradients,
+StepResult measure_step(const Model& model, const std::vector<MicroBatchMetrics>& metrics, const Tensors& gradients,
                         const Divisors& divisors) {
-  Activity& activity = model.grid().activity();
+  Activity& activity = model.mesh().activity();
   StepTable table(model);
   Readback readback;
-  table.add_readings(readings, readback);
-  SquareSums sums(model.weights(), model.grid(), gradients, *model.hardware().kernels, readback);
+  table.add_metrics(metrics, readback);
+  SquareSums sums(model.weights(), model.mesh(), gradients, *model.hardware().kernels, readback);
   activity.begin("waiting for the device to finish the step's passes and transfers");
   readback.complete(activity);
 

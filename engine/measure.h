@@ -1,7 +1,7 @@
 #pragma once
 
 #include "engine/model.h"
-#include "engine/step_result.h"
+#include <baton/step_result.h>
 
 namespace baton {
 
@@ -14,7 +14,7 @@ struct Divisors {
 
 // Finds a step's loss, gradient norm and statistics from what the pipeline and `Gradients::finish` gave, with
 // the step's one wait for the device. All ranks call it together.
-StepResult measure_step(const Model& model, const std::vector<Readings>& readings, const Tensors& gradients,
+StepResult measure_step(const Model& model, const std::vector<MicroBatchMetrics>& metrics, const Tensors& gradients,
                         const Divisors& divisors);
 
 }  // namespace baton

@@ -12,41 +12,41 @@ Model::Model(const Config& config, Hardware hardware, Placement placement, const
              size_t optimizer_slots)
     : hardware_(std::move(hardware)),
       placement_(std::move(placement)),
-      grid_(world, placement_, hardware_),
-      weights_(placement_, grid_, hardware_.device, config.precision, optimizer_slots),
-      pipeline_(placement_, grid_, weights_,
+      mesh_(world, placement_, hardware_),
+      weights_(placement_, mesh_, hardware_.device, config.precision, optimizer_slots),
+      pipeline_(placement_, mesh_, weights_,
                 at::TensorOptions(hardware_.device).dtype(compute_dtype(config.precision))) {}
 
 void Model::initialize(uint64_t seed) {
-  grid_.activity().begin("drawing the initial weights");
+  mesh_.activity().begin("drawing the initial weights");
   assign(std::bind_front(&RngTracker::initialize, RngTracker(seed)));
 }
 
 void Model::load(const TensorSource& source) {
-  grid_.activity().begin("loading the weights");
+  mesh_.activity().begin("loading the weights");
   assign(read_from(source));
 }
 
 void Model::assign(const ValueSource& source) {
-  for (Weights::Held& held : weights_.held()) weights_.allocate(held);
-  together(grid_.world, [&] {
-    for (const Weights::Held& held : weights_.held()) weights_.fill(held, held.master, source);
+  for (Weights::FlatParameter& flat : weights_.flat()) weights_.allocate(flat);
+  together(mesh_.world, [&] {
+    for (const Weights::FlatParameter& flat : weights_.flat()) weights_.fill(flat, flat.master, source);
   });
   weights_.adopt_masters();
 }
 
-std::vector<double> Model::evaluate(Slots slots, Shortcut* shortcut) {
+std::vector<double> Model::evaluate(Slots slots, CachedActivations* cached) {
   for (std::optional<MicroBatch>& batch : slots) {
     if (batch) batch->training = false;
   }
-  const std::vector<Readings> readings = pipeline_.run_forward(std::move(slots), {.shortcut = shortcut});
-  std::vector<double> losses(readings.size());
+  const std::vector<MicroBatchMetrics> metrics = pipeline_.run_forward(std::move(slots), {.cached = cached});
+  std::vector<double> losses(metrics.size());
   Readback readback;
-  for (size_t slot = 0; slot < readings.size(); ++slot) {
-    if (speaks_for_replica() && readings[slot].result.defined())
-      readback.add(readings[slot].result, {&losses[slot], 1});
+  for (size_t slot = 0; slot < metrics.size(); ++slot) {
+    if (reports_for_replica() && metrics[slot].result.defined())
+      readback.add(metrics[slot].result, {&losses[slot], 1});
   }
-  readback.complete(grid_.activity());
+  readback.complete(mesh_.activity());
   return losses;
 }
 
@@ -59,12 +59,12 @@ std::vector<float> Model::decode(const at::Tensor& tokens, std::vector<DecodeSta
           .result;
 
   const int speaker = plan().rank_at({.stage = plan().schedule.rank_of_chunk.back()});
-  std::vector<float> logits(grid_.world.max(result.defined() ? result.numel() : 0));
-  if (grid_.world.rank() == speaker) {
+  std::vector<float> logits(mesh_.world.max(result.defined() ? result.numel() : 0));
+  if (mesh_.world.rank() == speaker) {
     const at::Tensor host = result.cpu().contiguous();
     std::copy_n(host.const_data_ptr<float>(), logits.size(), logits.begin());
   }
-  grid_.world.broadcast(std::as_writable_bytes(std::span(logits)), speaker);
+  mesh_.world.broadcast(std::as_writable_bytes(std::span(logits)), speaker);
   return logits;
 }
 

@@ -22,19 +22,19 @@ class Model {
 
   // Each slot's loss, summed over its counted tokens, on the ranks that speak for their replica, and zeros on
   // the others. All replicas give as many slots, and expert peers fill the same ones.
-  std::vector<double> evaluate(Slots slots, Shortcut* shortcut = nullptr);
+  std::vector<double> evaluate(Slots slots, CachedActivations* cached = nullptr);
 
   // Continues a text by `tokens`, [1, T], and gives the next token's logits. `states` starts empty.
   std::vector<float> decode(const at::Tensor& tokens, std::vector<DecodeState>& states);
 
   // Of the ranks that work on one layer of one micro-batch, one adds its results to the job's tables.
-  bool speaks_for_replica() const { return grid_.position.tensor == 0; }
+  bool reports_for_replica() const { return mesh_.position.tensor == 0; }
 
   const Hardware& hardware() const { return hardware_; }
   const Placement& placement() const { return placement_; }
   const std::vector<LayerSpec>& specs() const { return placement_.specs; }
   const Plan& plan() const { return placement_.plan; }
-  const Grid& grid() const { return grid_; }
+  const DeviceMesh& mesh() const { return mesh_; }
   Weights& weights() { return weights_; }
   const Weights& weights() const { return weights_; }
   Pipeline& pipeline() { return pipeline_; }
@@ -42,7 +42,7 @@ class Model {
  private:
   Hardware hardware_;
   Placement placement_;
-  Grid grid_;
+  DeviceMesh mesh_;
   Weights weights_;
   Pipeline pipeline_;
 };

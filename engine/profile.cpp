@@ -8,9 +8,9 @@
 
 #include "engine/comm/failure.h"
 #include "engine/device/copies.h"
-#include "engine/monitor/stopwatch.h"
-#include "layers/layer.h"
-#include "layers/portion.h"
+#include "base/stopwatch.h"
+#include <baton/layer.h>
+#include "layers/parallel/parameter_shard.h"
 #include "layers/random.h"
 
 namespace baton {
@@ -26,7 +26,7 @@ class Echo final : public Peers {
  public:
   explicit Echo(int64_t count) : share_{static_cast<int>(count) - 1, static_cast<int>(count)} {}
 
-  Share share() const override { return share_; }
+  GroupRank share() const override { return share_; }
 
   void exchange(const std::string& /*what*/, const Tensors& to, const Tensors& from) const override {
     for (int peer = 0; peer < share_.index; ++peer)
@@ -34,7 +34,7 @@ class Echo final : public Peers {
   }
 
  private:
-  Share share_;
+  GroupRank share_;
 };
 
 at::Tensor draw(const ParameterSpec& spec, at::IntArrayRef shape, const Config& config, at::Device device) {
@@ -61,7 +61,7 @@ LayerCost time_layer(const std::vector<LayerSpec>& specs, size_t index, const Co
   std::vector<const Parameter*> addresses(parameters.size());
   for (size_t i = 0; i < parameters.size(); ++i) {
     const ParameterSpec& parameter = spec.parameters[i];
-    const at::Tensor value = draw(parameter, Portion(parameter, peers.seat()).shape(), config, device);
+    const at::Tensor value = draw(parameter, ParameterShard(parameter, peers.mp_rank()).shape(), config, device);
     const bool trained = parameter.role == Role::Trained && !spec.frozen;
     parameters[i] = {value, trained ? value.new_zeros(value.sizes(), at::kFloat) : at::Tensor()};
     addresses[i] = &parameters[i];

@@ -4,9 +4,9 @@
 
 #include <vector>
 
-#include "configs/config.h"
+#include <baton/config.h>
 #include "engine/comm/communicator.h"
-#include "layers/spec.h"
+#include <baton/spec.h>
 
 namespace baton {
 

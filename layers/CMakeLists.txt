@@ -10,7 +10,7 @@ baton_library(baton_kernel_checks TORCH
 add_subdirectory(kernels/cpu)
 add_subdirectory(kernels/cuda)
 
-baton_library(baton_portion SOURCES portion.cpp)
+baton_library(baton_parameter_shard SOURCES parallel/parameter_shard.cpp)
 
 baton_library(baton_random SOURCES random.cpp sampling.cpp
   PUBLIC baton_configs PRIVATE OpenMP::OpenMP_CXX PkgConfig::xxhash)
@@ -18,8 +18,8 @@ baton_library(baton_random SOURCES random.cpp sampling.cpp
 set_source_files_properties(random.cpp PROPERTIES COMPILE_OPTIONS "-O3;-fno-math-errno")
 
 baton_library(baton_layers TORCH
-  SOURCES block.cpp branches.cpp dispatch.cpp ends.cpp gpt.cpp mixture.cpp parts.cpp positions.cpp router.cpp
-          split_loss.cpp team.cpp
-  PUBLIC baton_kernels baton_portion baton_random baton_cpu_kernels)
+  SOURCES block.cpp branches.cpp ends.cpp gpt.cpp moe.cpp parts.cpp positions.cpp router.cpp
+          parallel/process_group.cpp parallel/token_dispatcher.cpp parallel/vocab_parallel_loss.cpp
+  PUBLIC baton_kernels baton_parameter_shard baton_random baton_cpu_kernels)
 
-add_subdirectory(adapter)
+add_subdirectory(modules)

@@ -27,7 +27,7 @@ std::string name_of(int64_t block, BlockPart part) {
 std::unique_ptr<Branch> make_branch(Builder& builder, const std::string& name, int64_t block,
                                     BlockPart part) {
   if (part == BlockPart::Attention) return make_attention(builder, name, block);
-  if (builder.model().moe.in_block(block)) return make_mixture(builder, name);
+  if (builder.model().moe.in_block(block)) return make_moe(builder, name);
   return make_mlp(builder, name, {.rows = builder.gpt()->tokens()});
 }
 
@@ -39,9 +39,9 @@ struct Sublayer {
 
   Tensor f(const Tensor& x, Tape& tape) const { return dropout.apply(branch->forward(x, tape), tape); }
 
-  void tally_f(Tally& tally) const {
-    branch->tally_forward(tally);
-    tally.make(0, dropout.result_bytes());
+  void estimate_f(MemoryEstimator& memory) const {
+    branch->estimate_forward(memory);
+    memory.make(0, dropout.result_bytes());
   }
 
   // The gradient that dropout made for the branch, if the branch leaves it pending.
@@ -55,7 +55,7 @@ struct Sublayer {
 class Block final : public Layer {
  public:
   Block(Builder& builder, int64_t block, BlockPart part)
-      : gpt_(builder.gpt()), team_(builder.tensor_team(name_of(block, part))) {
+      : gpt_(builder.gpt()), group_(builder.tensor_group(name_of(block, part))) {
     for (const BlockPart half : {BlockPart::Attention, BlockPart::Mlp}) {
       if (part == half || part == BlockPart::Whole)
         sublayers_.emplace_back(builder, name_of(block, half), block, half);
@@ -105,7 +105,7 @@ class Block final : public Layer {
     const int64_t stream = gpt_->bytes(model.hidden_size);
     spec.output_shape = {model.seq_length, model.hidden_size};
     spec.memory.output = stream;
-    spec.tensor_traffic = team_.sum_traffic(stream);
+    spec.tensor_traffic = group_.sum_traffic(stream);
 
     // Each branch leaves its input and its output's gradient; without dropout, they share that gradient.
     spec.memory.pending =
@@ -116,14 +116,14 @@ class Block final : public Layer {
           stream + sublayer.dropout_pending() + branch->pending_bytes() + norm.pending_bytes();
       const double residual = dropout.cost() + gpt_->work(kStreamingCost * model.hidden_size);
       spec.cost = spec.cost + norm.cost() + branch->cost() + LayerCost{residual, residual, 0};
-      spec.tensor_traffic = spec.tensor_traffic + team_.sum_traffic(stream);
+      spec.tensor_traffic = spec.tensor_traffic + group_.sum_traffic(stream);
       branch->describe(spec);
     }
 
-    const Tally forward = tally_forward(stream);
+    const MemoryEstimator forward = estimate_forward(stream);
     spec.memory.saved = forward.held() - stream;
     spec.memory.forward_scratch = forward.peak() - forward.held();
-    spec.memory.backward_scratch = tally_backward(stream).peak();
+    spec.memory.backward_scratch = estimate_backward(stream).peak();
   }
 
  private:
@@ -132,74 +132,74 @@ class Block final : public Layer {
   Tensor run(const Tensor& x, Tape& tape) const {
     if (post_norm()) {
       const Sublayer& only = sublayers_.front();
-      const Tensor sum = gpt_->kernels->add(x, team_.sum("the output", only.f(x, tape)), {});
+      const Tensor sum = gpt_->kernels->add(x, group_.sum("the output", only.f(x, tape)), {});
       return only.norm.forward(sum, tape);
     }
     std::array<Tensor, 2> terms;
     for (size_t i = 0; i < sublayers_.size(); ++i)
       terms[i] = sublayers_[i].f(sublayers_[i].norm.forward(x, tape), tape);
-    if (!team_.alone() && terms[1].defined()) terms[0].add_(std::exchange(terms[1], {}));
-    return gpt_->kernels->add(x, team_.sum("the output", terms[0]), terms[1]);
+    if (!group_.alone() && terms[1].defined()) terms[0].add_(std::exchange(terms[1], {}));
+    return gpt_->kernels->add(x, group_.sum("the output", terms[0]), terms[1]);
   }
 
   Tensor f_backward(const Sublayer& sublayer, const Tensor& dy, Tape& tape) const {
-    return team_.sum("the input's gradient",
+    return group_.sum("the input's gradient",
                      sublayer.branch->backward_input(sublayer.dropout.apply(dy, tape), tape));
   }
 
   int64_t sum_scratch() const {
-    return team_.sum_scratch(gpt_->tokens() * gpt_->model.hidden_size, gpt_->dtype);
+    return group_.sum_scratch(gpt_->tokens() * gpt_->model.hidden_size, gpt_->dtype);
   }
 
-  void tally_f_backward(const Sublayer& sublayer, Tally& tally) const {
-    tally.make(sublayer.dropout.result_bytes());
-    sublayer.branch->tally_backward_input(tally);
-    tally.make(0, sum_scratch());
-    tally.release(sublayer.dropout.result_bytes() - sublayer.dropout_pending());
+  void estimate_f_backward(const Sublayer& sublayer, MemoryEstimator& memory) const {
+    memory.make(sublayer.dropout.result_bytes());
+    sublayer.branch->estimate_backward_input(memory);
+    memory.make(0, sum_scratch());
+    memory.release(sublayer.dropout.result_bytes() - sublayer.dropout_pending());
   }
 
   // `stream` is the bytes of one [B, S, hidden] tensor.
-  Tally tally_forward(int64_t stream) const {
-    Tally tally;
+  MemoryEstimator estimate_forward(int64_t stream) const {
+    MemoryEstimator memory;
     for (const Sublayer& sublayer : sublayers_) {
-      if (!post_norm()) sublayer.norm.tally_forward(tally);
-      sublayer.tally_f(tally);
+      if (!post_norm()) sublayer.norm.estimate_forward(memory);
+      sublayer.estimate_f(memory);
     }
-    const int64_t terms = team_.alone() ? std::ssize(sublayers_) : 1;
-    tally.release(stream * (std::ssize(sublayers_) - terms));
-    tally.make(0, sum_scratch());
-    tally.make(stream, gpt_->rowwise_scratch(gpt_->model.hidden_size));
-    tally.release(stream * terms);
-    if (post_norm()) sublayers_.front().norm.tally_forward(tally);
-    return tally;
+    const int64_t terms = group_.alone() ? std::ssize(sublayers_) : 1;
+    memory.release(stream * (std::ssize(sublayers_) - terms));
+    memory.make(0, sum_scratch());
+    memory.make(stream, gpt_->rowwise_scratch(gpt_->model.hidden_size));
+    memory.release(stream * terms);
+    if (post_norm()) sublayers_.front().norm.estimate_forward(memory);
+    return memory;
   }
 
-  Tally tally_backward(int64_t stream) const {
-    Tally tally;
+  MemoryEstimator estimate_backward(int64_t stream) const {
+    MemoryEstimator memory;
     if (post_norm()) {
       const Sublayer& only = sublayers_.front();
-      only.norm.tally_backward_input(tally);
-      tally.release(stream);  // The sum.
-      tally_f_backward(only, tally);
-      tally.make(stream);
-      tally.release(stream + only.dropout_pending());
+      only.norm.estimate_backward_input(memory);
+      memory.release(stream);  // The sum.
+      estimate_f_backward(only, memory);
+      memory.make(stream);
+      memory.release(stream + only.dropout_pending());
     } else {
       int64_t earlier_dx = 0;
       for (const Sublayer& sublayer : sublayers_ | std::views::reverse) {
-        tally_f_backward(sublayer, tally);
-        sublayer.norm.tally_backward_input(tally);
-        tally.release(stream + std::exchange(earlier_dx, stream));
+        estimate_f_backward(sublayer, memory);
+        sublayer.norm.estimate_backward_input(memory);
+        memory.release(stream + std::exchange(earlier_dx, stream));
       }
     }
     for (const Sublayer& sublayer : sublayers_) {
-      sublayer.branch->tally_backward_weight(tally);
-      tally.release(sublayer.branch->pending_bytes() + stream + sublayer.dropout_pending());
+      sublayer.branch->estimate_backward_weight(memory);
+      memory.release(sublayer.branch->pending_bytes() + stream + sublayer.dropout_pending());
     }
-    return tally;
+    return memory;
   }
 
   std::shared_ptr<const Gpt> gpt_;
-  Team team_;
+  ProcessGroup group_;
   std::vector<Sublayer> sublayers_;
 };
 

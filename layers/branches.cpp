@@ -11,7 +11,7 @@ using at::Tensor;
 // Of this rank's heads.
 AttentionOptions attention_options(const Builder& builder, int64_t block) {
   const ModelConfig& model = builder.model();
-  const Extent heads = builder.own(model.num_attention_heads);
+  const IndexRange heads = builder.own(model.num_attention_heads);
   AttentionOptions options{.layout = {heads.size(), builder.own(model.num_kv_heads).size(), model.head_dim},
                            .first_head = heads.begin};
   if (model.scale_attention) options.scale /= std::sqrt(static_cast<double>(model.head_dim));
@@ -98,22 +98,22 @@ class Attention final : public Branch {
 
   int64_t pending_bytes() const override { return qkv_.output_bytes() + out_.input_bytes(); }
 
-  void tally_forward(Tally& tally) const override {
-    qkv_.tally_forward(tally);
-    tally.make(out_.input_bytes() + logsumexp_bytes(), scratch() / 2);  // The other half is for gradients.
-    out_.tally_forward(tally);
+  void estimate_forward(MemoryEstimator& memory) const override {
+    qkv_.estimate_forward(memory);
+    memory.make(out_.input_bytes() + logsumexp_bytes(), scratch() / 2);  // The other half is for gradients.
+    out_.estimate_forward(memory);
   }
 
-  void tally_backward_input(Tally& tally) const override {
-    out_.tally_backward_input(tally);
-    tally.make(qkv_.output_bytes(), scratch());
-    tally.release(out_.input_bytes() + qkv_.output_bytes() + logsumexp_bytes());
-    qkv_.tally_backward_input(tally);
+  void estimate_backward_input(MemoryEstimator& memory) const override {
+    out_.estimate_backward_input(memory);
+    memory.make(qkv_.output_bytes(), scratch());
+    memory.release(out_.input_bytes() + qkv_.output_bytes() + logsumexp_bytes());
+    qkv_.estimate_backward_input(memory);
   }
 
-  void tally_backward_weight(Tally& tally) const override {
-    qkv_.tally_backward_weight(tally);
-    out_.tally_backward_weight(tally);
+  void estimate_backward_weight(MemoryEstimator& memory) const override {
+    qkv_.estimate_backward_weight(memory);
+    out_.estimate_backward_weight(memory);
   }
 
  private:
@@ -197,22 +197,22 @@ class Mlp final : public Branch {
 
   int64_t pending_bytes() const override { return up_.output_bytes() + down_.input_bytes(); }
 
-  void tally_forward(Tally& tally) const override {
-    up_.tally_forward(tally);
-    tally.make(down_.input_bytes(), scratch());
-    down_.tally_forward(tally);
+  void estimate_forward(MemoryEstimator& memory) const override {
+    up_.estimate_forward(memory);
+    memory.make(down_.input_bytes(), scratch());
+    down_.estimate_forward(memory);
   }
 
-  void tally_backward_input(Tally& tally) const override {
-    down_.tally_backward_input(tally);
-    tally.make(up_.output_bytes(), scratch());
-    tally.release(down_.input_bytes() + up_.output_bytes());
-    up_.tally_backward_input(tally);
+  void estimate_backward_input(MemoryEstimator& memory) const override {
+    down_.estimate_backward_input(memory);
+    memory.make(up_.output_bytes(), scratch());
+    memory.release(down_.input_bytes() + up_.output_bytes());
+    up_.estimate_backward_input(memory);
   }
 
-  void tally_backward_weight(Tally& tally) const override {
-    up_.tally_backward_weight(tally);
-    down_.tally_backward_weight(tally);
+  void estimate_backward_weight(MemoryEstimator& memory) const override {
+    up_.estimate_backward_weight(memory);
+    down_.estimate_backward_weight(memory);
   }
 
  private:

@@ -22,13 +22,13 @@ class Branch {
   virtual LayerCost cost() const = 0;
   virtual int64_t pending_bytes() const = 0;
   virtual bool keeps_gradient() const { return true; }  // Its output's gradient does stay pending.
-  virtual void tally_forward(Tally& tally) const = 0;
-  virtual void tally_backward_input(Tally& tally) const = 0;
-  virtual void tally_backward_weight(Tally& tally) const = 0;
+  virtual void estimate_forward(MemoryEstimator& memory) const = 0;
+  virtual void estimate_backward_input(MemoryEstimator& memory) const = 0;
+  virtual void estimate_backward_weight(MemoryEstimator& memory) const = 0;
 };
 
 std::unique_ptr<Branch> make_attention(Builder& builder, const std::string& name, int64_t block);
 std::unique_ptr<Branch> make_mlp(Builder& builder, const std::string& name, const Stack& stack);
-std::unique_ptr<Branch> make_mixture(Builder& builder, const std::string& name);
+std::unique_ptr<Branch> make_moe(Builder& builder, const std::string& name);
 
 }  // namespace baton::layers

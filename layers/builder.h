@@ -8,13 +8,13 @@
 #include <utility>
 #include <vector>
 
-#include "configs/config.h"
+#include <baton/config.h>
 #include "layers/kernels/kernels.h"
-#include "layers/layer.h"
+#include <baton/layer.h>
 #include "layers/positions.h"
 #include "layers/random.h"
-#include "layers/spec.h"
-#include "layers/team.h"
+#include <baton/spec.h>
+#include "layers/parallel/process_group.h"
 
 namespace baton::layers {
 
@@ -27,7 +27,7 @@ struct Gpt {
         positions(model),
         samples(config.batch.micro),
         dtype(compute_dtype(config.precision)),
-        fullest{Share::last_of(config.tensor_parallel_size), Share::last_of(config.expert_parallel_size)} {}
+        fullest{GroupRank::last_of(config.tensor_parallel_size), GroupRank::last_of(config.expert_parallel_size)} {}
 
   ModelConfig model;
   std::shared_ptr<const Kernels> kernels;
@@ -37,7 +37,7 @@ struct Gpt {
   // The micro-batch that costs and sizes are estimated for, and the seat: no share is larger than the last.
   int64_t samples;
   at::ScalarType dtype;
-  Seat fullest;
+  ModelParallelRank fullest;
 
   int64_t tokens() const { return samples * model.seq_length; }
   int64_t bytes(int64_t rows, int64_t features) const { return rows * features * at::elementSize(dtype); }
@@ -57,19 +57,19 @@ inline const Parameter* no_parameter() {
 class Builder {
  public:
   // For a layer that is only described.
-  explicit Builder(std::shared_ptr<const Gpt> gpt) : gpt_(std::move(gpt)), seat_(gpt_->fullest) {}
+  explicit Builder(std::shared_ptr<const Gpt> gpt) : gpt_(std::move(gpt)), mp_rank_(gpt_->fullest) {}
 
   Builder(std::shared_ptr<const Gpt> gpt, std::vector<const Parameter*> parameters, const PeerGroups& peers)
-      : gpt_(std::move(gpt)), parameters_(std::move(parameters)), peers_(peers), seat_(peers.seat()) {}
+      : gpt_(std::move(gpt)), parameters_(std::move(parameters)), peers_(peers), mp_rank_(peers.mp_rank()) {}
 
   const std::shared_ptr<const Gpt>& gpt() const { return gpt_; }
   const ModelConfig& model() const { return gpt_->model; }
   const std::vector<ParameterSpec>& declared() const { return declared_; }
 
   // This rank's share of what tensor parallelism divides.
-  Extent own(int64_t items) const { return seat_.tensor.of(items); }
-  Team tensor_team(const std::string& name) const { return {peers_.tensor, seat_.tensor, name}; }
-  Team expert_team(const std::string& name) const { return {peers_.experts, seat_.experts, name}; }
+  IndexRange own(int64_t items) const { return mp_rank_.tensor.of(items); }
+  ProcessGroup tensor_group(const std::string& name) const { return {peers_.tensor, mp_rank_.tensor, name}; }
+  ProcessGroup expert_group(const std::string& name) const { return {peers_.experts, mp_rank_.experts, name}; }
 
   const Parameter* declare(ParameterSpec spec) {
     declared_.push_back(std::move(spec));
@@ -80,7 +80,7 @@ class Builder {
   std::shared_ptr<const Gpt> gpt_;
   std::vector<const Parameter*> parameters_;
   PeerGroups peers_;
-  Seat seat_;
+  ModelParallelRank mp_rank_;
   std::vector<ParameterSpec> declared_;
 };
 

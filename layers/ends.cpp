@@ -5,7 +5,7 @@
 #include <optional>
 
 #include "layers/parts.h"
-#include "layers/split_loss.h"
+#include "layers/parallel/vocab_parallel_loss.h"
 
 namespace baton::layers {
 namespace {
@@ -23,7 +23,7 @@ class Embedding final : public Layer {
   explicit Embedding(Builder& builder)
       : gpt_(builder.gpt()),
         model_(gpt_->model),
-        team_(builder.tensor_team("embedding")),
+        group_(builder.tensor_group("embedding")),
         own_(builder.own(model_.vocab_size)),
         tokens_(builder.declare(token_table_spec(model_))),
         dropout_(builder, "embedding", model_.embedding_dropout) {
@@ -57,9 +57,9 @@ class Embedding final : public Layer {
     const double work = gpt_->work(2 * kStreamingCost * model_.hidden_size) + dropout_.cost();
     spec.output_shape = {model_.seq_length, model_.hidden_size};
     spec.cost = {.forward = work, .backward_weight = work};
-    spec.tensor_traffic = team_.sum_traffic(stream);
-    const int64_t summing = team_.sum_scratch(gpt_->tokens() * model_.hidden_size, gpt_->dtype);
-    const int64_t copies = (model_.scale_embeddings ? 1 : 0) + (team_.alone() ? 0 : 1);
+    spec.tensor_traffic = group_.sum_traffic(stream);
+    const int64_t summing = group_.sum_scratch(gpt_->tokens() * model_.hidden_size, gpt_->dtype);
+    const int64_t copies = (model_.scale_embeddings ? 1 : 0) + (group_.alone() ? 0 : 1);
     spec.memory = {.output = stream,
                    .pending = stream,
                    .forward_scratch = std::max({widened, dropout_.result_bytes(), summing}),
@@ -80,13 +80,13 @@ class Embedding final : public Layer {
   }
 
   Tensor look_up(const Tensor& ids) const {
-    if (team_.alone()) return tokens_->value.index_select(0, ids);
-    return team_.sum("the output",
+    if (group_.alone()) return tokens_->value.index_select(0, ids);
+    return group_.sum("the output",
                      tokens_->value.index_select(0, own_rows(ids)).masked_fill_(elsewhere(ids), 0));
   }
 
   void look_up_backward(const Tensor& dy, const Tensor& ids) const {
-    if (team_.alone()) return gpt_->kernels->embedding_backward(dy, ids, tokens_->gradient);
+    if (group_.alone()) return gpt_->kernels->embedding_backward(dy, ids, tokens_->gradient);
     gpt_->kernels->embedding_backward(dy.masked_fill(elsewhere(ids), 0), own_rows(ids), tokens_->gradient);
   }
 
@@ -109,8 +109,8 @@ class Embedding final : public Layer {
 
   std::shared_ptr<const Gpt> gpt_;
   const ModelConfig& model_;
-  Team team_;
-  Extent own_;  // Of the vocabulary.
+  ProcessGroup group_;
+  IndexRange own_;  // Of the vocabulary.
   const Parameter* tokens_;
   const Parameter* positions_ = nullptr;
   DropoutSite dropout_;
@@ -123,7 +123,7 @@ class Head final : public Layer {
   explicit Head(Builder& builder)
       : gpt_(builder.gpt()),
         model_(gpt_->model),
-        team_(builder.tensor_team("head")),
+        group_(builder.tensor_group("head")),
         own_(builder.own(model_.vocab_size)) {
     const int64_t rows = model_.vocab_size;
     const int64_t columns = model_.hidden_size;
@@ -161,11 +161,11 @@ class Head final : public Layer {
     const Tensor own = gpt_->kernels->linear(last, weight_->value, bias_->value).view(-1);
     Tensor logits = own.new_empty({model_.vocab_size});
     Tensors shares;
-    for (Share share{0, team_.share().count}; share.index < share.count; ++share.index) {
+    for (GroupRank share{0, group_.share().count}; share.index < share.count; ++share.index) {
       const auto [begin, end] = share.of(model_.vocab_size);
       shares.push_back(logits.slice(0, begin, end));
     }
-    team_.exchange("the logits", Tensors(shares.size(), own), shares);
+    group_.exchange("the logits", Tensors(shares.size(), own), shares);
     return logits.to(at::kFloat);
   }
 
@@ -175,16 +175,16 @@ class Head final : public Layer {
     const double per_logit = 6.0 * model_.hidden_size + kExponentialCost;
     spec.cost.backward_input = gpt_->work(per_logit * own_.size()) + norm.forward + norm.backward_input;
     spec.fused_backward = true;
-    if (!team_.alone()) spec.tensor_traffic = split_head_traffic(team_, gpt_->tokens(), stream);
+    if (!group_.alone()) spec.tensor_traffic = vocab_parallel_traffic(group_, gpt_->tokens(), stream);
 
-    Tally tally;
-    if (norm_) norm_->tally_forward(tally);
-    tally.make(stream, loss_scratch());
+    MemoryEstimator memory;
+    if (norm_) norm_->estimate_forward(memory);
+    memory.make(stream, loss_scratch());
     if (norm_) {
-      tally.release(stream);  // Its output.
-      norm_->tally_backward_input(tally);
+      memory.release(stream);  // Its output.
+      norm_->estimate_backward_input(memory);
     }
-    spec.memory.backward_scratch = tally.peak();
+    spec.memory.backward_scratch = memory.peak();
   }
 
  private:
@@ -194,22 +194,22 @@ class Head final : public Layer {
     const Kernels& kernels = *gpt_->kernels;
     const Tensor input = normalized(x, tape);
     const Tensor targets = tape.batch.targets.tensor().contiguous();
-    if (team_.alone()) return kernels.head_loss(input, weight_->value, bias_->value, targets, gradients);
-    return split_head_loss(kernels, team_, own_.begin, input, weight_->value, bias_->value, targets,
+    if (group_.alone()) return kernels.head_loss(input, weight_->value, bias_->value, targets, gradients);
+    return vocab_parallel_loss(kernels, group_, own_.begin, input, weight_->value, bias_->value, targets,
                            gradients);
   }
 
   int64_t loss_scratch() const {
     const Kernels& kernels = *gpt_->kernels;
-    if (team_.alone())
+    if (group_.alone())
       return kernels.head_scratch(gpt_->tokens(), model_.hidden_size, own_.size(), gpt_->dtype);
-    return split_head_scratch(kernels, team_, gpt_->tokens(), model_.hidden_size, own_.size(), gpt_->dtype);
+    return vocab_parallel_scratch(kernels, group_, gpt_->tokens(), model_.hidden_size, own_.size(), gpt_->dtype);
   }
 
   std::shared_ptr<const Gpt> gpt_;
   const ModelConfig& model_;
-  Team team_;
-  Extent own_;  // Of the vocabulary.
+  ProcessGroup group_;
+  IndexRange own_;  // Of the vocabulary.
   std::optional<Norm> norm_;
   const Parameter* weight_;
   const Parameter* bias_;

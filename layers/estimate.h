@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <cstdint>
 
-#include "layers/spec.h"
+#include <baton/spec.h>
 
 namespace baton::layers {
 
@@ -27,7 +27,7 @@ inline constexpr double kDropoutCost = 80;
 inline constexpr double kSmallProductCost = 1.3;
 
 // Follows the bytes of tensors through one pass, from zero at its start.
-class Tally {
+class MemoryEstimator {
  public:
   // A kernel runs: it leaves `result`, and holds `scratch` besides until it returns.
   void make(int64_t result, int64_t scratch = 0) {

@@ -3,8 +3,8 @@
 #include <memory>
 #include <vector>
 
-#include "configs/config.h"
-#include "layers/spec.h"
+#include <baton/config.h>
+#include <baton/spec.h>
 
 namespace baton {
 

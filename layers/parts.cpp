@@ -79,7 +79,7 @@ Linear::Linear(Builder& builder, const std::string& name, const Shape& shape, co
   } else {
     weight.split = TensorSplit{1};
     in_ = builder.own(shape.in).size();
-    adds_bias_ = builder.tensor_team(name).is_first();  // All hold it, and the sum must count it once.
+    adds_bias_ = builder.tensor_group(name).is_first();  // All hold it, and the sum must count it once.
   }
   weight_ = builder.declare(for_each_expert(std::move(weight), stack.experts));
   bias_ = shape.bias ? builder.declare(for_each_expert(std::move(bias), stack.experts)) : no_parameter();
@@ -147,15 +147,15 @@ LayerCost Norm::cost() const {
   return {forward, 2 * forward, 0};
 }
 
-void Norm::tally_forward(Tally& tally) const {
-  tally.make(gpt_.bytes(gpt_.model.hidden_size) + statistics_bytes(),
+void Norm::estimate_forward(MemoryEstimator& memory) const {
+  memory.make(gpt_.bytes(gpt_.model.hidden_size) + statistics_bytes(),
              gpt_.rowwise_scratch(gpt_.model.hidden_size));
 }
 
-void Norm::tally_backward_input(Tally& tally) const {
-  tally.make(gpt_.bytes(gpt_.model.hidden_size) + pending_bytes(),
+void Norm::estimate_backward_input(MemoryEstimator& memory) const {
+  memory.make(gpt_.bytes(gpt_.model.hidden_size) + pending_bytes(),
              gpt_.rowwise_scratch(gpt_.model.hidden_size));
-  tally.release(statistics_bytes());
+  memory.release(statistics_bytes());
 }
 
 DropoutSite::DropoutSite(const Builder& builder, const std::string& name, double probability)

@@ -47,10 +47,10 @@ class Linear {
   int64_t input_bytes() const { return gpt_.bytes(stack_.rows, in_); }
   int64_t output_bytes() const { return gpt_.bytes(stack_.rows, out_); }
   LayerCost cost() const;
-  void tally_forward(Tally& tally) const { tally.make(output_bytes(), scratch(stack_.rows)); }
-  void tally_backward_input(Tally& tally) const { tally.make(input_bytes(), scratch(stack_.rows)); }
+  void estimate_forward(MemoryEstimator& memory) const { memory.make(output_bytes(), scratch(stack_.rows)); }
+  void estimate_backward_input(MemoryEstimator& memory) const { memory.make(input_bytes(), scratch(stack_.rows)); }
   // The part of the scratch that does not grow with the rows stands for the weight, which is not read here.
-  void tally_backward_weight(Tally& tally) const { tally.make(0, scratch(stack_.rows) - scratch(0)); }
+  void estimate_backward_weight(MemoryEstimator& memory) const { memory.make(0, scratch(stack_.rows) - scratch(0)); }
 
  private:
   int64_t scratch(int64_t rows) const { return gpt_.kernels->linear_scratch(rows, in_, out_, gpt_.dtype); }
@@ -77,8 +77,8 @@ class Norm {
 
   int64_t pending_bytes() const { return vectors() * 4 * gpt_.model.hidden_size; }
   LayerCost cost() const;
-  void tally_forward(Tally& tally) const;
-  void tally_backward_input(Tally& tally) const;
+  void estimate_forward(MemoryEstimator& memory) const;
+  void estimate_backward_input(MemoryEstimator& memory) const;
 
  private:
   bool centers() const { return gpt_.model.norm == NormKind::LayerNorm; }

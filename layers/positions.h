@@ -6,7 +6,7 @@
 #include <mutex>
 #include <vector>
 
-#include "configs/model_config.h"
+#include <baton/model_config.h>
 
 namespace baton::layers {
 

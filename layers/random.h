@@ -4,7 +4,7 @@
 #include <span>
 #include <string_view>
 
-#include "layers/spec.h"
+#include <baton/spec.h>
 
 namespace baton {
 

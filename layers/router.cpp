@@ -108,14 +108,14 @@ int64_t Router::widened_bytes() const {
   return gpt_.dtype == at::kFloat ? 0 : 4 * gpt_.tokens() * gpt_.model.hidden_size;
 }
 
-void Router::tally_forward(Tally& tally) const {
+void Router::estimate_forward(MemoryEstimator& memory) const {
   const int64_t sorted = 3 * pending_bytes();  // Values and int64 indices.
-  tally.make(pending_bytes() + (8 + 4) * gpt_.tokens() * moe_.top_k, std::max(widened_bytes(), sorted));
+  memory.make(pending_bytes() + (8 + 4) * gpt_.tokens() * moe_.top_k, std::max(widened_bytes(), sorted));
 }
 
-void Router::tally_backward_input(Tally& tally) const {
-  tally.make(4 * gpt_.tokens() * gpt_.model.hidden_size, 3 * pending_bytes());
-  tally.release((8 + 4) * gpt_.tokens() * moe_.top_k);
+void Router::estimate_backward_input(MemoryEstimator& memory) const {
+  memory.make(4 * gpt_.tokens() * gpt_.model.hidden_size, 3 * pending_bytes());
+  memory.release((8 + 4) * gpt_.tokens() * moe_.top_k);
 }
 
 }  // namespace baton::layers

@@ -30,9 +30,9 @@ class Router {
   std::vector<StatisticSpec> statistics() const;
   LayerCost cost() const;
   int64_t pending_bytes() const { return 4 * gpt_.tokens() * moe_.num_experts; }
-  void tally_forward(Tally& tally) const;
-  void tally_backward_input(Tally& tally) const;
-  void tally_backward_weight(Tally& tally) const { tally.make(0, widened_bytes()); }
+  void estimate_forward(MemoryEstimator& memory) const;
+  void estimate_backward_input(MemoryEstimator& memory) const;
+  void estimate_backward_weight(MemoryEstimator& memory) const { memory.make(0, widened_bytes()); }
 
  private:
   at::Tensor load_of(const at::Tensor& experts) const;

@@ -6,7 +6,7 @@
 #include <numeric>
 #include <vector>
 
-#include "configs/error.h"
+#include "base/error.h"
 #include "layers/kernels/philox.h"
 #include "layers/random.h"
 

@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <span>
 
-#include "configs/error.h"
+#include "base/error.h"
 
 namespace baton {
 

@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "layers/layer.h"
+#include <baton/layer.h>
 
 namespace baton::layers {
 

@@ -5,7 +5,7 @@
 namespace baton {
 namespace {
 
-using enum Treatment;
+using enum KeyHandling;
 
 constexpr std::string_view kOtherRouting = "other routing or experts than model.moe describes";
 

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "configs/reading/wording.h"
+#include "base/wording.h"
 
 namespace baton {
 namespace {
@@ -46,7 +46,7 @@ void dispose(SettingTree& tree, const ForeignKeys& row, std::string_view name) {
 
   for (const Setting& setting : settings) {
     if (std::ranges::count(harmless, setting.json) > 0) continue;
-    if (row.treatment == Treatment::Hint) {
+    if (row.handling == KeyHandling::Hint) {
       tree.notices.no_effect(setting);
     } else if (switched_off) {
       if (!setting.key.ends_with(".enabled"))
@@ -93,13 +93,13 @@ std::vector<std::string_view> Dialect::key_names() const {
 void Dialect::apply(SettingTree& tree, const DialectFiles& files) const {
   for (const ForeignKeys& row : keys) {
     for (const std::string_view key : split_at(row.names, ' ')) {
-      if (row.treatment == Treatment::Renamed) tree.rename(key, row.text);
-      if (row.treatment == Treatment::Superseded) supersede(tree, files, key, row.text);
+      if (row.handling == KeyHandling::Renamed) tree.rename(key, row.text);
+      if (row.handling == KeyHandling::Superseded) supersede(tree, files, key, row.text);
     }
   }
   if (translate != nullptr) translate(tree, files);
   for (const ForeignKeys& row : keys) {
-    if (row.treatment != Treatment::Hint && row.treatment != Treatment::Missing) continue;
+    if (row.handling != KeyHandling::Hint && row.handling != KeyHandling::Missing) continue;
     for (const std::string_view key : split_at(row.names, ' ')) dispose(tree, row, key);
   }
 }

@@ -10,7 +10,7 @@
 
 namespace baton {
 
-enum class Treatment {
+enum class KeyHandling {
   Renamed,     // `text` is the native key.
   Superseded,  // The other tool goes by the native key `text` instead. Only outside its files is it renamed.
   Translated,  // The dialect's `translate` deals with it; `text` says how, for the manual.
@@ -19,7 +19,7 @@ enum class Treatment {
 };
 
 struct ForeignKeys {
-  Treatment treatment;
+  KeyHandling handling;
   std::string_view names;  // Separated by spaces. "a.*" is everything below "a".
   std::string_view text;
   std::string_view harmless;  // JSON values, separated by spaces, that ask for what Baton does anyway.

@@ -8,7 +8,7 @@
 namespace baton {
 namespace {
 
-using enum Treatment;
+using enum KeyHandling;
 
 constexpr ForeignKeys kKeys[] = {
     {Renamed, "n_layers", "model.num_layers"},

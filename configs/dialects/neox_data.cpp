@@ -4,7 +4,7 @@
 
 #include "configs/dialects/neox.h"
 #include "configs/keys/field.h"
-#include "configs/reading/wording.h"
+#include "base/wording.h"
 
 namespace baton {
 namespace {

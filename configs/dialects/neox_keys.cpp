@@ -5,7 +5,7 @@
 namespace baton {
 namespace {
 
-using enum Treatment;
+using enum KeyHandling;
 
 constexpr ForeignKeys kKeys[] = {
     {Renamed, "num_layers", "model.num_layers"},

@@ -11,7 +11,7 @@
 #include <variant>
 #include <vector>
 
-#include "configs/config.h"
+#include <baton/config.h>
 #include "configs/reading/setting.h"
 
 namespace baton {

@@ -2,8 +2,8 @@
 
 #include "configs/keys/field.h"
 #include "configs/names.h"
-#include "configs/reading/wording.h"
-#include "configs/units.h"
+#include "base/wording.h"
+#include "base/units.h"
 
 namespace baton {
 namespace {

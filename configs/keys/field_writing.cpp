@@ -5,7 +5,7 @@
 #include "configs/keys/field.h"
 #include "configs/names.h"
 #include "configs/reading/document.h"
-#include "configs/reading/wording.h"
+#include "base/wording.h"
 
 namespace baton {
 namespace {

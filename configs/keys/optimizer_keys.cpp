@@ -2,7 +2,7 @@
 
 #include "configs/keys/keys.h"
 #include "configs/names.h"
-#include "configs/reading/wording.h"
+#include "base/wording.h"
 
 namespace baton {
 namespace {

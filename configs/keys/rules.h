@@ -4,7 +4,7 @@
 
 #include <optional>
 
-#include "configs/config.h"
+#include <baton/config.h>
 #include "configs/reading/setting_tree.h"
 
 namespace baton {

@@ -3,8 +3,8 @@
 #include "configs/keys/rules.h"
 #include "configs/layout.h"
 #include "configs/names.h"
-#include "configs/reading/wording.h"
-#include "configs/units.h"
+#include "base/wording.h"
+#include "base/units.h"
 
 namespace baton {
 namespace {

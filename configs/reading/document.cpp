@@ -3,8 +3,8 @@
 #include <nlohmann/json.hpp>
 #include <set>
 
-#include "configs/error.h"
-#include "configs/reading/wording.h"
+#include "base/error.h"
+#include "base/wording.h"
 
 namespace baton {
 namespace {

@@ -1,6 +1,6 @@
 #include "configs/reading/setting.h"
 
-#include "configs/reading/wording.h"
+#include "base/wording.h"
 
 namespace baton {
 

@@ -6,7 +6,7 @@
 #include <memory>
 #include <system_error>
 
-#include "configs/error.h"
+#include "base/error.h"
 #include "configs/reading/document.h"
 
 namespace baton {

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "configs/reading/wording.h"
+#include "base/wording.h"
 
 namespace baton {
 namespace {

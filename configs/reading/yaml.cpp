@@ -5,9 +5,9 @@
 #include <cmath>
 #include <sstream>
 
-#include "configs/error.h"
+#include "base/error.h"
 #include "configs/reading/document.h"
-#include "configs/reading/wording.h"
+#include "base/wording.h"
 
 namespace baton {
 namespace {

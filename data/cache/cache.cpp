@@ -12,7 +12,7 @@
 #include <ctime>
 #include <thread>
 
-#include "configs/host.h"
+#include "base/host.h"
 
 namespace baton {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <chrono>
 
-#include "configs/units.h"
+#include "base/units.h"
 #include "data/cache/hasher.h"
 #include "data/formats/file_name.h"
 #include "data/io/meter.h"

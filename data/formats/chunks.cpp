@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <optional>
 
-#include "configs/units.h"
+#include "base/units.h"
 #include "data/formats/file_name.h"
 #include "data/formats/jsonl.h"
 #include "data/formats/megatron_index.h"

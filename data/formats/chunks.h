@@ -6,7 +6,7 @@
 #include <string>
 #include <string_view>
 
-#include "configs/error.h"
+#include "base/error.h"
 #include "data/formats/byte_stream.h"
 #include "data/formats/foreign.h"
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "configs/reading/wording.h"
+#include "base/wording.h"
 
 namespace baton {
 namespace {

@@ -5,7 +5,7 @@
 #include <optional>
 #include <string_view>
 
-#include "configs/error.h"
+#include "base/error.h"
 #include "data/formats/byte_stream.h"
 #include "data/formats/jsonl.h"
 

@@ -2,7 +2,7 @@
 
 #include <simdjson.h>
 
-#include "configs/error.h"
+#include "base/error.h"
 #include "data/formats/field_list.h"
 
 namespace baton {

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "configs/error.h"
+#include "base/error.h"
 
 namespace baton {
 namespace {

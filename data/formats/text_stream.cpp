@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "configs/error.h"
+#include "base/error.h"
 
 namespace baton {
 namespace {

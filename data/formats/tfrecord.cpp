@@ -4,7 +4,7 @@
 #include <bit>
 #include <string>
 
-#include "configs/error.h"
+#include "base/error.h"
 #include "data/formats/field_list.h"
 #include "data/formats/little_endian.h"
 

@@ -6,7 +6,7 @@
 #include <clocale>
 #include <exception>
 
-#include "configs/reading/wording.h"
+#include "base/wording.h"
 #include "data/formats/file_name.h"
 #include "data/formats/gzip_stream.h"
 #include "data/formats/tfrecord.h"

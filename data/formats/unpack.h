@@ -4,7 +4,7 @@
 #include <functional>
 #include <string>
 
-#include "configs/error.h"
+#include "base/error.h"
 #include "data/formats/byte_stream.h"
 #include "data/formats/foreign.h"
 

@@ -7,7 +7,7 @@
 #include <cstdlib>
 #include <system_error>
 
-#include "configs/error.h"
+#include "base/error.h"
 
 namespace baton {
 

@@ -6,7 +6,7 @@
 #include <csignal>
 #include <utility>
 
-#include "configs/error.h"
+#include "base/error.h"
 
 namespace baton {
 namespace {

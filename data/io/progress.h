@@ -4,7 +4,7 @@
 #include <functional>
 #include <string_view>
 
-#include "configs/error.h"
+#include "base/error.h"
 
 namespace baton {
 

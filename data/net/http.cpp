@@ -12,7 +12,7 @@
 #include <new>
 #include <thread>
 
-#include "configs/reading/wording.h"
+#include "base/wording.h"
 
 namespace baton {
 namespace {

@@ -12,7 +12,7 @@
 #include <utility>
 #include <vector>
 
-#include "configs/error.h"
+#include "base/error.h"
 #include "data/io/progress.h"
 
 namespace baton {

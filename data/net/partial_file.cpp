@@ -12,8 +12,8 @@
 #include <thread>
 #include <utility>
 
-#include "configs/error.h"
-#include "configs/host.h"
+#include "base/error.h"
+#include "base/host.h"
 
 namespace baton {
 namespace {

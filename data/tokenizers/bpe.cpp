@@ -6,7 +6,7 @@
 #include <bit>
 #include <functional>
 
-#include "configs/error.h"
+#include "base/error.h"
 
 namespace baton {
 namespace {

@@ -6,7 +6,7 @@
 #include <sstream>
 #include <utility>
 
-#include "configs/error.h"
+#include "base/error.h"
 #include "data/tokenizers/bpe_tokenizer.h"
 #include "data/tokenizers/byte_alphabet.h"
 #include "data/tokenizers/json_writer.h"

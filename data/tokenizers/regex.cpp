@@ -6,7 +6,7 @@
 #include <array>
 #include <new>
 
-#include "configs/error.h"
+#include "base/error.h"
 
 namespace baton {
 namespace {

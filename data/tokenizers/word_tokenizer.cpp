@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "configs/error.h"
+#include "base/error.h"
 #include "data/tokenizers/bpe.h"
 #include "data/tokenizers/fingerprint.h"
 #include "data/tokenizers/json_writer.h"

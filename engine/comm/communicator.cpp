@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <exception>
 
-#include "configs/error.h"
+#include "base/error.h"
 #include "engine/comm/polling.h"
 
 namespace baton {

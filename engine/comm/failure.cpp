@@ -3,8 +3,8 @@
 #include <new>
 #include <system_error>
 
-#include "configs/error.h"
-#include "configs/host.h"
+#include "base/error.h"
+#include "base/host.h"
 
 namespace baton {
 

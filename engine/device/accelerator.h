@@ -16,21 +16,21 @@ namespace baton {
 
 class Kernels;
 
-struct Card {
+struct GpuInfo {
   at::Device device = at::kCPU;
   std::string name;  // "NVIDIA H100 80GB HBM3 (sm_90)"
-  std::string uuid;  // The same in every process that sees this card, under whatever index.
+  std::string uuid;  // The same in every process that sees this GPU, under whatever index.
   bool has_bf16 = false;
 };
 
-// The cards that this process sees.
-struct Census {
-  int cards = 0;
+// The GPUs that this process sees.
+struct VisibleGpus {
+  int gpus = 0;
   std::string why_none;
-  bool is_fault = false;  // The machine does have a card, which cannot be used.
+  bool is_fault = false;  // The machine does have a GPU, which cannot be used.
 };
 
-// Carries tensors between the cards of a group of ranks, as NCCL does.
+// Carries tensors between the GPUs of a group of ranks, as NCCL does.
 class Link {
  public:
   // Needs all that was queued to have finished, and may wait for the group's other ranks.
@@ -47,19 +47,19 @@ class Accelerator {
  public:
   virtual ~Accelerator() = default;
 
-  // These need no card.
-  virtual Census census() const = 0;
+  // These need no GPU.
+  virtual VisibleGpus visible_gpus() const = 0;
   virtual std::string software() const = 0;  // The versions of the driver and the libraries.
   virtual std::shared_ptr<const Kernels> kernels(bool deterministic) const = 0;
 
-  // Makes a card this process's own. The members below need that.
-  virtual Card open(int index) const = 0;
+  // Makes a GPU this process's own. The members below need that.
+  virtual GpuInfo open(int index) const = 0;
 
   // Pinned host memory of just this size.
   virtual c10::DataPtr pin(size_t bytes, at::Device device) const = 0;
 
-  // All of `ranks` call it together, each with a card of its own. The buffers for `peers` are allocated now,
-  // and not at the first message, when the card may be full.
+  // All of `ranks` call it together, each with a GPU of its own. The buffers for `peers` are allocated now,
+  // and not at the first message, when the GPU may be full.
   virtual std::unique_ptr<Link> link(const Communicator& ranks, const std::vector<int>& peers) const = 0;
 };
 

@@ -25,7 +25,7 @@ void release_kept_memory(at::Device device) {
   if (!device.is_cpu()) c10::getDeviceAllocator(device.type())->emptyCache();
 }
 
-int64_t free_card_bytes(at::Device device) {
+int64_t free_gpu_bytes(at::Device device) {
   return static_cast<int64_t>(c10::getDeviceAllocator(device.type())->getMemoryInfo(device.index()).first);
 }
 

@@ -1,6 +1,6 @@
 #pragma once
 
-// The memory of the device that a rank computes on, be it the CPU or a card.
+// The memory of the device that a rank computes on, be it the CPU or a GPU.
 
 #include <ATen/core/Tensor.h>
 
@@ -21,7 +21,7 @@ void reset_peak_tensor_bytes(at::Device device);
 // Gives up the memory that is kept for later tensors.
 void release_kept_memory(at::Device device);
 
-// What no process has taken of a card's memory.
-int64_t free_card_bytes(at::Device device);
+// What no process has taken of a GPU's memory.
+int64_t free_gpu_bytes(at::Device device);
 
 }  // namespace baton

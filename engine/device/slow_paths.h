@@ -4,7 +4,7 @@
 #include <set>
 #include <string>
 
-#include "configs/error.h"
+#include "base/error.h"
 #include "engine/comm/communicator.h"
 
 namespace baton {

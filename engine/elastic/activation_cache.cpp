@@ -7,7 +7,7 @@
 
 #include "engine/device/memory.h"
 #include "engine/loader.h"
-#include "engine/plan/inventory.h"
+#include "engine/plan/model_sizes.h"
 
 namespace baton {
 namespace {
@@ -35,7 +35,7 @@ void combine_across(const Communicator& ranks, std::vector<int>& values, Combine
 }
 
 // Keeps the input of one layer for each slot.
-struct InputTap final : Shortcut {
+struct InputTap final : CachedActivations {
   explicit InputTap(int tapped) : depth(tapped) {}
 
   int first_layer(int /*slot*/) const override { return 0; }
@@ -61,7 +61,7 @@ void ActivationCache::follow(const Model& model, int depth) {
 }
 
 bool ActivationCache::holds(int layer) const {
-  return stages_of_layers(model_->plan())[layer] == model_->grid().stage();
+  return stages_of_layers(model_->plan())[layer] == model_->mesh().stage();
 }
 
 std::span<const int> ActivationCache::depths_of(int slot) const {
@@ -86,8 +86,8 @@ void ActivationCache::make_stage() {
 }
 
 void ActivationCache::fetch(const Slots& slots, bool keeps) {
-  const Grid& grid = model_->grid();
-  grid.activity().begin("reading the activation cache");
+  const DeviceMesh& mesh = model_->mesh();
+  mesh.activity().begin("reading the activation cache");
   for (const std::optional<MicroBatch>& batch : slots) {
     if (batch) rows_per_slot_ = batch->inputs.tensor().size(0);
   }
@@ -104,11 +104,11 @@ void ActivationCache::fetch(const Slots& slots, bool keeps) {
     if (depth == 0 || !holds(depth)) continue;
     make_stage();
     if (store_.read(keys_[row], depth, staged(row))) depths_[row] = depth;
-    grid.activity().beat();
+    mesh.activity().beat();
   }
   // Every tensor rank of a stage needs the row, and of two stages that have it, the later saves more.
-  combine_across(grid.tensor, depths_, [](int own, int other) { return own == other ? own : 0; });
-  combine_across(grid.pipeline, depths_, [](int own, int other) { return std::max(own, other); });
+  combine_across(mesh.tensor, depths_, [](int own, int other) { return own == other ? own : 0; });
+  combine_across(mesh.pipeline, depths_, [](int own, int other) { return std::max(own, other); });
 }
 
 int ActivationCache::first_layer(int slot) const {
@@ -143,7 +143,7 @@ Payload ActivationCache::enter(int slot, int layer, Payload input) {
 }
 
 void ActivationCache::flush() {
-  Activity& activity = model_->grid().activity();
+  Activity& activity = model_->mesh().activity();
   activity.begin("writing the activation cache");
   last_copy_.wait(activity);  // A rank that has only frozen layers has not yet waited for its device.
   for (const size_t row : std::exchange(computed_, {})) {
@@ -165,7 +165,7 @@ bool rows_are_independent(Model& model, const Config& config, const Dataset& dat
   model.evaluate(std::move(batch.slots), &tap);
   const bool same = tap.inputs.empty() || std::ranges::equal(memory_of(tap.inputs[0].narrow(0, 1, rows - 1)),
                                                              memory_of(tap.inputs[1].narrow(0, 0, rows - 1)));
-  return model.grid().world.min(same ? 1 : 0) == 1;
+  return model.mesh().world.min(same ? 1 : 0) == 1;
 }
 
 }  // namespace baton

@@ -8,7 +8,7 @@
 #include "engine/device/copies.h"
 #include "engine/elastic/sample_store.h"
 #include "engine/model.h"
-#include "engine/pipeline/shortcut.h"
+#include "engine/pipeline/cached_activations.h"
 
 namespace baton {
 
@@ -18,7 +18,7 @@ namespace baton {
 //
 // The store is read before a step and written after it, so that the step itself waits for no disk and no
 // rank, and a read that fails is just a miss.
-class ActivationCache final : public Shortcut {
+class ActivationCache final : public CachedActivations {
  public:
   ActivationCache(SampleStore store, at::Device device, at::ScalarType dtype);
 

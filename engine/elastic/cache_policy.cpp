@@ -8,8 +8,8 @@
 #include <cmath>
 #include <cstdlib>
 
-#include "configs/error.h"
-#include "configs/units.h"
+#include "base/error.h"
+#include "base/units.h"
 
 namespace baton {
 

@@ -6,7 +6,7 @@
 #include <filesystem>
 #include <string>
 
-#include "configs/config.h"
+#include <baton/config.h>
 #include "engine/elastic/sample_store.h"
 
 namespace baton {

@@ -29,7 +29,7 @@ Freezer::Freezer(Parts parts, int64_t run_length)
     : parts_(std::move(parts)),
       config_(parts_.config),
       state_(parts_.engine.state()),
-      world_(parts_.engine.model().grid().world),
+      world_(parts_.engine.model().mesh().world),
       node_(world_.split_by_node()),
       rules_(config_, parts_.phases.blocks(), parts_.data.size()),
       run_length_(run_length),
@@ -59,7 +59,7 @@ StepResult Freezer::train_batch(Batch batch, const std::function<void()>& before
     const int64_t last_start =
         state_.samples_consumed + (run_length_ - state_.step - 1) * config_.batch.global;
     cache_->fetch(batch.slots, /*keeps=*/state_.samples_consumed / epoch < last_start / epoch);
-    batch.shortcut = &*cache_;
+    batch.cached = &*cache_;
     for (int slot = 0; slot < std::ssize(batch.slots); ++slot) {
       if (!batch.slots[slot]) continue;
       spared += cache_->first_layer(slot);
@@ -98,7 +98,7 @@ void Freezer::add_cache_statistics(StepResult& result, int64_t spared, int64_t m
                  : fmt::format("It spills to {}, which TMPDIR changes.", spill_folder().string())));
 }
 
-bool Freezer::advance(const std::function<void()>& let_go) {
+bool Freezer::run_forward(const std::function<void()>& let_go) {
   FreezeRules::Verdict verdict = rules_.decide(state_);
   const Depths depths{verdict.frozen_blocks, fully_cached_blocks()};
   bool moves = false;

@@ -5,7 +5,7 @@
 #include <nlohmann/json.hpp>
 
 #include "configs/names.h"
-#include "configs/units.h"
+#include "base/units.h"
 #include "engine/elastic/rules.h"
 #include "engine/plan/report.h"
 

@@ -4,7 +4,7 @@
 #include <unordered_set>
 
 #include "configs/layout.h"
-#include "configs/units.h"
+#include "base/units.h"
 #include "engine/elastic/rules.h"
 
 namespace baton {

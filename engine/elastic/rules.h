@@ -8,8 +8,8 @@
 #include <vector>
 
 #include "checkpointing/manifest.h"
-#include "configs/config.h"
-#include "layers/spec.h"
+#include <baton/config.h>
+#include <baton/spec.h>
 
 namespace baton {
 

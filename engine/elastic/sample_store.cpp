@@ -9,7 +9,7 @@
 #include <cerrno>
 #include <system_error>
 
-#include "configs/error.h"
+#include "base/error.h"
 
 namespace baton {
 

@@ -10,7 +10,7 @@
 #include <system_error>
 #include <utility>
 
-#include "configs/error.h"
+#include "base/error.h"
 
 namespace baton {
 namespace {

@@ -2,7 +2,7 @@
 baton_library(baton_monitors
   SOURCES
     breakdown.cpp job_log.cpp log_reader.cpp trace_file.cpp
-    mirrors/csv.cpp mirrors/folder.cpp mirrors/mirrors.cpp mirrors/tensorboard.cpp mirrors/wandb.cpp
+    writers/csv.cpp writers/folder.cpp writers/tensorboard.cpp writers/wandb.cpp writers/writer_threads.cpp
   PUBLIC baton_engine_core
   PRIVATE baton_data simdjson::simdjson)
-baton_embed(baton_monitors mirrors/wandb_bridge.py)
+baton_embed(baton_monitors writers/wandb_bridge.py)

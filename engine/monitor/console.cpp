@@ -5,7 +5,7 @@
 #include <cstring>
 #include <utility>
 
-#include "configs/secrets.h"
+#include "base/secrets.h"
 
 namespace baton {
 namespace {

@@ -5,9 +5,9 @@
 #include <string>
 #include <string_view>
 
-#include "configs/error.h"
-#include "engine/monitor/printable.h"
-#include "engine/monitor/stopwatch.h"
+#include "base/error.h"
+#include "base/printable.h"
+#include "base/stopwatch.h"
 
 namespace baton {
 

@@ -8,7 +8,7 @@
 #include <string>
 
 #include "checkpointing/files.h"
-#include "engine/monitor/json_text.h"
+#include "base/json_text.h"
 
 namespace baton {
 namespace {

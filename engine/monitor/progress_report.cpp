@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "configs/units.h"
+#include "base/units.h"
 
 namespace baton {
 

@@ -5,9 +5,9 @@
 #include <algorithm>
 #include <array>
 
-#include "configs/host.h"
+#include "base/host.h"
 #include "engine/comm/failure.h"
-#include "engine/monitor/json_text.h"
+#include "base/json_text.h"
 
 namespace baton {
 namespace {
@@ -38,10 +38,10 @@ void RecentSteps::add(TracedStep step) {
 // are aligned by when their first rank leaves a barrier.
 int64_t RecentSteps::origin() const {
   const auto machines = world_.all_gather(static_cast<int64_t>(std::hash<std::string>()(host_name())));
-  const auto readings = world_.all_gather(Trace::now());
-  int64_t barrier = readings[world_.rank()];
+  const auto metrics = world_.all_gather(Trace::now());
+  int64_t barrier = metrics[world_.rank()];
   for (int rank = 0; rank < world_.size(); ++rank) {
-    if (machines[rank] == machines[world_.rank()]) barrier = std::min(barrier, readings[rank]);
+    if (machines[rank] == machines[world_.rank()]) barrier = std::min(barrier, metrics[rank]);
   }
   return barrier + world_.min(steps_.empty() ? 0 : steps_.front().begin - barrier);
 }

@@ -14,7 +14,7 @@ namespace baton {
 // For experts, the groups that expert peers run side by side count as one, and only their copies swap.
 class Gradients {
  public:
-  Gradients(Weights& weights, const Plan& plan, const Grid& grid, at::Device device);
+  Gradients(Weights& weights, const Plan& plan, const DeviceMesh& mesh, at::Device device);
 
   // Before a layer adds a micro-batch's gradients.
   void open(int layer);
@@ -26,13 +26,13 @@ class Gradients {
   // Moves the exchanges along without blocking.
   void poll();
 
-  // Ends the step. Gives the gradient of the owned extent of each held bucket, to use and to overwrite, or an
+  // Ends the step. Gives the gradient of the owned range of each held bucket, to use and to overwrite, or an
   // undefined tensor for one that does not train.
   Tensors finish();
 
  private:
   struct Use {
-    const Weights::Held* held = nullptr;
+    const Weights::FlatParameter* flat = nullptr;
     int layer = 0;
     at::Tensor accumulator;  // The whole bucket. Under ZeRO 2, only from `open` to its exchange's end.
     at::Tensor total;        // This replica's shard, over the groups so far. May be a view of `accumulator`.
@@ -49,14 +49,14 @@ class Gradients {
   at::Tensor new_buffer(int64_t size) const;
   bool has_group(const Use& use, int64_t round, int copy) const;
   void start_filling(Use& use);
-  Use& use_of(const Weights::Held& held, int layer);
+  Use& use_of(const Weights::FlatParameter& flat, int layer);
   void start_exchange(Use& use, int64_t round);
   void finish_oldest_exchange();
-  Use& add_uses(const Weights::Held& held);
+  Use& add_uses(const Weights::FlatParameter& flat);
 
   Weights& weights_;
   const Plan& plan_;
-  const Grid& grid_;
+  const DeviceMesh& mesh_;
   at::Device device_;
   std::vector<std::vector<Use>> uses_;  // By layer.
   std::deque<Exchange> exchanges_;

@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-#include "configs/optimizer_config.h"
+#include <baton/optimizer_config.h>
 
 namespace baton {
 

@@ -4,7 +4,7 @@
 // own.
 
 #include "checkpointing/manifest.h"
-#include "configs/optimizer_config.h"
+#include <baton/optimizer_config.h>
 
 namespace baton {
 

@@ -8,21 +8,21 @@
 namespace baton {
 namespace {
 
-bool is_offloaded(const Weights::Held& held) { return held.master.device() != held.values.device(); }
+bool is_offloaded(const Weights::FlatParameter& flat) { return flat.master.device() != flat.values.device(); }
 
 }  // namespace
 
 template <typename Visit>
 void Optimizer::for_each_piece(const Work& work, const Visit& visit) const {
-  const Weights::Held& held = *work.held;
-  for (const Bucket::Piece& piece : held.bucket.pieces(held.owned)) {
+  const Weights::FlatParameter& flat = *work.flat;
+  for (const Bucket::Piece& piece : flat.bucket.pieces(flat.owned)) {
     const auto part = [&](const at::Tensor& owned) { return owned.narrow(0, piece.at, piece.size); };
-    Elements elements{.weight = part(held.master), .gradient = part(work.gradient)};
-    for (const at::Tensor& slot : held.slots) elements.state.push_back(part(slot));
+    Elements elements{.weight = part(flat.master), .gradient = part(work.gradient)};
+    for (const at::Tensor& slot : flat.slots) elements.state.push_back(part(slot));
     if (work.rounded.defined()) elements.rounded = part(work.rounded);
-    if (held.bucket.parameters[piece.parameter].decays) elements.weight_decay = config_.weight_decay;
+    if (flat.bucket.parameters[piece.parameter].decays) elements.weight_decay = config_.weight_decay;
     visit(piece.parameter, elements);
-    grid_.activity().beat();
+    mesh_.activity().beat();
   }
 }
 
@@ -35,7 +35,7 @@ void Optimizer::step(const Update& update, const Tensors& gradients) const {
   const bool lamb = config_.type == OptimizerType::Lamb;
   const Kernels& chosen = kernels();
   for (Work& work : buckets) {
-    work.copy.wait(grid_.activity());
+    work.copy.wait(mesh_.activity());
     for_each_piece(work,
                    [&](int, const Elements& elements) { apply_rule(config_, update, elements, chosen); });
     if (!lamb) end(work);
@@ -47,35 +47,35 @@ void Optimizer::step(const Update& update, const Tensors& gradients) const {
 }
 
 const Kernels& Optimizer::kernels() const {
-  return std::ranges::any_of(weights_.held(), is_offloaded) ? *hardware_.host_kernels : *hardware_.kernels;
+  return std::ranges::any_of(weights_.flat(), is_offloaded) ? *hardware_.host_kernels : *hardware_.kernels;
 }
 
 Optimizer::Work Optimizer::begin(size_t index, const at::Tensor& gradient) const {
-  const Weights::Held& held = weights_.held()[index];
-  if (!is_offloaded(held))
-    return {index, &held, gradient, held.has_separate_master() ? held.owned_values() : at::Tensor()};
+  const Weights::FlatParameter& flat = weights_.flat()[index];
+  if (!is_offloaded(flat))
+    return {index, &flat, gradient, flat.has_separate_master() ? flat.owned_values() : at::Tensor()};
 
   const at::Tensor host = staging_buffer(gradient.sizes(), at::kFloat, hardware_.device);
-  return {index, &held, host, staging_buffer(gradient.sizes(), held.values.scalar_type(), hardware_.device),
+  return {index, &flat, host, staging_buffer(gradient.sizes(), flat.values.scalar_type(), hardware_.device),
           copies_.copy(host, gradient)};
 }
 
 void Optimizer::end(Work& work) const {
-  if (is_offloaded(*work.held)) work.copy = copies_.copy(work.held->owned_values(), work.rounded);
+  if (is_offloaded(*work.flat)) work.copy = copies_.copy(work.flat->owned_values(), work.rounded);
 }
 
 // Each gradient has become a direction, whose length depends on the norms of its whole parameter.
 void Optimizer::finish_lamb(const Update& update, std::vector<Work>& buckets) const {
-  Tensors masters(weights_.held().size());
+  Tensors masters(weights_.flat().size());
   Tensors directions(masters.size());
   for (const Work& work : buckets) {
-    masters[work.index] = work.held->master;
+    masters[work.index] = work.flat->master;
     directions[work.index] = work.gradient;
   }
   Readback readback;
-  SquareSums of_weights(weights_, grid_, masters, kernels(), readback);
-  SquareSums of_directions(weights_, grid_, directions, kernels(), readback);
-  readback.complete(grid_.activity());
+  SquareSums of_weights(weights_, mesh_, masters, kernels(), readback);
+  SquareSums of_directions(weights_, mesh_, directions, kernels(), readback);
+  readback.complete(mesh_.activity());
   const auto weight_sums = of_weights.totals();
   const auto direction_sums = of_directions.totals();
 

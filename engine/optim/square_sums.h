@@ -14,8 +14,8 @@ class Kernels;
 // theirs.
 class SquareSums {
  public:
-  // Takes the owned extent of a tensor for each held bucket; an undefined one counts as zeros.
-  SquareSums(const Weights& weights, const Grid& grid, const Tensors& owned, const Kernels& kernels,
+  // Takes the owned range of a tensor for each held bucket; an undefined one counts as zeros.
+  SquareSums(const Weights& weights, const DeviceMesh& mesh, const Tensors& owned, const Kernels& kernels,
              Readback& readback);
   SquareSums(const SquareSums&) = delete;
   SquareSums& operator=(const SquareSums&) = delete;
@@ -27,7 +27,7 @@ class SquareSums {
   void add_tensor_ranks(std::vector<std::vector<double>>& sums) const;
 
   const Weights& weights_;
-  const Grid& grid_;
+  const DeviceMesh& mesh_;
   bool divided_;                              // No one replica has all the blocks.
   std::vector<double> blocks_;                // Of every parameter, end to end.
   std::vector<std::vector<int64_t>> starts_;  // By bucket: where each parameter's begin, and the last's end.

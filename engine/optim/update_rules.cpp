@@ -86,7 +86,7 @@ void adam(const OptimizerConfig& c, const Update& u, const Elements& e, const Ke
   kernels.adam(step, e.weight, e.gradient, e.state[0], e.state[1], e.rounded);
 }
 
-// Keeps the temporaries small, and in cache. On a card a tile has to outlast the launching of its kernels.
+// Keeps the temporaries small, and in cache. On a GPU a tile has to outlast the launching of its kernels.
 template <typename Rule>
 void by_tiles(const Elements& all, const Rule& rule) {
   const int64_t size = all.weight.is_cpu() ? 1 << 16 : 1 << 22;

@@ -6,10 +6,10 @@
 #include <string>
 #include <vector>
 
-#include "configs/optimizer_config.h"
+#include <baton/optimizer_config.h>
 #include "engine/optim/learning_rate.h"
 #include "layers/kernels/kernels.h"
-#include "layers/layer.h"
+#include <baton/layer.h>
 
 namespace baton {
 

@@ -29,7 +29,7 @@ Chunk::Chunk(int index, const Placement& placement, const Weights& weights, cons
     layers_.push_back(specs_[i].build(weights.parameters_of(i, specs_[i]), peers));
 }
 
-std::vector<Chunk::Visit> Chunk::visits(const Task& task, const Purpose& purpose) const {
+std::vector<Chunk::Visit> Chunk::visits(const Task& task, const PassContext& context) const {
   using enum Visit::Kind;
   const auto recomputes = [&](const Segment& segment) {
     return segment.recomputable && plan_.recomputes(task.micro_batch);
@@ -40,10 +40,10 @@ std::vector<Chunk::Visit> Chunk::visits(const Task& task, const Purpose& purpose
   if (task.pass == Pass::Forward) {
     for (const Segment& segment : segments_) {
       for (int i = segment.layers.begin; i < segment.layers.end; ++i) {
-        if (purpose.gradients == nullptr || i < first_live_) {
-          result.push_back({Skim, i});
+        if (context.gradients == nullptr || i < first_live_) {
+          result.push_back({ForwardNoSave, i});
         } else if (recomputes(segment)) {
-          result.push_back({i == first_live(segment) ? Bookmark : Skim, i});
+          result.push_back({i == first_live(segment) ? ForwardSaveInput : ForwardNoSave, i});
         } else {
           result.push_back({Forward, i});
         }
@@ -60,45 +60,45 @@ std::vector<Chunk::Visit> Chunk::visits(const Task& task, const Purpose& purpose
   return result;
 }
 
-Payload Chunk::run(const Task& task, Payload input, const MicroBatch* batch, const Purpose& purpose,
-                   Readings& readings) {
+Payload Chunk::run(const Task& task, Payload input, const MicroBatch* batch, const PassContext& context,
+                   MicroBatchMetrics& metrics) {
   const int slot = task.micro_batch;
   Payload recomputed;
-  for (const Visit& visit : visits(task, purpose)) {
+  for (const Visit& visit : visits(task, context)) {
     before_layer_(task, visit);
     const int i = visit.layer;
     if (visit.kind == Visit::Kind::Backward) {
       recomputed = {};
       const bool adds =
           specs_[i].fused_backward ? gives_input_gradient(task.pass) : gives_weight_gradient(task.pass);
-      if (adds && batch != nullptr) purpose.gradients->open(i);
-      if (batch != nullptr) input = retreat(task, i, std::move(input), *batch, readings);
-      if (adds) purpose.gradients->close(i, slot);
-    } else if (batch != nullptr && i >= purpose.first_layer(slot)) {
+      if (adds && batch != nullptr) context.gradients->open(i);
+      if (batch != nullptr) input = run_backward(task, i, std::move(input), *batch, metrics);
+      if (adds) context.gradients->close(i, slot);
+    } else if (batch != nullptr && i >= context.first_layer(slot)) {
       Payload& x = visit.kind == Visit::Kind::Recompute ? recomputed : input;
-      x = advance(visit, slot, std::move(x), *batch, purpose);
+      x = run_forward(visit, slot, std::move(x), *batch, context);
     }
-    if (purpose.gradients != nullptr) purpose.gradients->poll();
+    if (context.gradients != nullptr) context.gradients->poll();
   }
   return input;
 }
 
-Payload Chunk::advance(const Visit& visit, int slot, Payload x, MicroBatch batch, const Purpose& purpose) {
+Payload Chunk::run_forward(const Visit& visit, int slot, Payload x, MicroBatch batch, const PassContext& context) {
   using enum Visit::Kind;
   const auto [kind, i] = visit;
-  if (purpose.decoding != nullptr) {
-    DecodeState& state = (*purpose.decoding)[i];
+  if (context.decoding != nullptr) {
+    DecodeState& state = (*context.decoding)[i];
     x = layer(i).decode(x.tensor(), state);
     state.position += batch.inputs.tensor().size(1);
     return x;
   }
 
   if (kind == Recompute) {
-    if (bookmarks_.contains({slot, i})) x = take_from(bookmarks_, {slot, i});
-  } else if (purpose.shortcut != nullptr && i <= first_live_) {
-    x = purpose.shortcut->enter(slot, i, std::move(x));
+    if (segment_inputs_.contains({slot, i})) x = take_from(segment_inputs_, {slot, i});
+  } else if (context.cached != nullptr && i <= first_live_) {
+    x = context.cached->enter(slot, i, std::move(x));
   }
-  if (kind == Bookmark) bookmarks_[{slot, i}] = x;
+  if (kind == ForwardSaveInput) segment_inputs_[{slot, i}] = x;
 
   batch.training = batch.training && i >= first_live_;
   batch.recomputing = kind == Recompute;
@@ -108,16 +108,16 @@ Payload Chunk::advance(const Visit& visit, int slot, Payload x, MicroBatch batch
   return std::move(result.output);
 }
 
-Payload Chunk::retreat(const Task& task, int index, Payload gradient, const MicroBatch& batch,
-                       Readings& readings) {
+Payload Chunk::run_backward(const Task& task, int index, Payload gradient, const MicroBatch& batch,
+                       MicroBatchMetrics& metrics) {
   const Place place{task.micro_batch, index};
   if (gives_input_gradient(task.pass)) {
     Layer::Backward result = layer(index).backward_input(gradient, take_from(stash_, place), batch);
     gradient = std::move(result.input_gradient);
     if (index > first_live_) require_shape(index - 1, gradient, batch, "input's gradient");
     stash_[place] = std::move(result.pending);
-    if (index + 1 == std::ssize(specs_)) readings.result = as_loss(result.loss);
-    if (result.statistics.defined()) readings.statistics[index] = std::move(result.statistics);
+    if (index + 1 == std::ssize(specs_)) metrics.result = as_loss(result.loss);
+    if (result.statistics.defined()) metrics.statistics[index] = std::move(result.statistics);
   }
   if (gives_weight_gradient(task.pass)) layer(index).backward_weight(take_from(stash_, place), batch);
   return gradient;

@@ -5,23 +5,23 @@
 #include <vector>
 
 #include "engine/optim/gradients.h"
-#include "engine/pipeline/shortcut.h"
+#include "engine/pipeline/cached_activations.h"
 
 namespace baton {
 
 // What the layers on this rank measured of one micro-batch.
-struct Readings {
+struct MicroBatchMetrics {
   at::Tensor result;                     // The last layer's loss, or when generating its logits.
   std::map<int, at::Tensor> statistics;  // By layer.
 };
 
 // What the passes over a list of micro-batches work with besides them: nothing, when evaluating.
-struct Purpose {
+struct PassContext {
   Gradients* gradients = nullptr;
-  Shortcut* shortcut = nullptr;
+  CachedActivations* cached = nullptr;
   std::vector<DecodeState>* decoding = nullptr;  // One entry for each layer of the model.
 
-  int first_layer(int slot) const { return shortcut != nullptr ? shortcut->first_layer(slot) : 0; }
+  int first_layer(int slot) const { return cached != nullptr ? cached->first_layer(slot) : 0; }
 };
 
 // A run of consecutive layers on this rank, and what they hold for the micro-batches in flight.
@@ -31,8 +31,8 @@ class Chunk {
   struct Visit {
     enum class Kind : uint8_t {
       Forward,    // Keeps what the layer saves.
-      Skim,       // Keeps nothing.
-      Bookmark,   // Keeps only the input, from which a segment is recomputed.
+      ForwardNoSave,       // Keeps nothing.
+      ForwardSaveInput,   // Keeps only the input, from which a segment is recomputed.
       Recompute,  // From the bookmark, or from the layer before.
       Backward,   // Either half, or both, as the task says.
     };
@@ -47,19 +47,19 @@ class Chunk {
         at::TensorOptions compute, Observer before_layer);
 
   // The same on every replica, whatever it has in the task's slot.
-  std::vector<Visit> visits(const Task& task, const Purpose& purpose) const;
+  std::vector<Visit> visits(const Task& task, const PassContext& context) const;
 
   // Takes the task's input and gives its output: activations, a gradient, or nothing. Without a batch it only
   // takes its part in the replicas' exchanges.
-  Payload run(const Task& task, Payload input, const MicroBatch* batch, const Purpose& purpose,
-              Readings& readings);
+  Payload run(const Task& task, Payload input, const MicroBatch* batch, const PassContext& context,
+              MicroBatchMetrics& metrics);
 
  private:
   using Place = std::pair<int, int>;  // A slot and a layer.
 
   const Layer& layer(int index) const { return *layers_[index - range_.begin]; }
-  Payload advance(const Visit& visit, int slot, Payload x, MicroBatch batch, const Purpose& purpose);
-  Payload retreat(const Task& task, int index, Payload gradient, const MicroBatch& batch, Readings& readings);
+  Payload run_forward(const Visit& visit, int slot, Payload x, MicroBatch batch, const PassContext& context);
+  Payload run_backward(const Task& task, int index, Payload gradient, const MicroBatch& batch, MicroBatchMetrics& metrics);
   void require_shape(int producer, const Payload& payload, const MicroBatch& batch, const char* what) const;
 
   std::span<const LayerSpec> specs_;
@@ -71,7 +71,7 @@ class Chunk {
   Observer before_layer_;
   std::vector<std::unique_ptr<Layer>> layers_;
   std::map<Place, Tensors> stash_;  // What a layer saved, and later what it left pending.
-  std::map<Place, Payload> bookmarks_;
+  std::map<Place, Payload> segment_inputs_;
 };
 
 // Of a layer's output for a micro-batch, and of that output's gradient; empty where its spec does not say.

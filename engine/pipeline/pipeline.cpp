@@ -34,99 +34,99 @@ void upload(MicroBatch& batch, at::Device device) {
 
 }  // namespace
 
-Pipeline::Pipeline(const Placement& placement, const Grid& grid, Weights& weights, at::TensorOptions compute)
+Pipeline::Pipeline(const Placement& placement, const DeviceMesh& mesh, Weights& weights, at::TensorOptions compute)
     : specs_(placement.specs),
       plan_(placement.plan),
       first_live_(placement.first_live_layer()),
-      grid_(grid),
+      mesh_(mesh),
       device_(compute.device()),
-      weights_(weights, grid),
-      courier_(grid, compute) {
-  for (const int chunk : plan_.chunks_of(grid.stage())) {
-    chunks_.try_emplace(chunk, chunk, placement, weights, grid.peers(), compute,
+      weights_(weights, mesh),
+      p2p_(mesh, compute) {
+  for (const int chunk : plan_.chunks_of(mesh.stage())) {
+    chunks_.try_emplace(chunk, chunk, placement, weights, mesh.peers(), compute,
                         std::bind_front(&Pipeline::before_layer, this));
   }
 }
 
-std::vector<Readings> Pipeline::train(Slots slots, Gradients& gradients, Shortcut* shortcut) {
-  return run(plan_.programs[grid_.stage()], std::move(slots),
-             {.gradients = &gradients, .shortcut = shortcut});
+std::vector<MicroBatchMetrics> Pipeline::train(Slots slots, Gradients& gradients, CachedActivations* cached) {
+  return run(plan_.programs[mesh_.stage()], std::move(slots),
+             {.gradients = &gradients, .cached = cached});
 }
 
-std::vector<Readings> Pipeline::run_forward(Slots slots, const Purpose& purpose) {
+std::vector<MicroBatchMetrics> Pipeline::run_forward(Slots slots, const PassContext& context) {
   const auto programs = evaluation_programs(plan_.schedule.rank_of_chunk, static_cast<int>(slots.size()));
-  return run(programs[grid_.stage()], std::move(slots), purpose);
+  return run(programs[mesh_.stage()], std::move(slots), context);
 }
 
-std::vector<Readings> Pipeline::run(const Program& program, Slots slots, const Purpose& purpose) {
+std::vector<MicroBatchMetrics> Pipeline::run(const Program& program, Slots slots, const PassContext& context) {
   for (std::optional<MicroBatch>& batch : slots) {
     if (batch) upload(*batch, device_);
   }
   for (const auto& [kind, task, peer] : program) {
     if (!plan_.shards_weights || kind != Instruction::Kind::Compute || !reads_weights(task)) continue;
-    for (const Chunk::Visit& visit : chunks_.at(task.chunk).visits(task, purpose))
+    for (const Chunk::Visit& visit : chunks_.at(task.chunk).visits(task, context))
       weights_.expect(visit.layer);
   }
 
-  std::vector<Readings> readings(slots.size());
+  std::vector<MicroBatchMetrics> metrics(slots.size());
   for (const auto& [kind, task, peer] : program) {
     const std::optional<MicroBatch>& batch = slots[task.micro_batch];
     if (kind == Instruction::Kind::Compute) {
-      compute(task, batch ? &*batch : nullptr, purpose, readings[task.micro_batch]);
-    } else if (batch && is_fed(task, purpose)) {
-      const auto transfer = kind == Instruction::Kind::Send ? &Courier::send : &Courier::receive;
-      (courier_.*transfer)(task, peer, shape_for(task, *batch, purpose));
+      compute(task, batch ? &*batch : nullptr, context, metrics[task.micro_batch]);
+    } else if (batch && is_fed(task, context)) {
+      const auto transfer = kind == Instruction::Kind::Send ? &PipelineP2P::send : &PipelineP2P::receive;
+      (p2p_.*transfer)(task, peer, shape_for(task, *batch, context));
     }
   }
   weights_.leave();
-  courier_.flush();
-  return readings;
+  p2p_.flush();
+  return metrics;
 }
 
 void Pipeline::before_layer(const Task& task, const Chunk::Visit& visit) {
-  courier_.poll();
+  p2p_.poll();
   if (reads_weights(task)) weights_.enter(visit.layer);
   weights_.poll();
-  grid_.activity().begin(fmt::format("computing the {} pass of {} for micro-batch {}",
+  mesh_.activity().begin(fmt::format("computing the {} pass of {} for micro-batch {}",
                                      visit.kind == Chunk::Visit::Kind::Backward ? "backward" : "forward",
                                      specs_[visit.layer].name, task.micro_batch));
 }
 
-void Pipeline::compute(const Task& task, const MicroBatch* batch, const Purpose& purpose,
-                       Readings& readings) {
+void Pipeline::compute(const Task& task, const MicroBatch* batch, const PassContext& context,
+                       MicroBatchMetrics& metrics) {
   const bool forward = task.pass == Pass::Forward;
   Payload payload;
-  if (batch != nullptr && is_fed(task, purpose)) {
-    payload = courier_.collect(task);
-  } else if (batch != nullptr && forward && task.chunk == 0 && purpose.first_layer(task.micro_batch) == 0) {
+  if (batch != nullptr && is_fed(task, context)) {
+    payload = p2p_.collect(task);
+  } else if (batch != nullptr && forward && task.chunk == 0 && context.first_layer(task.micro_batch) == 0) {
     payload = batch->inputs;
   }
 
-  const auto span = grid_.activity().trace().span(traced_phase(task.pass), task.chunk, task.micro_batch);
-  payload = chunks_.at(task.chunk).run(task, std::move(payload), batch, purpose, readings);
+  const auto span = mesh_.activity().trace().span(traced_phase(task.pass), task.chunk, task.micro_batch);
+  payload = chunks_.at(task.chunk).run(task, std::move(payload), batch, context, metrics);
   if (batch == nullptr || task.pass == Pass::BackwardWeight) return;
 
   const Task next{forward ? Pass::Forward : Pass::Backward, task.chunk + (forward ? 1 : -1),
                   task.micro_batch};
   if (next.chunk > last_chunk()) {
-    if (purpose.gradients == nullptr)
-      readings.result = purpose.decoding != nullptr ? payload.tensor() : as_loss(payload.tensor());
-  } else if (next.chunk >= 0 && is_fed(next, purpose)) {
-    courier_.deposit(next, std::move(payload));
+    if (context.gradients == nullptr)
+      metrics.result = context.decoding != nullptr ? payload.tensor() : as_loss(payload.tensor());
+  } else if (next.chunk >= 0 && is_fed(next, context)) {
+    p2p_.deposit(next, std::move(payload));
   }
 }
 
 // Whether a task takes its input from another. Activations skip what a shortcut does, and gradients stop at
 // the frozen layers.
-bool Pipeline::is_fed(const Task& consumer, const Purpose& purpose) const {
+bool Pipeline::is_fed(const Task& consumer, const PassContext& context) const {
   const LayerRange& layers = plan_.chunks[consumer.chunk];
-  if (consumer.pass == Pass::Forward) return layers.begin > purpose.first_layer(consumer.micro_batch);
+  if (consumer.pass == Pass::Forward) return layers.begin > context.first_layer(consumer.micro_batch);
   return gives_input_gradient(consumer.pass) && consumer.chunk < last_chunk() && layers.end > first_live_;
 }
 
-Courier::Shape Pipeline::shape_for(const Task& consumer, const MicroBatch& batch,
-                                   const Purpose& purpose) const {
-  if (purpose.decoding != nullptr) return {};  // It passes fewer positions than a sample has.
+PipelineP2P::Shape Pipeline::shape_for(const Task& consumer, const MicroBatch& batch,
+                                   const PassContext& context) const {
+  if (context.decoding != nullptr) return {};  // It passes fewer positions than a sample has.
   const LayerRange& layers = plan_.chunks[consumer.chunk];
   return boundary_shape(specs_[(consumer.pass == Pass::Forward ? layers.begin : layers.end) - 1], batch);
 }

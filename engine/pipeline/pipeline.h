@@ -4,9 +4,9 @@
 #include <optional>
 #include <vector>
 
-#include "engine/optim/weight_stream.h"
+#include "engine/optim/weight_prefetcher.h"
 #include "engine/pipeline/chunk.h"
-#include "engine/pipeline/courier.h"
+#include "engine/pipeline/p2p.h"
 
 namespace baton {
 
@@ -17,29 +17,29 @@ using Slots = std::vector<std::optional<MicroBatch>>;
 // members together, with as many slots, whose tensors may be on the host. It never waits for the device.
 class Pipeline {
  public:
-  Pipeline(const Placement& placement, const Grid& grid, Weights& weights, at::TensorOptions compute);
+  Pipeline(const Placement& placement, const DeviceMesh& mesh, Weights& weights, at::TensorOptions compute);
   Pipeline(const Pipeline&) = delete;
   Pipeline& operator=(const Pipeline&) = delete;
 
   // Each gives readings by slot. A loss is the sum over the counted tokens.
-  std::vector<Readings> train(Slots slots, Gradients& gradients, Shortcut* shortcut);
-  std::vector<Readings> run_forward(Slots slots, const Purpose& purpose);
+  std::vector<MicroBatchMetrics> train(Slots slots, Gradients& gradients, CachedActivations* cached);
+  std::vector<MicroBatchMetrics> run_forward(Slots slots, const PassContext& context);
 
  private:
-  std::vector<Readings> run(const Program& program, Slots slots, const Purpose& purpose);
+  std::vector<MicroBatchMetrics> run(const Program& program, Slots slots, const PassContext& context);
   void before_layer(const Task& task, const Chunk::Visit& visit);
-  void compute(const Task& task, const MicroBatch* batch, const Purpose& purpose, Readings& readings);
-  bool is_fed(const Task& consumer, const Purpose& purpose) const;
-  Courier::Shape shape_for(const Task& consumer, const MicroBatch& batch, const Purpose& purpose) const;
+  void compute(const Task& task, const MicroBatch* batch, const PassContext& context, MicroBatchMetrics& metrics);
+  bool is_fed(const Task& consumer, const PassContext& context) const;
+  PipelineP2P::Shape shape_for(const Task& consumer, const MicroBatch& batch, const PassContext& context) const;
   int last_chunk() const { return static_cast<int>(plan_.chunks.size()) - 1; }
 
   std::span<const LayerSpec> specs_;
   const Plan& plan_;
   int first_live_;
-  const Grid& grid_;
+  const DeviceMesh& mesh_;
   at::Device device_;
-  WeightStream weights_;
-  Courier courier_;
+  WeightPrefetcher weights_;
+  PipelineP2P p2p_;
   std::map<int, Chunk> chunks_;
 };
 

@@ -14,7 +14,7 @@ std::string kind_suffix(const LayerSpec& layer, const ParameterSpec& parameter) 
 
 }  // namespace
 
-Extent Bucket::shard(Share replica) const {
+IndexRange Bucket::shard(GroupRank replica) const {
   const auto cut = [&](int index) -> int64_t {
     if (index == 0) return 0;
     if (index == replica.count || role() == Role::Buffer || size() == 0) return size();
@@ -26,18 +26,18 @@ Extent Bucket::shard(Share replica) const {
   return {cut(replica.index), cut(replica.index + 1)};
 }
 
-std::vector<Bucket::Piece> Bucket::pieces(Extent extent) const {
+std::vector<Bucket::Piece> Bucket::pieces(IndexRange range) const {
   std::vector<Piece> result;
   for (int parameter = 0; parameter < std::ssize(parameters); ++parameter) {
-    const int64_t begin = std::max(extent.begin, offsets[parameter]);
-    const int64_t end = std::min(extent.end, offsets[parameter + 1]);
+    const int64_t begin = std::max(range.begin, offsets[parameter]);
+    const int64_t end = std::min(range.end, offsets[parameter + 1]);
     if (begin < end)
-      result.push_back({parameter, begin - offsets[parameter], begin - extent.begin, end - begin});
+      result.push_back({parameter, begin - offsets[parameter], begin - range.begin, end - begin});
   }
   return result;
 }
 
-std::vector<Bucket> make_buckets(std::span<const LayerSpec> specs, const Seat& seat) {
+std::vector<Bucket> make_buckets(std::span<const LayerSpec> specs, const ModelParallelRank& mp_rank) {
   std::map<std::string, std::vector<int>> users;
   for (int layer = 0; layer < std::ssize(specs); ++layer) {
     for (const ParameterSpec& parameter : specs[layer].parameters) users[parameter.name].push_back(layer);
@@ -51,7 +51,7 @@ std::vector<Bucket> make_buckets(std::span<const LayerSpec> specs, const Seat& s
                                                  .parameters = parameters,
                                                  .first_parameter = counted});
     for (const ParameterSpec& parameter : parameters)
-      bucket.offsets.push_back(bucket.size() + bucket.portions.emplace_back(parameter, seat).elements());
+      bucket.offsets.push_back(bucket.size() + bucket.parameter_shards.emplace_back(parameter, mp_rank).elements());
     counted += static_cast<int>(parameters.size());
   };
   for (int layer = 0; layer < std::ssize(specs); ++layer) {

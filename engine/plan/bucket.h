@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "layers/portion.h"
+#include "layers/parallel/parameter_shard.h"
 
 namespace baton {
 
@@ -16,34 +16,34 @@ inline constexpr int64_t kNormBlock = 4096;
 constexpr int64_t norm_blocks(int64_t elements) { return (elements + kNormBlock - 1) / kNormBlock; }
 
 // Parameters that lie end to end in flat buffers, and are exchanged, sharded and saved together: those of one
-// kind that only one layer uses, or one weight that several share. It holds one seat's portion of each.
+// kind that only one layer uses, or one weight that several share. It holds one seat's shard of each.
 struct Bucket {
-  // The part of one parameter that lies in some extent of the bucket.
+  // The part of one parameter that lies in some range of the bucket.
   struct Piece {
     int parameter = 0;
-    int64_t offset = 0;  // From the start of the portion.
-    int64_t at = 0;      // From the start of the extent.
+    int64_t offset = 0;  // From the start of the shard.
+    int64_t at = 0;      // From the start of the range.
     int64_t size = 0;
   };
 
   std::string name;
   std::vector<int> layers;  // Those that use it, ascending.
   std::vector<ParameterSpec> parameters;
-  std::vector<Portion> portions;
-  std::vector<int64_t> offsets{0};  // Where each portion starts, and then the size.
+  std::vector<ParameterShard> parameter_shards;
+  std::vector<int64_t> offsets{0};  // Where each shard starts, and then the size.
   int first_parameter = 0;          // Counting over all of the model's buckets.
 
   Role role() const { return parameters.front().role; }
   bool per_expert() const { return parameters.front().per_expert; }
   int64_t size() const { return offsets.back(); }
-  Extent extent_of(int parameter) const { return {offsets[parameter], offsets[parameter + 1]}; }
+  IndexRange range_of(int parameter) const { return {offsets[parameter], offsets[parameter + 1]}; }
 
   // What one of the replicas that hold the bucket answers for. The first answers for all of a buffer.
-  Extent shard(Share replica) const;
-  std::vector<Piece> pieces(Extent extent) const;
+  IndexRange shard(GroupRank replica) const;
+  std::vector<Piece> pieces(IndexRange range) const;
 };
 
 // The whole model's buckets, in the order of their first use.
-std::vector<Bucket> make_buckets(std::span<const LayerSpec> specs, const Seat& seat = {});
+std::vector<Bucket> make_buckets(std::span<const LayerSpec> specs, const ModelParallelRank& mp_rank = {});
 
 }  // namespace baton

@@ -50,7 +50,7 @@ std::string dump(const Json& json) { return json.dump(2, ' ', false, Json::error
 }  // namespace
 
 std::string plan_json(const Config& config, std::span<const LayerSpec> specs, const Plan& plan) {
-  const Inventory model(config, specs);
+  const ModelSizes model(config, specs);
   const int ranks = plan.tensor_size * plan.stages * plan.replicas;
   Config chosen = config;
   chosen.pipeline.schedule = plan.schedule_kind;
@@ -64,7 +64,7 @@ std::string plan_json(const Config& config, std::span<const LayerSpec> specs, co
   const std::vector<int64_t> host = predict_host_memory(config, model, plan);
   const std::vector<StepTraffic> traffic = predict_traffic(config, model, plan);
   for (int rank = 0; rank < ranks; ++rank) {
-    const auto [replica, stage, tensor] = plan.position_of(rank);
+    const auto [replica, stage, tensor] = plan.coordinate_of(rank);
     const RankMemory& memory = plan.memory[stage];
     Json& entry = json["ranks"].emplace_back();
     entry["rank"] = rank;

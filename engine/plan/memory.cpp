@@ -16,48 +16,48 @@ struct Residents {
   int64_t host = 0;
 
   // For a bucket that `uses` of the rank's layers use.
-  void hold(const Stock& stock, int64_t uses) {
-    const int64_t owned = stock.owned(plan);
-    const int64_t value_bytes = stock.role == Role::Buffer ? 4 : element_bytes(config.precision);
-    device.weights += value_bytes * (stock.is_streamed(plan) ? owned : stock.elements);
+  void hold(const BucketSize& bucket, int64_t uses) {
+    const int64_t owned = bucket.owned(plan);
+    const int64_t value_bytes = bucket.role == Role::Buffer ? 4 : element_bytes(config.precision);
+    device.weights += value_bytes * (bucket.is_streamed(plan) ? owned : bucket.elements);
 
-    const bool has_master = value_bytes != 4 || stock.role == Role::Buffer || plan.offloads_optimizer;
-    (plan.offloads_optimizer ? host : device.optimizer) += 4 * owned * (slots(stock) + (has_master ? 1 : 0));
-    if (!stock.trains()) return;
-    if (!plan.shards_gradients) device.gradients += 4 * uses * stock.elements;
-    if (plan.rounds.count() > 1 || plan.shards_gradients) device.gradients += 4 * uses * stock.shard(plan);
+    const bool has_master = value_bytes != 4 || bucket.role == Role::Buffer || plan.offloads_optimizer;
+    (plan.offloads_optimizer ? host : device.optimizer) += 4 * owned * (slots(bucket) + (has_master ? 1 : 0));
+    if (!bucket.trains()) return;
+    if (!plan.shards_gradients) device.gradients += 4 * uses * bucket.elements;
+    if (plan.rounds.count() > 1 || plan.shards_gradients) device.gradients += 4 * uses * bucket.shard(plan);
     // The gradient on its way down, and the new weights on their way up.
     if (plan.offloads_optimizer) host += (4 + value_bytes) * owned;
   }
 
   // For a bucket that the rank saves its shard of. State on a GPU always passes through a snapshot.
-  void save(const Stock& stock) {
+  void save(const BucketSize& bucket) {
     const bool on_gpu = config.device == DeviceChoice::Cuda && !plan.offloads_optimizer;
     if (!plan.snapshots_state && !on_gpu) return;
-    (on_gpu || plan.offloads_optimizer ? host : device.buffers) += 4 * (1 + slots(stock)) * stock.shard(plan);
+    (on_gpu || plan.offloads_optimizer ? host : device.buffers) += 4 * (1 + slots(bucket)) * bucket.shard(plan);
   }
 
-  int64_t slots(const Stock& stock) const { return stock.trains() ? config.optimizer.state_count() : 0; }
+  int64_t slots(const BucketSize& bucket) const { return bucket.trains() ? config.optimizer.state_count() : 0; }
 };
 
 struct StageResidents : Residents {
   int64_t swapped = 0;  // After the passes, a stage receives the totals of a shared weight's other uses.
 };
 
-std::vector<StageResidents> residents_by_stage(const Config& config, const Inventory& model,
+std::vector<StageResidents> residents_by_stage(const Config& config, const ModelSizes& model,
                                                const Plan& plan) {
   const std::vector<int> stage_of = stages_of_layers(plan);
   std::vector<StageResidents> stages(plan.stages, {{config, plan}});
-  for (const Stock& stock : model.stocks) {
+  for (const BucketSize& bucket : model.buckets) {
     const auto on_stage = [&](int layer) { return stage_of[layer]; };
-    stages[stage_of[stock.layers.front()]].save(stock);
-    for (const int layer : stock.layers) {
+    stages[stage_of[bucket.layers.front()]].save(bucket);
+    for (const int layer : bucket.layers) {
       const int stage = stage_of[layer];
-      if (*std::ranges::find(stock.layers, stage, on_stage) != layer) continue;
-      const int64_t uses = std::ranges::count(stock.layers, stage, on_stage);
-      stages[stage].hold(stock, uses);
-      const int64_t elsewhere = stock.trains() ? std::ssize(stock.layers) - uses : 0;
-      stages[stage].swapped = std::max(stages[stage].swapped, 4 * elsewhere * stock.shard(plan));
+      if (*std::ranges::find(bucket.layers, stage, on_stage) != layer) continue;
+      const int64_t uses = std::ranges::count(bucket.layers, stage, on_stage);
+      stages[stage].hold(bucket, uses);
+      const int64_t elsewhere = bucket.trains() ? std::ssize(bucket.layers) - uses : 0;
+      stages[stage].swapped = std::max(stages[stage].swapped, 4 * elsewhere * bucket.shard(plan));
     }
   }
   return stages;
@@ -74,9 +74,9 @@ int64_t block_parts(std::span<const LayerSpec> specs, size_t layer) {
 
 }  // namespace
 
-int64_t resident_bytes(const Config& config, const Inventory& model, const Plan& plan, size_t layer) {
+int64_t resident_bytes(const Config& config, const ModelSizes& model, const Plan& plan, size_t layer) {
   Residents residents{config, plan};
-  for (const int index : model.stocks_of[layer]) residents.hold(model.stocks[index], 1);
+  for (const int index : model.buckets_of[layer]) residents.hold(model.buckets[index], 1);
   return residents.device.peak();
 }
 
@@ -89,15 +89,15 @@ int64_t held_bytes(const Config& config, std::span<const LayerSpec> specs, size_
   return input_bytes(specs, layer) / block_parts(specs, layer) / config.recompute.interval;
 }
 
-int64_t peak_bytes_bound(const Config& config, const Inventory& model, const Plan& outline) {
+int64_t peak_bytes_bound(const Config& config, const ModelSizes& model, const Plan& outline) {
   Residents all{config, outline};
   Residents blocks{config, outline};
-  for (const Stock& stock : model.stocks) {
-    all.hold(stock, std::ssize(stock.layers));
-    all.save(stock);
-    if (model.specs[stock.layers.front()].block < 0) continue;
-    blocks.hold(stock, 1);
-    blocks.save(stock);
+  for (const BucketSize& bucket : model.buckets) {
+    all.hold(bucket, std::ssize(bucket.layers));
+    all.save(bucket);
+    if (model.specs[bucket.layers.front()].block < 0) continue;
+    blocks.hold(bucket, 1);
+    blocks.save(bucket);
   }
   // Every rank holds a whole micro-batch at some time, and the fullest holds no less than the average.
   int64_t whole = all.device.peak();
@@ -113,7 +113,7 @@ int64_t peak_bytes_bound(const Config& config, const Inventory& model, const Pla
   return std::max(whole / outline.stages, of_blocks == 0 ? 0 : of_blocks / outline.stages + smallest_pass);
 }
 
-std::vector<RankMemory> predict_memory(const Config& config, const Inventory& model, const Plan& plan) {
+std::vector<RankMemory> predict_memory(const Config& config, const ModelSizes& model, const Plan& plan) {
   std::vector<RankMemory> peaks;
   for (int stage = 0; const StageResidents& residents : residents_by_stage(config, model, plan)) {
     const RankMemory during = replay_stage(config, model, plan, stage++, residents.device);
@@ -124,7 +124,7 @@ std::vector<RankMemory> predict_memory(const Config& config, const Inventory& mo
   return peaks;
 }
 
-std::vector<int64_t> predict_host_memory(const Config& config, const Inventory& model, const Plan& plan) {
+std::vector<int64_t> predict_host_memory(const Config& config, const ModelSizes& model, const Plan& plan) {
   std::vector<int64_t> bytes;
   for (const StageResidents& residents : residents_by_stage(config, model, plan))
     bytes.push_back(residents.host);

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "configs/units.h"
+#include "base/units.h"
 #include "engine/plan/cut.h"
 #include "engine/plan/memory.h"
 #include "engine/plan/timing.h"
@@ -34,7 +34,7 @@ Counts by_parameters(std::span<const LayerSpec> specs, const Plan& plan) {
 }
 
 // A layer weighs more in an early chunk, where more micro-batches are in flight.
-Counts by_memory(const Config& config, const Inventory& model, const Plan& plan) {
+Counts by_memory(const Config& config, const ModelSizes& model, const Plan& plan) {
   const std::vector<int> in_flight = micro_batches_in_flight(plan.schedule);
   UnitWeights weights(in_flight.size());
   for (size_t layer = 0; layer < model.specs.size(); ++layer) {
@@ -99,7 +99,7 @@ Counts as_listed(const Counts& counts, std::span<const LayerSpec> specs, const P
                    nearest);
 }
 
-Counts unit_counts(const Config& config, const Inventory& model, const Plan& plan) {
+Counts unit_counts(const Config& config, const ModelSizes& model, const Plan& plan) {
   const std::span<const LayerSpec> specs = model.specs;
   const PartitionConfig& wanted = config.pipeline.partition;
   switch (wanted.method) {
@@ -156,7 +156,7 @@ void require_enough_units(const Config& config, std::span<const LayerSpec> specs
       units / stages > 1 ? fmt::format("pipeline.chunks={}", units / stages) : single);
 }
 
-std::vector<LayerRange> partition(const Config& config, const Inventory& model, const Plan& plan) {
+std::vector<LayerRange> partition(const Config& config, const ModelSizes& model, const Plan& plan) {
   std::vector<LayerRange> chunks;
   for (const int64_t count : unit_counts(config, model, plan)) {
     const int begin = chunks.empty() ? 0 : chunks.back().end;

@@ -3,7 +3,7 @@
 #include <span>
 #include <vector>
 
-#include "engine/plan/inventory.h"
+#include "engine/plan/model_sizes.h"
 
 namespace baton {
 
@@ -12,7 +12,7 @@ void require_enough_units(const Config& config, std::span<const LayerSpec> specs
 
 // The layers of each chunk of the plan's schedule, by `pipeline.partition`. Refuses a list or a weight that
 // does not suit the model, naming the nearest that does.
-std::vector<LayerRange> partition(const Config& config, const Inventory& model, const Plan& plan);
+std::vector<LayerRange> partition(const Config& config, const ModelSizes& model, const Plan& plan);
 
 // Runs of `interval` blocks, and each other layer by itself.
 std::vector<Segment> make_segments(std::span<const LayerSpec> specs, const LayerRange& chunk,

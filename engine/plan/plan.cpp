@@ -5,7 +5,7 @@
 #include <unordered_set>
 
 #include "configs/resolve.h"
-#include "configs/units.h"
+#include "base/units.h"
 #include "engine/plan/memory.h"
 #include "engine/plan/partition.h"
 #include "engine/plan/timing.h"
@@ -27,7 +27,7 @@ struct TimedPlan {
   int64_t length = 0;
 };
 
-TimedPlan plan_schedule(const Config& config, const Inventory& model, int64_t ranks) {
+TimedPlan plan_schedule(const Config& config, const ModelSizes& model, int64_t ranks) {
   const std::span<const LayerSpec> specs = model.specs;
   require_enough_units(config, specs, ranks);
   Plan plan = outline_plan(config, ranks);
@@ -56,7 +56,7 @@ bool is_better(const TimedPlan& candidate, const TimedPlan& best, int64_t device
   return both_fit && !tie ? candidate.length < best.length : peak < best_peak;
 }
 
-Plan plan_best_schedule(Config config, const Inventory& model, int64_t ranks, int64_t device_memory) {
+Plan plan_best_schedule(Config config, const ModelSizes& model, int64_t ranks, int64_t device_memory) {
   std::optional<TimedPlan> best;
   std::exception_ptr first_refusal;
   // Simplest first, which settles a full tie.
@@ -154,10 +154,10 @@ Plan outline_plan(const Config& config, int64_t ranks) {
 
 Plan make_plan(const Config& config, std::span<const LayerSpec> specs, int64_t ranks, const Notify& notify,
                int64_t device_memory) {
-  return make_plan(config, Inventory(config, specs), ranks, notify, device_memory);
+  return make_plan(config, ModelSizes(config, specs), ranks, notify, device_memory);
 }
 
-Plan make_plan(const Config& config, const Inventory& model, int64_t ranks, const Notify& notify,
+Plan make_plan(const Config& config, const ModelSizes& model, int64_t ranks, const Notify& notify,
                int64_t device_memory) {
   Plan plan = config.pipeline.schedule == ScheduleKind::Auto
                   ? plan_best_schedule(config, model, ranks, device_memory)

@@ -5,11 +5,11 @@
 #include <span>
 #include <vector>
 
-#include "configs/config.h"
-#include "configs/error.h"
+#include <baton/config.h>
+#include "base/error.h"
 #include "engine/plan/rounds.h"
 #include "engine/schedule/program.h"
-#include "layers/spec.h"
+#include <baton/spec.h>
 
 namespace baton {
 
@@ -48,7 +48,7 @@ struct RankMemory {
 };
 
 // Where a rank stands in the layout.
-struct Position {
+struct MeshCoordinate {
   int replica = 0;
   int stage = 0;
   int tensor = 0;
@@ -80,11 +80,11 @@ struct Plan {
   std::vector<RankMemory> memory;  // By stage.
 
   // The ranks that talk most are neighbours, and so share a node: first a layer's, then a pipeline's.
-  Position position_of(int rank) const {
+  MeshCoordinate coordinate_of(int rank) const {
     return {rank / tensor_size / stages, rank / tensor_size % stages, rank % tensor_size};
   }
-  int rank_at(const Position& at) const { return (at.replica * stages + at.stage) * tensor_size + at.tensor; }
-  Seat seat_at(const Position& at) const {
+  int rank_at(const MeshCoordinate& at) const { return (at.replica * stages + at.stage) * tensor_size + at.tensor; }
+  ModelParallelRank mp_rank_at(const MeshCoordinate& at) const {
     return {{at.tensor, tensor_size}, {at.replica % expert_size, expert_size}};
   }
 

@@ -8,7 +8,7 @@ namespace {
 // One rank's tensors through one step. A transfer is taken to last until the executor has to wait for it.
 class Replay {
  public:
-  Replay(const Config& config, const Inventory& model, const Plan& plan, const RankMemory& resident)
+  Replay(const Config& config, const ModelSizes& model, const Plan& plan, const RankMemory& resident)
       : model_(model),
         specs_(model.specs),
         plan_(plan),
@@ -34,7 +34,7 @@ class Replay {
 
  private:
   struct Exchange {
-    const int* use;  // An entry of `stocks_of`.
+    const int* use;  // An entry of `buckets_of`.
     int64_t accumulator;
     int64_t buffer;
   };
@@ -48,9 +48,9 @@ class Replay {
   void gather_weights(int layer) {
     if (!plan_.shards_weights || layer == running_) return;
     int64_t bytes = 0;
-    for (const int index : model_.stocks_of[layer]) {
-      if (const Stock& stock = model_.stocks[index]; stock.is_streamed(plan_))
-        bytes += stock.elements * weight_bytes_;
+    for (const int index : model_.buckets_of[layer]) {
+      if (const BucketSize& bucket = model_.buckets[index]; bucket.is_streamed(plan_))
+        bytes += bucket.elements * weight_bytes_;
     }
     if (bytes == 0) return;
     end_stretch(running_ < 0 ? 0 : bytes);
@@ -132,20 +132,20 @@ class Replay {
 
   // A bucket's earlier exchange has to finish before the bucket is written again.
   void open_buckets(int layer) {
-    for (const int& use : model_.stocks_of[layer]) {
-      const Stock& stock = model_.stocks[use];
+    for (const int& use : model_.buckets_of[layer]) {
+      const BucketSize& bucket = model_.buckets[use];
       while (std::ranges::count(exchanges_, &use, &Exchange::use) > 0) finish_oldest_exchange();
-      if (plan_.shards_gradients && stock.trains()) allocate(&RankMemory::gradients, 4 * stock.elements);
+      if (plan_.shards_gradients && bucket.trains()) allocate(&RankMemory::gradients, 4 * bucket.elements);
     }
   }
 
   void exchange_buckets(int layer) {
-    for (const int& use : model_.stocks_of[layer]) {
-      const Stock& stock = model_.stocks[use];
-      if (!stock.trains()) continue;
+    for (const int& use : model_.buckets_of[layer]) {
+      const BucketSize& bucket = model_.buckets[use];
+      if (!bucket.trains()) continue;
       if (exchanges_.size() == kExchangesInFlight) finish_oldest_exchange();
       exchanges_.push_back(
-          {&use, plan_.shards_gradients ? 4 * stock.elements : 0, 4 * (stock.elements - stock.shard(plan_))});
+          {&use, plan_.shards_gradients ? 4 * bucket.elements : 0, 4 * (bucket.elements - bucket.shard(plan_))});
       allocate(&RankMemory::buffers, exchanges_.back().buffer);
     }
   }
@@ -156,7 +156,7 @@ class Replay {
     exchanges_.erase(exchanges_.begin());
   }
 
-  const Inventory& model_;
+  const ModelSizes& model_;
   std::span<const LayerSpec> specs_;
   const Plan& plan_;
   int64_t weight_bytes_;
@@ -171,7 +171,7 @@ class Replay {
 
 }  // namespace
 
-RankMemory replay_stage(const Config& config, const Inventory& model, const Plan& plan, int stage,
+RankMemory replay_stage(const Config& config, const ModelSizes& model, const Plan& plan, int stage,
                         const RankMemory& resident) {
   return Replay(config, model, plan, resident).run(plan.programs[stage]);
 }

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "engine/plan/inventory.h"
+#include "engine/plan/model_sizes.h"
 
 namespace baton {
 
@@ -11,7 +11,7 @@ inline int64_t input_bytes(std::span<const LayerSpec> specs, size_t layer) {
 
 // Follows one stage's program from `resident`, allocating and freeing as the executor does, and returns the
 // fullest moment.
-RankMemory replay_stage(const Config& config, const Inventory& model, const Plan& plan, int stage,
+RankMemory replay_stage(const Config& config, const ModelSizes& model, const Plan& plan, int stage,
                         const RankMemory& resident);
 
 }  // namespace baton

@@ -7,8 +7,8 @@
 #include <numeric>
 
 #include "configs/names.h"
-#include "configs/reading/wording.h"
-#include "configs/units.h"
+#include "base/wording.h"
+#include "base/units.h"
 #include "engine/plan/drawing.h"
 #include "engine/plan/memory.h"
 #include "engine/plan/table.h"
@@ -117,7 +117,7 @@ auto bytes_in(Member member) {
   return [member](const auto& row) { return format_bytes(std::invoke(member, row)); };
 }
 
-std::string memory_table(const Config& config, const Inventory& model, const Plan& plan) {
+std::string memory_table(const Config& config, const ModelSizes& model, const Plan& plan) {
   Table table = table_of_stages(plan);
   table.add("weights", plan.memory, bytes_in(&RankMemory::weights));
   table.add("gradients", plan.memory, bytes_in(&RankMemory::gradients));
@@ -133,7 +133,7 @@ std::string memory_table(const Config& config, const Inventory& model, const Pla
                      table.text());
 }
 
-std::string traffic_table(const Config& config, const Inventory& model, const Plan& plan) {
+std::string traffic_table(const Config& config, const ModelSizes& model, const Plan& plan) {
   const std::vector<StepTraffic> traffic = predict_traffic(config, model, plan);
   Table table = table_of_stages(plan);
   for (const auto& [name, member] : kTrafficKinds)
@@ -194,7 +194,7 @@ std::string describe_chunks(std::span<const LayerSpec> specs, const Plan& plan, 
 }
 
 std::string describe_plan(const Config& config, std::span<const LayerSpec> specs, const Plan& plan) {
-  const Inventory model(config, specs);
+  const ModelSizes model(config, specs);
   return fmt::format(
       "{}\n{}\nSchedule: {}{}, {} on each replica\n{}Bubble: {:.1f}% of the step is idle\n\n{}{}",
       summary(config, specs, plan), partition_table(config, specs, plan),

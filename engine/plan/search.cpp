@@ -7,7 +7,7 @@
 #include <tuple>
 
 #include "configs/resolve.h"
-#include "configs/units.h"
+#include "base/units.h"
 #include "engine/plan/memory.h"
 #include "engine/plan/timing.h"
 #include "engine/plan/trials.h"

@@ -6,8 +6,8 @@
 #include <string>
 #include <vector>
 
-#include "configs/config.h"
-#include "layers/spec.h"
+#include <baton/config.h>
+#include <baton/spec.h>
 
 namespace baton {
 

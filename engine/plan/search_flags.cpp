@@ -1,4 +1,4 @@
-#include "configs/error.h"
+#include "base/error.h"
 #include "configs/layout.h"
 #include "configs/names.h"
 #include "engine/plan/search.h"

@@ -76,7 +76,7 @@ struct Load {
 // Turns costs and bytes into ticks, and ticks into seconds.
 class Clock {
  public:
-  Clock(const Config& config, const Inventory& model, const Plan& plan)
+  Clock(const Config& config, const ModelSizes& model, const Plan& plan)
       : config_(config),
         model_(model),
         plan_(plan),
@@ -126,7 +126,7 @@ class Clock {
   }
 
   const Config& config_;
-  const Inventory& model_;
+  const ModelSizes& model_;
   const Plan& plan_;
   HardwareRates rates_;
   double scale_;
@@ -168,7 +168,7 @@ HardwareRates assumed_rates(const Config& config) {
   return {config.precision == Precision::Fp32 ? 40e12 : 200e12, 2e12, 25e9, 256, 200e9, 20e9, 10e-6};
 }
 
-double step_seconds(const Config& config, const Inventory& model, const Plan& plan) {
+double step_seconds(const Config& config, const ModelSizes& model, const Plan& plan) {
   const Clock clock(config, model, plan);
   Costs costs;
   std::vector<Load> loads;  // By chunk.
@@ -182,7 +182,7 @@ double step_seconds(const Config& config, const Inventory& model, const Plan& pl
   return clock.seconds(simulate(plan.schedule, costs).length + std::ranges::max(updates));
 }
 
-double slot_seconds(const Config& config, const Inventory& model, const Plan& plan) {
+double slot_seconds(const Config& config, const ModelSizes& model, const Plan& plan) {
   const Clock clock(config, model, plan);
   std::vector<int64_t> busy(plan.stages);
   for (int chunk = 0; chunk < plan.schedule.chunks(); ++chunk) {
@@ -193,7 +193,7 @@ double slot_seconds(const Config& config, const Inventory& model, const Plan& pl
   return clock.seconds(std::ranges::max(busy));
 }
 
-double step_seconds_bound(const Config& config, const Inventory& model, const Plan& outline) {
+double step_seconds_bound(const Config& config, const ModelSizes& model, const Plan& outline) {
   const Clock clock(config, model, outline);
   const int64_t slots = outline.rounds.slots();
   int64_t heaviest = 0;

@@ -5,7 +5,7 @@
 #include <span>
 #include <vector>
 
-#include "engine/plan/inventory.h"
+#include "engine/plan/model_sizes.h"
 #include "engine/schedule/simulator.h"
 
 namespace baton {
@@ -35,12 +35,12 @@ HardwareRates assumed_rates(const Config& config);
 
 // A whole step at the assumed rates: passes with their traffic, gradient exchange and the update. The specs'
 // costs must be floating-point operations.
-double step_seconds(const Config& config, const Inventory& model, const Plan& plan);
+double step_seconds(const Config& config, const ModelSizes& model, const Plan& plan);
 
 // What the first micro-batch takes of the busiest rank: the pace of the pipeline once it is full.
-double slot_seconds(const Config& config, const Inventory& model, const Plan& plan);
+double slot_seconds(const Config& config, const ModelSizes& model, const Plan& plan);
 
 // No schedule or partition that completes `outline` gives a shorter `step_seconds`.
-double step_seconds_bound(const Config& config, const Inventory& model, const Plan& outline);
+double step_seconds_bound(const Config& config, const ModelSizes& model, const Plan& outline);
 
 }  // namespace baton

@@ -2,19 +2,19 @@
 
 namespace baton {
 
-ParameterTraffic::ParameterTraffic(const Config& config, const Inventory& model, const Plan& plan,
+ParameterTraffic::ParameterTraffic(const Config& config, const ModelSizes& model, const Plan& plan,
                                    size_t layer) {
   const int64_t weight_bytes = element_bytes(config.precision);
-  for (const int index : model.stocks_of[layer]) {
-    const Stock& stock = model.stocks[index];
-    const int64_t others = stock.elements - stock.shard(plan);
-    if (stock.is_streamed(plan)) per_pass += weight_bytes * others;
-    if (!stock.trains()) continue;
+  for (const int index : model.buckets_of[layer]) {
+    const BucketSize& bucket = model.buckets[index];
+    const int64_t others = bucket.elements - bucket.shard(plan);
+    if (bucket.is_streamed(plan)) per_pass += weight_bytes * others;
+    if (!bucket.trains()) continue;
     per_round += 4 * others;
-    if (stock.layers.front() != static_cast<int>(layer)) continue;  // A shared weight counts once from here.
-    if (!stock.is_streamed(plan)) per_step += (stock.is_sharded(plan) ? weight_bytes : 4) * others;
-    if (plan.offloads_optimizer) offloaded += (4 + weight_bytes) * stock.owned(plan);
-    updated += stock.owned(plan);
+    if (bucket.layers.front() != static_cast<int>(layer)) continue;  // A shared weight counts once from here.
+    if (!bucket.is_streamed(plan)) per_step += (bucket.is_sharded(plan) ? weight_bytes : 4) * others;
+    if (plan.offloads_optimizer) offloaded += (4 + weight_bytes) * bucket.owned(plan);
+    updated += bucket.owned(plan);
   }
 }
 
@@ -27,7 +27,7 @@ int64_t recomputed_slots(const Plan& plan) {
   return plan.rounds.slots() - (plan.recompute == Recompute::ExceptLast ? 1 : 0);
 }
 
-std::vector<StepTraffic> predict_traffic(const Config& config, const Inventory& model, const Plan& plan) {
+std::vector<StepTraffic> predict_traffic(const Config& config, const ModelSizes& model, const Plan& plan) {
   const std::vector<int> stage_of = stages_of_layers(plan);
   const int64_t slots = plan.rounds.slots();
   std::vector<StepTraffic> stages(plan.stages);

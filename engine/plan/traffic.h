@@ -5,13 +5,13 @@
 #include <utility>
 #include <vector>
 
-#include "engine/plan/inventory.h"
+#include "engine/plan/model_sizes.h"
 
 namespace baton {
 
 // What a rank sends for the parameters of one layer. Reads only what `outline_plan` fills in.
 struct ParameterTraffic {
-  ParameterTraffic(const Config& config, const Inventory& model, const Plan& plan, size_t layer);
+  ParameterTraffic(const Config& config, const ModelSizes& model, const Plan& plan, size_t layer);
 
   int64_t per_round = 0;  // Gradients, to the replicas that sum them.
   int64_t per_pass = 0;   // Under ZeRO 3, weights, for a forward or an input-gradient pass.
@@ -43,6 +43,6 @@ inline constexpr std::pair<const char*, int64_t StepTraffic::*> kTrafficKinds[] 
     {"weights", &StepTraffic::weights},   {"offload", &StepTraffic::offload}};
 
 // By stage.
-std::vector<StepTraffic> predict_traffic(const Config& config, const Inventory& model, const Plan& plan);
+std::vector<StepTraffic> predict_traffic(const Config& config, const ModelSizes& model, const Plan& plan);
 
 }  // namespace baton

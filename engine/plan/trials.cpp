@@ -16,12 +16,12 @@ int64_t preview_slots(const Config& config) { return 2 * config.pipeline.stages 
 
 }  // namespace
 
-const Inventory& Trials::model(const Config& config) {
-  auto& [specs, inventory] =
+const ModelSizes& Trials::model(const Config& config) {
+  auto& [specs, sizes] =
       models_[{config.batch.micro, config.tensor_parallel_size, config.expert_parallel_size}];
-  if (inventory) return *inventory;
+  if (sizes) return *sizes;
   specs = make_specs_(config);
-  return inventory.emplace(config, specs);
+  return sizes.emplace(config, specs);
 }
 
 std::optional<Layout> Trials::run(const Config& config) { return shrink(config, &Trials::exactly); }
@@ -59,9 +59,9 @@ Layout Trials::roughly(const Config& config) {
                 .peak_bytes = static_cast<int64_t>(kBenefitOfTheDoubt * static_cast<double>(peak))};
   if (layout.peak_bytes > limit_) return layout;
 
-  const Inventory& inventory = model(config);
-  const double rest = static_cast<double>(slots(config) - few) * slot_seconds(brief, inventory, part);
-  layout.step_seconds = kBenefitOfTheDoubt * (step_seconds(brief, inventory, part) + rest);
+  const ModelSizes& sizes = model(config);
+  const double rest = static_cast<double>(slots(config) - few) * slot_seconds(brief, sizes, part);
+  layout.step_seconds = kBenefitOfTheDoubt * (step_seconds(brief, sizes, part) + rest);
   return layout;
 }
 

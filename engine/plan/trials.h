@@ -4,7 +4,7 @@
 #include <optional>
 #include <tuple>
 
-#include "engine/plan/inventory.h"
+#include "engine/plan/model_sizes.h"
 #include "engine/plan/search.h"
 
 namespace baton {
@@ -15,7 +15,7 @@ class Trials {
   Trials(const MakeSpecs& make_specs, int64_t ranks, int64_t limit)
       : make_specs_(make_specs), ranks_(ranks), limit_(limit) {}
 
-  const Inventory& model(const Config& config);
+  const ModelSizes& model(const Config& config);
 
   // If the layout exceeds the limit, this goes on to longer recomputed segments and the memory partition,
   // and gives the first that fits or else the smallest. Gives nothing for a step of too many passes.
@@ -28,7 +28,7 @@ class Trials {
  private:
   struct Sized {
     std::vector<LayerSpec> specs;
-    std::optional<Inventory> inventory;
+    std::optional<ModelSizes> sizes;
   };
   using Measure = Layout (Trials::*)(const Config&);
 

@@ -5,8 +5,8 @@
 #include <fstream>
 #include <ranges>
 
-#include "engine/monitor/json_text.h"
-#include "engine/monitor/printable.h"
+#include "base/json_text.h"
+#include "base/printable.h"
 
 namespace baton {
 namespace {

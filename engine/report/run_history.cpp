@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "checkpointing/files.h"
-#include "configs/secrets.h"
-#include "configs/units.h"
+#include "base/secrets.h"
+#include "base/units.h"
 #include "engine/monitor/log_reader.h"
 #include "engine/monitor/trace_file.h"
 

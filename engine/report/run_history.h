@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "configs/error.h"
+#include "base/error.h"
 #include "engine/monitor/job_log.h"
 #include "engine/report/series.h"
 #include "engine/report/step_picture.h"

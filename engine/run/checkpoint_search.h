@@ -10,7 +10,7 @@
 
 #include "checkpointing/store.h"
 #include "checkpointing/stored_model.h"
-#include "configs/config.h"
+#include <baton/config.h>
 #include "engine/comm/communicator.h"
 
 namespace baton {

@@ -2,7 +2,7 @@
 
 #include <array>
 
-#include "configs/units.h"
+#include "base/units.h"
 
 namespace baton {
 namespace {

@@ -38,7 +38,7 @@ void Monitors::write_to(const std::filesystem::path& metrics_file, const Start& 
     logs_job_ = try_to_write([&] {
       log_job_start(folder_, {start.step, world_.size(), start.stages, start.replicas, unix_time()});
     });
-    mirrors_.emplace(MirroredRun{config_, folder_, start.samples, start.went_back}, metrics_file, console_);
+    writers_.emplace(MonitoredRun{config_, folder_, start.samples, start.went_back}, metrics_file, console_);
   });
 }
 
@@ -94,7 +94,7 @@ void Monitors::finish() {
                                 printable((folder_ / kTraceFile).string())));
   }
   if (logs_job_) try_to_write([&] { log_job_end(folder_, last_step_); });
-  mirrors_.reset();
+  writers_.reset();
 }
 
 bool Monitors::try_to_write(const std::function<void()>& write) {

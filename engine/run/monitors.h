@@ -8,7 +8,7 @@
 #include "engine/monitor/console.h"
 #include "engine/monitor/job_log.h"
 #include "engine/monitor/metrics_log.h"
-#include "engine/monitor/mirrors/mirrors.h"
+#include "engine/monitor/writers/writer_threads.h"
 
 namespace baton {
 
@@ -54,7 +54,7 @@ class Monitors {
 
   // On the first rank.
   std::optional<MetricsLog> log_;
-  std::optional<Mirrors> mirrors_;
+  std::optional<WriterThreads> writers_;
   BreakdownTable table_;
   std::optional<Stopwatch> since_trace_;
   bool logs_job_ = false;

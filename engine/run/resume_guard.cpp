@@ -55,9 +55,9 @@ void require_same_data(const Resumption& run) {
 }
 
 void require_optimizer_state(const Config& earlier, const Config& config) {
-  const std::vector<std::string> stored_slots = earlier.optimizer.state_slots();
-  for (const std::string& slot : config.optimizer.state_slots()) {
-    if (std::ranges::count(stored_slots, slot) > 0) continue;
+  const std::vector<std::string> stored_state = earlier.optimizer.state_names();
+  for (const std::string& slot : config.optimizer.state_names()) {
+    if (std::ranges::count(stored_state, slot) > 0) continue;
     throw InputError("optimizer: this {} needs the state \"{}\", which the run in {} did not keep. {}",
                      name_of(config.optimizer.type), slot, config.output_dir, how_to_branch(config));
   }

@@ -7,7 +7,7 @@
 #include <string_view>
 
 #include "checkpointing/manifest.h"
-#include "configs/config.h"
+#include <baton/config.h>
 
 namespace baton {
 

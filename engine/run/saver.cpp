@@ -71,7 +71,7 @@ struct Saver::Shared {
 Saver::Saver(const Engine& engine, CheckpointStore store, const fs::path& log, int64_t keep,
              Contents contents, const Notify& notify)
     : engine_(engine),
-      shared_(std::make_shared<const Shared>(engine.model().grid().world.duplicate(), StateWriter(engine),
+      shared_(std::make_shared<const Shared>(engine.model().mesh().world.duplicate(), StateWriter(engine),
                                              std::move(store), log, keep, std::move(contents), notify)) {}
 
 // A rank that fails during a save must get to its error message without waiting for the other ranks.

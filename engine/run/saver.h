@@ -10,7 +10,7 @@
 
 #include "checkpointing/store.h"
 #include "engine/engine.h"
-#include "engine/monitor/stopwatch.h"
+#include "base/stopwatch.h"
 
 namespace baton {
 

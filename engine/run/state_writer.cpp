@@ -28,11 +28,11 @@ void StateWriter::for_each_piece(Files& files, const Visit& visit) {
 StateWriter::StateWriter(const Engine& engine)
     : plan_(engine.model().plan()),
       device_(engine.model().hardware().device),
-      ranks_(engine.model().grid().world.split(engine.model().grid().stage())) {
+      ranks_(engine.model().mesh().world.split(engine.model().mesh().stage())) {
   const Model& model = engine.model();
   for (int peer = 0; peer < plan_.expert_size; ++peer) {
     for (int part = 0; part < plan_.tensor_size; ++part)
-      seated_.push_back(make_buckets(model.specs(), plan_.seat_at({.replica = peer, .tensor = part})));
+      buckets_by_mp_rank_.push_back(make_buckets(model.specs(), plan_.mp_rank_at({.replica = peer, .tensor = part})));
   }
 
   std::vector<int64_t> load(ranks_.size());
@@ -42,64 +42,64 @@ StateWriter::StateWriter(const Engine& engine)
       *idlest += parameter.elements() * static_cast<int64_t>(copies);
     return files_.emplace_back(File{name + ".safetensors", static_cast<int>(idlest - load.begin())});
   };
-  for (const Weights::Held& held : model.weights().held()) {
-    if (held.stages.front() != model.grid().stage()) continue;  // A copy of a shared weight.
-    add_tensors(add_file(held.bucket.name, held.bucket, 1), held, "", held.master);
-    if (held.slots.empty()) continue;
-    File& file = add_file(held.bucket.name + ".optimizer", held.bucket, held.slots.size());
-    for (size_t slot = 0; slot < held.slots.size(); ++slot)
-      add_tensors(file, held, slot_prefix(engine.slots()[slot]), held.slots[slot]);
+  for (const Weights::FlatParameter& flat : model.weights().flat()) {
+    if (flat.stages.front() != model.mesh().stage()) continue;  // A copy of a shared weight.
+    add_tensors(add_file(flat.bucket.name, flat.bucket, 1), flat, "", flat.master);
+    if (flat.slots.empty()) continue;
+    File& file = add_file(flat.bucket.name + ".optimizer", flat.bucket, flat.slots.size());
+    for (size_t slot = 0; slot < flat.slots.size(); ++slot)
+      add_tensors(file, flat, state_prefix(engine.slots()[slot]), flat.slots[slot]);
   }
   for (File& file : files_) std::ranges::sort(file.tensors, {}, &StoredTensor::name);
   if (plan_.snapshots_state || !(device_.is_cpu() || plan_.offloads_optimizer)) make_snapshot();
 }
 
-void StateWriter::add_tensors(File& file, const Weights::Held& held, const std::string& prefix,
+void StateWriter::add_tensors(File& file, const Weights::FlatParameter& flat, const std::string& prefix,
                               const at::Tensor& owned) const {
-  for (int index = 0; index < std::ssize(held.bucket.parameters); ++index) {
-    const ParameterSpec& parameter = held.bucket.parameters[index];
+  for (int index = 0; index < std::ssize(flat.bucket.parameters); ++index) {
+    const ParameterSpec& parameter = flat.bucket.parameters[index];
     StoredTensor& tensor = file.tensors.emplace_back(StoredTensor{prefix + parameter.name, parameter.shape});
     for (int64_t at = 0; at < parameter.elements(); at += kBlockElements) {
       Block& block =
           tensor.blocks.emplace_back(Block{{at, std::min(at + kBlockElements, parameter.elements())}});
-      for (int peer = 0; peer < held.copies.stride; ++peer) {
+      for (int peer = 0; peer < flat.copies.stride; ++peer) {
         for (int part = 0; part < (parameter.split ? plan_.tensor_size : 1); ++part)
-          add_pieces(block, held, index, {.replica = peer, .tensor = part}, owned);
+          add_pieces(block, flat, index, {.replica = peer, .tensor = part}, owned);
       }
     }
   }
 }
 
-// Adds what each copy of the portion at `seat` answers for.
-void StateWriter::add_pieces(Block& block, const Weights::Held& held, int parameter, const Position& seat,
+// Adds what each copy of the shard at `mp_rank` answers for.
+void StateWriter::add_pieces(Block& block, const Weights::FlatParameter& flat, int parameter, const MeshCoordinate& mp_rank,
                              const at::Tensor& owned) const {
-  const Bucket& bucket = *std::ranges::lower_bound(seated_[seat.replica * plan_.tensor_size + seat.tensor],
-                                                   held.bucket.first_parameter, {}, &Bucket::first_parameter);
-  const Portion& portion = bucket.portions[parameter];
+  const Bucket& bucket = *std::ranges::lower_bound(buckets_by_mp_rank_[mp_rank.replica * plan_.tensor_size + mp_rank.tensor],
+                                                   flat.bucket.first_parameter, {}, &Bucket::first_parameter);
+  const ParameterShard& parameter_shard = bucket.parameter_shards[parameter];
   const int64_t start = bucket.offsets[parameter];
-  const Extent wanted{portion.elements_before(block.extent.begin), portion.elements_before(block.extent.end)};
-  const Copies copies(plan_, bucket, seat.replica);
+  const IndexRange wanted{parameter_shard.elements_before(block.range.begin), parameter_shard.elements_before(block.range.end)};
+  const DataParallelGroup copies(plan_, bucket, mp_rank.replica);
   for (int copy = 0; copy < copies.count(); ++copy) {
-    const Extent shard = bucket.shard(copies.share(copy));
-    const Extent extent = overlap(wanted, {shard.begin - start, shard.end - start});
-    if (extent.size() <= 0) continue;
+    const IndexRange shard = bucket.shard(copies.share(copy));
+    const IndexRange range = overlap(wanted, {shard.begin - start, shard.end - start});
+    if (range.size() <= 0) continue;
     Piece& piece = block.pieces.emplace_back(
-        Piece{copies.replica(copy) * plan_.tensor_size + seat.tensor, &portion, extent});
+        Piece{copies.replica(copy) * plan_.tensor_size + mp_rank.tensor, &parameter_shard, range});
     if (piece.owner == ranks_.rank())
-      piece.values = piece.live = owned.narrow(0, start + extent.begin - held.owned.begin, extent.size());
+      piece.values = piece.live = owned.narrow(0, start + range.begin - flat.owned.begin, range.size());
   }
 }
 
 void StateWriter::make_snapshot() {
   int64_t size = 0;
   for_each_piece(files_, [&](const File&, const Piece& piece) {
-    size += piece.live.defined() ? piece.extent.size() : 0;
+    size += piece.live.defined() ? piece.range.size() : 0;
   });
   snapshot_ = host_buffer({size}, at::kFloat, plan_.offloads_optimizer ? at::Device(at::kCPU) : device_);
   for_each_piece(files_, [&](const File&, Piece& piece) {
     if (!piece.live.defined()) return;
-    size -= piece.extent.size();
-    piece.values = snapshot_.narrow(0, size, piece.extent.size()).zero_();
+    size -= piece.range.size();
+    piece.values = snapshot_.narrow(0, size, piece.range.size()).zero_();
     ranks_.activity().beat();
   });
 }
@@ -114,7 +114,7 @@ Copy StateWriter::start_download() const {
 
 std::span<const float> StateWriter::fetch(const Piece& piece, std::vector<float>& buffer) const {
   if (piece.values.defined()) return values_of(piece.values);
-  buffer.resize(piece.extent.size());
+  buffer.resize(piece.range.size());
   Requests arrival;
   ranks_.receive(piece.owner, std::as_writable_bytes(std::span(buffer)), arrival);
   arrival.wait(ranks_.activity());
@@ -123,12 +123,12 @@ std::span<const float> StateWriter::fetch(const Piece& piece, std::vector<float>
 
 std::span<const float> StateWriter::assemble(const Block& block, Scratch& scratch) const {
   if (block.pieces.size() == 1) return fetch(block.pieces.front(), scratch.piece);
-  scratch.block.resize(block.extent.size());
+  scratch.block.resize(block.range.size());
   for (const Piece& piece : block.pieces) {
     const std::span<const float> values = fetch(piece, scratch.piece);
-    piece.portion->for_each_run(piece.extent, [&](int64_t offset, int64_t at, int64_t size) {
-      std::ranges::copy(values.subspan(offset - piece.extent.begin, size),
-                        scratch.block.begin() + (at - block.extent.begin));
+    piece.parameter_shard->for_each_run(piece.range, [&](int64_t offset, int64_t at, int64_t size) {
+      std::ranges::copy(values.subspan(offset - piece.range.begin, size),
+                        scratch.block.begin() + (at - block.range.begin));
     });
   }
   return scratch.block;

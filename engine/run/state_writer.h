@@ -12,7 +12,7 @@
 namespace baton {
 
 // Writes this rank's share of a checkpoint's tensor files. Each bucket is written whole by one rank of its
-// stage, to which the others stream their portions and shards in small pieces. So no rank gathers anything,
+// stage, to which the others stream their shards and shards in small pieces. So no rank gathers anything,
 // and the files are the same on every layout.
 class StateWriter {
  public:
@@ -32,14 +32,14 @@ class StateWriter {
   // What one rank has of one block.
   struct Piece {
     int owner = 0;
-    const Portion* portion = nullptr;
-    Extent extent;      // Within that portion.
+    const ParameterShard* parameter_shard = nullptr;
+    IndexRange range;      // Within that shard.
     at::Tensor live;    // Defined on the owner, like `values`.
     at::Tensor values;  // In the snapshot, or else the same as `live`.
   };
   // A run of one whole tensor's values.
   struct Block {
-    Extent extent;
+    IndexRange range;
     std::vector<Piece> pieces;
   };
   struct StoredTensor {
@@ -57,9 +57,9 @@ class StateWriter {
     std::vector<float> block;
   };
 
-  void add_tensors(File& file, const Weights::Held& held, const std::string& prefix,
+  void add_tensors(File& file, const Weights::FlatParameter& flat, const std::string& prefix,
                    const at::Tensor& owned) const;
-  void add_pieces(Block& block, const Weights::Held& held, int parameter, const Position& seat,
+  void add_pieces(Block& block, const Weights::FlatParameter& flat, int parameter, const MeshCoordinate& mp_rank,
                   const at::Tensor& owned) const;
   void make_snapshot();
   template <typename Files, typename Visit>
@@ -70,7 +70,7 @@ class StateWriter {
   const Plan& plan_;
   at::Device device_;
   Communicator ranks_;                       // Of this stage, by replica and then tensor rank.
-  std::vector<std::vector<Bucket>> seated_;  // The model's buckets, by expert peer and then tensor rank.
+  std::vector<std::vector<Bucket>> buckets_by_mp_rank_;  // The model's buckets, by expert peer and then tensor rank.
   at::Tensor snapshot_;
   std::vector<File> files_;
 };

@@ -2,7 +2,7 @@
 
 #include <array>
 
-#include "configs/units.h"
+#include "base/units.h"
 #include "engine/device/memory.h"
 #include "engine/inference.h"
 #include "engine/run/step_metrics.h"
@@ -18,7 +18,7 @@ Trainer::Trainer(Parts parts, int64_t run_length)
     : parts_(std::move(parts)),
       config_(parts_.config),
       state_(parts_.engine.state()),
-      world_(parts_.engine.model().grid().world),
+      world_(parts_.engine.model().mesh().world),
       run_length_(run_length),
       last_step_(last_step(config_, run_length)),
       progress_(parts_.console, last_step_, config_.steps_per_print) {}
@@ -33,7 +33,7 @@ void Trainer::write_to(const RunFolder& folder, Saver::Contents contents) {
 
 void Trainer::attach() {
   const Model& model = parts_.engine.model();
-  loader_.emplace(parts_.corpus.train, config_, model.plan().rounds, model.grid().replica(),
+  loader_.emplace(parts_.corpus.train, config_, model.plan().rounds, model.mesh().replica(),
                   state_.samples_consumed);
   if (folder_ != nullptr) {
     saver_.emplace(parts_.engine, folder_->store(), folder_->metrics_file(), config_.checkpoint.keep,
@@ -65,7 +65,7 @@ ExitStatus Trainer::run() {
       stop = agree_on_stop();
       if (state_.step == last_step_ || stop != StopReason::None) break;
       if (saver_) save_if_due();
-      if (parts_.freezer != nullptr && parts_.freezer->advance([&] { detach(); })) attach();
+      if (parts_.freezer != nullptr && parts_.freezer->run_forward([&] { detach(); })) attach();
     }
   } catch (const AgreedExit&) {
     if (saver_) saver_->finish();

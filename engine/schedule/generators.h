@@ -1,6 +1,6 @@
 #pragma once
 
-#include "configs/config.h"
+#include <baton/config.h>
 #include "engine/schedule/schedule.h"
 
 namespace baton {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <array>
 
-#include "configs/error.h"
+#include "base/error.h"
 #include "engine/schedule/simulator.h"
 
 namespace baton {

@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "configs/error.h"
+#include "base/error.h"
 #include "engine/device/copies.h"
 #include "engine/device/memory.h"
 
@@ -11,7 +11,7 @@ namespace {
 
 using CopyList = std::vector<std::pair<at::Tensor, at::Tensor>>;  // To and from.
 
-// Puts pinned memory in the place of each tensor that is on a card. Returns the pairs, the card's first.
+// Puts pinned memory in the place of each tensor that is on a GPU. Returns the pairs, the GPU's first.
 CopyList stage(std::vector<Message>& messages) {
   CopyList staged;
   for (auto& [peer, tensor] : messages) {
@@ -24,7 +24,7 @@ CopyList stage(std::vector<Message>& messages) {
 
 class MpiTransfer final : public Transfer {
  public:
-  // `stream` is made when a tensor on a card first needs it.
+  // `stream` is made when a tensor on a GPU first needs it.
   MpiTransfer(const Communicator& ranks, std::optional<CopyStream>& stream, const std::string& what,
               std::vector<Message> sends, std::vector<Message> receives, bool synchronous)
       : activity_(ranks.activity()),
@@ -41,7 +41,7 @@ class MpiTransfer final : public Transfer {
     }
     if (!downloads.empty()) {
       // The host waits, as a send that was put off would go nowhere while it waits for something else.
-      for (auto& [on_card, pinned] : downloads) std::swap(on_card, pinned);
+      for (auto& [on_gpu, pinned] : downloads) std::swap(on_gpu, pinned);
       stream_->copy(downloads).wait(activity_);
     }
     for (const auto& [peer, tensor] : sends_) ranks.send(peer, memory_of(tensor), requests_, synchronous);
@@ -56,7 +56,7 @@ class MpiTransfer final : public Transfer {
   }
 
  private:
-  // In the host's memory, from where it then goes on to the card.
+  // In the host's memory, from where it then goes on to the GPU.
   bool has_arrived() {
     if (!requests_.done()) return false;
     if (!uploads_.empty()) upload_ = stream_->copy(std::exchange(uploads_, {}));

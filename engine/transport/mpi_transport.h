@@ -6,7 +6,7 @@
 
 namespace baton {
 
-// Takes tensors on any device; a card's pass through pinned memory. A `strict` transport does block in
+// Takes tensors on any device; a GPU's pass through pinned memory. A `strict` transport does block in
 // `start`, and checks that both sides mean the same message.
 std::unique_ptr<Transport> mpi_transport(const Communicator& ranks, bool strict);
 

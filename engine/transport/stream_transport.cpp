@@ -2,9 +2,9 @@
 
 #include <exception>
 
-#include "configs/error.h"
+#include "base/error.h"
 #include "engine/device/copies.h"
-#include "engine/transport/backlog.h"
+#include "engine/transport/transfer_watchdog.h"
 
 namespace baton {
 namespace {
@@ -33,18 +33,18 @@ class StreamTransport final : public Transport {
         device_(device),
         activity_(activity),
         stream_(device, /*urgent=*/true),
-        backlog_(std::in_place, *link_, device, activity, std::move(fail)) {}
+        watchdog_(std::in_place, *link_, device, activity, std::move(fail)) {}
 
   ~StreamTransport() override {
     // Closing a link waits for other ranks. One that is failing leaves its link open, and gets to say why.
     if (std::uncaught_exceptions() > 0) {
-      backlog_.reset();
+      watchdog_.reset();
       [[maybe_unused]] const Link* abandoned = link_.release();
       return;
     }
     activity_.begin("closing its links to other GPUs");
-    backlog_->drain();
-    backlog_.reset();
+    watchdog_->drain();
+    watchdog_.reset();
     const Activity::Waiting waiting(activity_);
     link_.reset();
   }
@@ -64,7 +64,7 @@ class StreamTransport final : public Transport {
     }
     if (tensors.empty()) return std::make_unique<StreamTransfer>(activity_.trace(), Copy());
     return std::make_unique<StreamTransfer>(activity_.trace(), stream_.start(std::move(tensors), [&] {
-      backlog_->track(describe_transfer(what, sends, receives), [&] { link_->queue(sends, receives); });
+      watchdog_->track(describe_transfer(what, sends, receives), [&] { link_->queue(sends, receives); });
     }));
   }
 
@@ -73,7 +73,7 @@ class StreamTransport final : public Transport {
   at::Device device_;
   Activity& activity_;
   CopyStream stream_;
-  std::optional<Backlog> backlog_;
+  std::optional<TransferWatchdog> watchdog_;
 };
 
 }  // namespace

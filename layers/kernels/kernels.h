@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "configs/model_config.h"
+#include <baton/model_config.h>
 #include "layers/kernels/philox.h"
 #include "layers/kernels/sequences.h"
 

@@ -14,8 +14,8 @@
 #include <mutex>
 #include <utility>
 
-#include "configs/error.h"
-#include "configs/units.h"
+#include "base/error.h"
+#include "base/units.h"
 
 namespace baton::tensor_pool {
 namespace {

@@ -1,3 +1,3 @@
 baton_test(checkpointing_test
-  SOURCES fixtures.cpp hugging_face_test.cpp run_lock_test.cpp safetensors_test.cpp store_test.cpp
+  SOURCES fixtures.cpp huggingface/huggingface_test.cpp run_lock_test.cpp safetensors_test.cpp store_test.cpp
   PRIVATE baton_checkpointing ${CMAKE_DL_LIBS})

@@ -3,7 +3,7 @@
 #include <cstring>
 #include <limits>
 
-#include "checkpointing/checksum.h"
+#include "base/checksum.h"
 #include "checkpointing/floats.h"
 #include "checkpointing/safetensors_header.h"
 #include "checkpointing/safetensors_reader.h"

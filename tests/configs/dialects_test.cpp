@@ -3,7 +3,7 @@
 
 #include "configs/changes.h"
 #include "configs/dialects/dialect.h"
-#include "configs/reading/wording.h"
+#include "base/wording.h"
 #include "configs/resolve.h"
 #include "tests/configs/reading.h"
 
@@ -296,11 +296,11 @@ TEST(Dialects, EveryRowDoesWhatItSays) {
         const bool is_text = name == "split" || row.text == "output_dir" || name.starts_with("wandb_");
         const std::string value = is_text ? "=7,1" : name.ends_with("num_experts") ? "=1" : "=7";
         const Outcome outcome = read({file}, {name + value});
-        if (row.treatment == Treatment::Hint) {
+        if (row.handling == KeyHandling::Hint) {
           EXPECT_TRUE(holds(outcome.notices, {'"' + name + '"', "no effect here"})) << outcome.error;
-        } else if (row.treatment == Treatment::Missing) {
+        } else if (row.handling == KeyHandling::Missing) {
           EXPECT_TRUE(holds(outcome.error, {'"' + name + '"', std::string(row.text)}));
-        } else if (row.treatment == Treatment::Renamed || row.treatment == Treatment::Superseded) {
+        } else if (row.handling == KeyHandling::Renamed || row.handling == KeyHandling::Superseded) {
           const Outcome native = read({file}, {std::string(row.text) + value});
           EXPECT_EQ(native.error.find("not a key"), std::string::npos) << native.error;
           EXPECT_EQ(outcome.error.empty(), native.error.empty());

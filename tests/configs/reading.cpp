@@ -2,7 +2,7 @@
 
 #include "configs/changes.h"
 #include "configs/keys/keys.h"
-#include "configs/reading/wording.h"
+#include "base/wording.h"
 #include "configs/settings.h"
 #include "configs/typing.h"
 

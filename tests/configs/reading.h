@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "configs/config.h"
+#include <baton/config.h>
 #include "configs/merging.h"
 #include "tests/support/support.h"
 

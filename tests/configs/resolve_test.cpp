@@ -2,7 +2,7 @@
 
 #include "configs/changes.h"
 #include "configs/settings.h"
-#include "configs/units.h"
+#include "base/units.h"
 #include "tests/configs/reading.h"
 
 namespace baton::testing {

@@ -3,7 +3,7 @@
 #include <unistd.h>
 
 #include "configs/reading/document.h"
-#include "configs/reading/wording.h"
+#include "base/wording.h"
 #include "tests/configs/reading.h"
 
 namespace baton::testing {

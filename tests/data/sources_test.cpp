@@ -7,7 +7,7 @@
 #include <csignal>
 #include <fstream>
 
-#include "configs/secrets.h"
+#include "base/secrets.h"
 #include "data/cache/hasher.h"
 #include "tests/data/fixture.h"
 #include "tests/data/net/loopback_server.h"
@@ -100,7 +100,7 @@ TEST_F(Sources, UrlsAndNamedSetsAreFetchedOnce) {
     const auto file = files.find(request.target);
     return file == files.end() ? LoopbackServer::Reply{404} : LoopbackServer::Reply{200, file->second};
   });
-  const ScopedVariable mirror("BATON_DATA_MIRROR", server.url("/m/"));
+  const ScopedVariable writer("BATON_DATA_MIRROR", server.url("/m/"));
   const ScopedVariable no_proxy("no_proxy", "*");
   const std::string url = server.url("/a.jsonl.gz?key=secret");
   const Files cases = {{"enwik8", "<mediawiki>\xFF"},

@@ -1,4 +1,4 @@
-"""The GPU path, on the mirage of tests/mirage; and `baton selftest`, on whatever this machine has."""
+"""The GPU path, on the fake_gpu of tests/fake_gpu; and `baton selftest`, on whatever this machine has."""
 
 import json
 import os
@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 from harness import GPUS, THOROUGH, finish, the_error
 
-# The mirage takes its time over every operator.
+# The fake_gpu takes its time over every operator.
 SMALL = {"model.num_layers": 2, "model.attention_dropout": 0, "train_batch_size": 4, "eval_steps": 1}
 
 # It computes with the CPU's operators, so the portable kernels must give the CPU's very bits on it.
@@ -22,11 +22,11 @@ PORTABLE = SMALL | {
 }
 
 
-def mirage(**variables):
-    """The environment in which `baton` is the one that has the mirage for a GPU."""
-    folder = Path(shutil.which("baton")).parent.parent / "tests" / "mirage"
+def fake_gpu(**variables):
+    """The environment in which `baton` is the one that has the fake_gpu for a GPU."""
+    folder = Path(shutil.which("baton")).parent.parent / "tests" / "fake_gpu"
     assert (folder / "baton").exists(), f"{folder}/baton is built with the tests"
-    settings = {f"MIRAGE_{name.upper()}": str(value) for name, value in variables.items()}
+    settings = {f"FAKE_GPU_{name.upper()}": str(value) for name, value in variables.items()}
     return {"PATH": f"{folder}:{os.environ['PATH']}"} | settings
 
 
@@ -51,9 +51,9 @@ def cpu_bits(shared_baton):
     ],
 )
 def test_training_saving_and_resuming_give_the_cpus_bits(baton, cpu_bits, ranks, cards, transport, layout):
-    env = mirage(cards=cards)
+    env = fake_gpu(cards=cards)
     first = baton.train("run", PORTABLE | layout | {"stop.at_step": 2}, ranks, env=env).result
-    assert f"Mirage, portable kernels, {transport}" in first.stdout
+    assert f"Fake GPU, portable kernels, {transport}" in first.stdout
     assert ("2 ranks share a GPU" in first.stderr) == (cards < ranks)
     assert baton.train("run", PORTABLE | layout, ranks, env=env).bits() == cpu_bits
 
@@ -78,41 +78,41 @@ if THOROUGH:
 @pytest.mark.parametrize("feature", FEATURES)
 def test_each_feature_gives_the_cpus_bits(baton, feature):
     settings = PORTABLE | FEATURES[feature]
-    on_card = baton.train("card", settings, ranks=2, env=mirage(cards=2))
+    on_card = baton.train("card", settings, ranks=2, env=fake_gpu(cards=2))
     assert on_card.bits() == baton.train("cpu", settings | {"device": "cpu"}, ranks=2).bits()
 
 
 def test_packed_documents_reach_the_tuned_kernels_with_their_cu_seqlens(baton):
-    baton.train("run", SMALL | {"data.isolate_documents": True, "train_steps": 1}, env=mirage())
+    baton.train("run", SMALL | {"data.isolate_documents": True, "train_steps": 1}, env=fake_gpu())
 
 
 @pytest.mark.parametrize("layout", [{}, {"pipeline.schedule": "interleaved", "model.tie_embeddings": False}])
 def test_a_stage_is_connected_at_the_start_to_each_that_it_talks_to(baton, layout):
-    # The first and the last of three share the embedding, or pass activations round. The mirage checks.
+    # The first and the last of three share the embedding, or pass activations round. The fake_gpu checks.
     settings = PORTABLE | {
         "pipeline.stages": 3,
         "model.num_layers": 4,
         "train_batch_size": 6,
         "train_steps": 1,
     }
-    baton.train("run", settings | layout, ranks=3, env=mirage(cards=3))
+    baton.train("run", settings | layout, ranks=3, env=fake_gpu(cards=3))
 
 
 def test_ranks_that_share_a_gpu_use_nccl_under_different_host_ids(baton):
     command = baton.command("tiny.json", "--dry-run", settings=PORTABLE | {"train_steps": 1})
     first, second = (["-np", "1", "env", f"NCCL_HOSTID={host}", *command] for host in "ab")
-    result = finish(baton.spawn(["mpirun", *first, ":", *second], mirage()))
+    result = finish(baton.spawn(["mpirun", *first, ":", *second], fake_gpu()))
     assert "kernels, NCCL" in result.stdout and "share a GPU" not in result.stderr
 
 
 def test_a_slow_path_on_any_rank_is_told_once(baton):
-    run = baton.train("run", SMALL | {"pipeline.stages": 2}, ranks=2, env=mirage(cards=2, plant="slow_path"))
+    run = baton.train("run", SMALL | {"pipeline.stages": 2}, ranks=2, env=fake_gpu(cards=2, plant="slow_path"))
     assert run.result.stderr.count("notice: the head is slow") == 1
 
 
 @pytest.mark.parametrize("memory, recomputes", [("1GB", False), ("20MB", True)])
 def test_init_on_gpus_takes_bf16_and_recomputes_only_where_it_must(baton, memory, recomputes):
-    assert "mpirun -np 4 baton" in baton("init", env=mirage(cards=4, bytes=memory)).stdout
+    assert "mpirun -np 4 baton" in baton("init", env=fake_gpu(cards=4, bytes=memory)).stdout
     config = json.loads((baton.folder / "config.json").read_text())
     assert config["bf16"] == {"enabled": "auto"}
     assert ("activation_checkpointing" in config) == recomputes
@@ -123,9 +123,9 @@ def test_eval_and_generate_give_what_the_cpu_does(shared_baton, cpu_bits, text_f
     evaluate = ["eval", "cpu", "--data", tmp_path / "short.txt"]
     generate = ["generate", "cpu", "--prompt", "the ", "--max-new-tokens", 8, "--temperature", 0]
     for command in [evaluate, generate]:
-        on_card = shared_baton(*command, env=mirage())
+        on_card = shared_baton(*command, env=fake_gpu())
         assert "the host waited" in on_card.stderr and "warning" not in on_card.stderr
-        on_cpu = shared_baton(*command, "--device", "cpu", env=mirage())
+        on_cpu = shared_baton(*command, "--device", "cpu", env=fake_gpu())
         assert "the host waited" not in on_cpu.stderr
         if command is generate:
             assert on_card.stdout == on_cpu.stdout
@@ -139,7 +139,7 @@ def test_the_host_waits_once_a_step(baton):
     def waits_a_step(settings, **variables):
         short, long = (
             baton.train(
-                f"{len(variables)}-{steps}", settings | {"train_steps": steps}, env=mirage(**variables)
+                f"{len(variables)}-{steps}", settings | {"train_steps": steps}, env=fake_gpu(**variables)
             )
             for steps in [1, 3]
         )
@@ -157,7 +157,7 @@ def test_the_host_waits_once_a_step(baton):
     ],
 )
 def test_a_planted_mistake_ends_the_run(baton, mistake, words):
-    assert words in baton.train("run", SMALL, env=mirage(plant=mistake), status=1).result.stderr
+    assert words in baton.train("run", SMALL, env=fake_gpu(plant=mistake), status=1).result.stderr
 
 
 def test_a_planted_missing_wait_spoils_the_results(baton):
@@ -166,7 +166,7 @@ def test_a_planted_missing_wait_spoils_the_results(baton):
         "--dry-run",
         settings=SMALL | {"stop.after_skipped_steps": 1},
         status=1,
-        env=mirage(plant="missing_wait"),
+        env=fake_gpu(plant="missing_wait"),
     )
     assert "finite" in the_error(result)
 
@@ -183,26 +183,26 @@ def test_a_planted_missing_wait_spoils_the_results(baton):
 )
 def test_a_stuck_transfer_ends_the_job_by_its_name(baton, mistake, words):
     settings = PORTABLE | {"pipeline.stages": 2, "timeout_seconds": 3 if mistake == "lost_message" else 120}
-    result = baton.train("run", settings, ranks=2, status=1, env=mirage(cards=2, plant=mistake)).result
+    result = baton.train("run", settings, ranks=2, status=1, env=fake_gpu(cards=2, plant=mistake)).result
     assert re.search(words, the_error(result))
 
 
 @pytest.mark.parametrize(
     "settings, variables, words",
     [
-        ({"device": "cuda"}, {"cards": 0}, 'device is "cuda", but the mirage has faded'),
+        ({"device": "cuda"}, {"cards": 0}, 'device is "cuda", but the fake_gpu has faded'),
         ({}, {"plant": "old_driver"}, "the GPU cannot be used: its driver is too old"),
-        ({"bf16.enabled": True}, {"no_bf16": 1}, "bf16 is enabled, but the Mirage has none"),
+        ({"bf16.enabled": True}, {"no_bf16": 1}, "bf16 is enabled, but the Fake GPU has none"),
         ({"transport": "nccl", "device": "cpu"}, {}, 'transport is "nccl", which needs GPUs'),
     ],
 )
 def test_what_the_device_cannot_do_is_refused(baton, settings, variables, words):
-    assert words in the_error(baton.train("run", settings, status=2, env=mirage(**variables)).result)
+    assert words in the_error(baton.train("run", settings, status=2, env=fake_gpu(**variables)).result)
 
 
 def test_a_rank_without_a_gpu_is_named(baton):
-    ranks = [["-np", "1", "env", f"MIRAGE_CARDS={cards}", "baton", "tiny.json"] for cards in [1, 0]]
-    error = the_error(finish(baton.spawn(["mpirun", *ranks[0], ":", *ranks[1]], mirage()), status=2))
+    ranks = [["-np", "1", "env", f"FAKE_GPU_CARDS={cards}", "baton", "tiny.json"] for cards in [1, 0]]
+    error = the_error(finish(baton.spawn(["mpirun", *ranks[0], ":", *ranks[1]], fake_gpu()), status=2))
     assert "rank 1" in error and "other ranks have a GPU" in error
 
 
@@ -211,12 +211,12 @@ def test_automatic_precision_follows_the_card(baton, variables, precision):
     settings = SMALL | {"bf16.enabled": "auto", "kernels": "portable", "train_steps": 1}
     assert (
         f"NCCL, {precision}\n"
-        in baton("tiny.json", "--dry-run", settings=settings, env=mirage(**variables)).stdout
+        in baton("tiny.json", "--dry-run", settings=settings, env=fake_gpu(**variables)).stdout
     )
 
 
 def test_the_layout_that_running_out_of_gpu_memory_suggests_fits(baton):
-    env = mirage(bytes="6MB")
+    env = fake_gpu(bytes="6MB")
     greedy = {
         "kernels": "portable",
         "train_steps": 1,
@@ -256,8 +256,8 @@ def test_selftest_passes_on_the_cpu(baton, ranks):
     assert bool(re.search(r"^ok +transport MPI", report, re.M)) == (ranks > 1)
 
 
-def test_selftest_passes_on_the_mirage(baton):
-    report = baton("selftest", ranks=2, env=mirage(cards=2)).stdout
+def test_selftest_passes_on_the_fake_gpu(baton):
+    report = baton("selftest", ranks=2, env=fake_gpu(cards=2)).stdout
     assert re.search(r"^ok +transport NCCL", report, re.M) and re.search(r"^ok +copies", report, re.M)
 
 

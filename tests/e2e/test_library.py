@@ -1,4 +1,4 @@
-"""Runs tests/library's program, which trains through the public interface."""
+"""Runs tests/launcher/api's program, which trains through the public interface."""
 
 import json
 import re

@@ -65,7 +65,7 @@ def test_a_part_of_the_engine_uses_only_those_above_it():
 def test_no_two_types_have_one_name():
     """The linker would silently give both the inline members of one, wherever they are not inlined."""
     homes = defaultdict(set)
-    for file in (file for folder in [*MAY_USE, "tests/mirage"] for file in sources(folder)):
+    for file in (file for folder in [*MAY_USE, "tests/fake_gpu"] for file in sources(folder)):
         for name in linked_types(file):
             homes[name].add(file)
     assert "baton::Config" in homes

@@ -150,7 +150,7 @@ TEST(Buckets, ShardsCoverEverythingEvenlyAndSplitNoBlock) {
   for (int replicas = 1; replicas <= 40; ++replicas) {
     int64_t covered = 0;
     for (int replica = 0; replica < replicas; ++replica) {
-      const Extent shard = bucket.shard({replica, replicas});
+      const IndexRange shard = bucket.shard({replica, replicas});
       EXPECT_EQ(shard.begin, covered);
       EXPECT_LE(shard.size(), bucket.size() / replicas + kNormBlock + 1);
       for (const Bucket::Piece& piece : bucket.pieces(shard)) {

@@ -5,7 +5,7 @@
 #include <cstdlib>
 #include <vector>
 
-#include "configs/error.h"
+#include "base/error.h"
 
 extern "C" int LLVMFuzzerTestOneInput(const char* data, size_t size) {
   // The first byte says how many of the others are the .bin file. Copies let ASan see each file's end.

@@ -4,7 +4,7 @@
 
 #include <cstdlib>
 
-#include "configs/error.h"
+#include "base/error.h"
 
 namespace {
 

@@ -1,4 +1,4 @@
 baton_test(layers_test TORCH
-  SOURCES divided_test.cpp harness.cpp memory_test.cpp model_test.cpp portable_test.cpp random_test.cpp reference.cpp
-          threads.cpp
-  PRIVATE baton_layers)
+  SOURCES harness.cpp memory_test.cpp model_test.cpp portable_test.cpp random_test.cpp reference.cpp
+          parallel/model_parallel_test.cpp parallel/parameter_shard_test.cpp parallel/threads.cpp
+  PRIVATE baton_layers baton_plan)

@@ -144,16 +144,16 @@ MicroBatch random_batch(const Config& config) {
   return ::testing::AssertionFailure() << "off by " << error << " among values up to " << largest;
 }
 
-Tensor portion_of(const Tensor& whole, const ParameterSpec& spec, const Seat& seat) {
-  const auto share_of = [](const Tensor& x, int dimension, Share share) {
+Tensor shard_of(const Tensor& whole, const ParameterSpec& spec, const ModelParallelRank& mp_rank) {
+  const auto share_of = [](const Tensor& x, int dimension, GroupRank share) {
     const auto [begin, end] = share.of(x.size(dimension));
     return x.slice(dimension, begin, end);
   };
-  Tensor own = spec.per_expert ? share_of(whole, 0, seat.experts) : whole;
+  Tensor own = spec.per_expert ? share_of(whole, 0, mp_rank.experts) : whole;
   if (!spec.split) return own;
   const auto& [dimension, sections] = *spec.split;
   Tensors parts = sections.empty() ? Tensors{own} : own.split_with_sizes(sections, dimension);
-  for (Tensor& part : parts) part = share_of(part, dimension, seat.tensor);
+  for (Tensor& part : parts) part = share_of(part, dimension, mp_rank.tensor);
   return at::cat(parts, dimension);
 }
 
@@ -162,7 +162,7 @@ Model::Model(const Config& config, const std::shared_ptr<const Kernels>& kernels
   for (const LayerSpec& spec : specs) {
     std::vector<const Parameter*> own;
     for (const ParameterSpec& parameter : spec.parameters) {
-      const Tensor value = portion_of(noise(parameter.name, parameter.shape), parameter, peers.seat());
+      const Tensor value = shard_of(noise(parameter.name, parameter.shape), parameter, peers.mp_rank());
       value.mul_(parameter.decays ? 1 / std::sqrt(static_cast<double>(parameter.shape.back())) : 0.2);
       if (parameter.name.ends_with("norm.weight")) value.add_(1);
       const Parameter made{value.to(compute_dtype(config.precision)), value.new_zeros(value.sizes())};

@@ -8,10 +8,10 @@
 #include <string>
 #include <vector>
 
-#include "configs/config.h"
+#include <baton/config.h>
 #include "layers/kernels/kernels.h"
-#include "layers/layer.h"
-#include "layers/spec.h"
+#include <baton/layer.h>
+#include <baton/spec.h>
 
 namespace baton::testing {
 
@@ -35,8 +35,8 @@ MicroBatch random_batch(const Config& config);
 // Succeeds if no element is further off than `tolerance` times the largest expected magnitude.
 ::testing::AssertionResult close(const at::Tensor& actual, const at::Tensor& expected, double tolerance);
 
-// The part of a parameter, or of its gradient, that the rank in `seat` holds.
-at::Tensor portion_of(const at::Tensor& whole, const ParameterSpec& spec, const Seat& seat);
+// The part of a parameter, or of its gradient, that the rank in `mp_rank` holds.
+at::Tensor shard_of(const at::Tensor& whole, const ParameterSpec& spec, const ModelParallelRank& mp_rank);
 
 using NamedTensors = std::map<std::string, at::Tensor>;
 

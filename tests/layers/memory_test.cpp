@@ -4,7 +4,7 @@
 #include <fstream>
 #include <thread>
 
-#include "configs/error.h"
+#include "base/error.h"
 #include "layers/kernels/tensor_pool.h"
 #include "tests/layers/harness.h"
 
@@ -126,10 +126,10 @@ void expect_memory_as_specified(const Layer& layer, const LayerSpec& spec, const
 }
 
 // The last of several ranks, whose peers send back what it sends.
-class Mirror final : public Peers {
+class MetricsWriter final : public Peers {
  public:
-  explicit Mirror(int count) : count_(count) {}
-  Share share() const override { return {count_ - 1, count_}; }
+  explicit MetricsWriter(int count) : count_(count) {}
+  GroupRank share() const override { return {count_ - 1, count_}; }
   void exchange(const std::string& /*what*/, const Tensors& to, const Tensors& from) const override {
     for (int peer = 0; peer + 1 < count_; ++peer)
       from[peer].sizes() == to[peer].sizes() ? from[peer].copy_(to[peer]) : from[peer].zero_();
@@ -144,8 +144,8 @@ void expect_memory_as_specified(const std::string& name, Config config) {
   config.model.num_layers = 1;
   config.model.attention_dropout = 0;  // Slow in the portable kernels, and it saves nothing.
   const MicroBatch batch = random_batch(config);
-  const Mirror tensor_peers(static_cast<int>(config.tensor_parallel_size));
-  const Mirror expert_peers(static_cast<int>(config.expert_parallel_size));
+  const MetricsWriter tensor_peers(static_cast<int>(config.tensor_parallel_size));
+  const MetricsWriter expert_peers(static_cast<int>(config.expert_parallel_size));
   for (const auto& kernels : all_kernels()) {
     for (const Precision precision : {Precision::Fp32, Precision::Bf16}) {
       SCOPED_TRACE(name + ", " + kernels->name() + ", " + c10::toString(compute_dtype(precision)));

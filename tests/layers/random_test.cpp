@@ -5,7 +5,7 @@
 #include <numbers>
 #include <numeric>
 
-#include "configs/error.h"
+#include "base/error.h"
 #include "layers/kernels/philox.h"
 #include "layers/sampling.h"
 #include "tests/support/support.h"

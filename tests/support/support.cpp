@@ -4,7 +4,7 @@
 #include <fstream>
 #include <sstream>
 
-#include "configs/error.h"
+#include "base/error.h"
 
 namespace baton::testing {
 

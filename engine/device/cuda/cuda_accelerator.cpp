@@ -8,8 +8,8 @@
 #include <exception>
 #include <span>
 
-#include "configs/error.h"
-#include "configs/units.h"
+#include "base/error.h"
+#include "base/units.h"
 #include "engine/device/built_in.h"
 #include "engine/device/cuda/nccl_link.h"
 #include "layers/kernels/cuda/cuda_kernels.h"
@@ -31,24 +31,24 @@ int driver_release() {
 
 struct PinnedBlock {
   void* memory = nullptr;
-  c10::DeviceIndex card = 0;
+  c10::DeviceIndex gpu = 0;
 };
 
 void unpin(void* context) {
   const std::unique_ptr<PinnedBlock> block(static_cast<PinnedBlock*>(context));
-  // A rank that is failing must not wait for its card, which may be waiting for another rank.
+  // A rank that is failing must not wait for its GPU, which may be waiting for another rank.
   if (std::uncaught_exceptions() > 0) return;
-  cudaSetDevice(block->card);
+  cudaSetDevice(block->gpu);
   cudaDeviceSynchronize();  // A copy may still use the block.
   cudaFreeHost(block->memory);
 }
 
 class CudaAccelerator final : public Accelerator {
  public:
-  Census census() const override {
-    int cards = 0;
-    const cudaError_t result = cudaGetDeviceCount(&cards);
-    if (result == cudaSuccess && cards > 0) return {.cards = cards};
+  VisibleGpus visible_gpus() const override {
+    int gpus = 0;
+    const cudaError_t result = cudaGetDeviceCount(&gpus);
+    if (result == cudaSuccess && gpus > 0) return {.gpus = gpus};
     cudaGetLastError();  // Clears it.
 
     if (driver_release() == 0 || result == cudaErrorStubLibrary)
@@ -81,8 +81,8 @@ class CudaAccelerator final : public Accelerator {
     return cuda_kernels(deterministic);
   }
 
-  Card open(int index) const override {
-    // The runtime's own call, as it makes the context now and on no other card.
+  GpuInfo open(int index) const override {
+    // The runtime's own call, as it makes the context now and on no other GPU.
     if (const cudaError_t result = cudaSetDevice(index); result != cudaSuccess) {
       throw Error("cannot open GPU {}: {}. `nvidia-smi` shows what else is using it.", index,
                   cudaGetErrorString(result));
@@ -94,15 +94,15 @@ class CudaAccelerator final : public Accelerator {
     context.setAllowFP16ReductionCuBLAS(false);
     context.setAllowTF32CuBLAS(false);  // TORCH_ALLOW_TF32_CUBLAS_OVERRIDE changes the default.
 
-    cudaDeviceProp card{};
-    C10_CUDA_CHECK(cudaGetDeviceProperties(&card, index));
+    cudaDeviceProp gpu{};
+    C10_CUDA_CHECK(cudaGetDeviceProperties(&gpu, index));
     return {
         .device = {at::kCUDA, static_cast<c10::DeviceIndex>(index)},
-        .name = fmt::format("{} (sm_{}{})", card.name, card.major, card.minor),
-        .uuid = fmt::format("{:02x}", fmt::join(std::span(reinterpret_cast<const uint8_t*>(card.uuid.bytes),
-                                                          sizeof card.uuid.bytes),
+        .name = fmt::format("{} (sm_{}{})", gpu.name, gpu.major, gpu.minor),
+        .uuid = fmt::format("{:02x}", fmt::join(std::span(reinterpret_cast<const uint8_t*>(gpu.uuid.bytes),
+                                                          sizeof gpu.uuid.bytes),
                                                 "")),
-        .has_bf16 = card.major >= 8};
+        .has_bf16 = gpu.major >= 8};
   }
 
   c10::DataPtr pin(size_t bytes, at::Device device) const override {

@@ -6,7 +6,7 @@
 
 #include <cstdlib>
 
-#include "configs/error.h"
+#include "base/error.h"
 
 namespace baton {
 namespace {

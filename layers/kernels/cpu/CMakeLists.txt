@@ -1,4 +1,4 @@
-# The arithmetic works on raw memory; only the adapter knows LibTorch.
+# The arithmetic works on raw memory; only cpu_kernels.cpp knows LibTorch.
 baton_library(baton_cpu_routines
   SOURCES onednn.cpp parallel.cpp routines.cpp
   PRIVATE DNNL::dnnl hwy::hwy OpenMP::OpenMP_CXX)

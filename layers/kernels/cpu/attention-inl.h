@@ -36,7 +36,7 @@ inline int64_t head_scratch_size(const Heads& s, bool backward) {
   return (backward ? 4 * length + 5 * kQueries : 2 * (length + kQueries)) * round_up(s.head_dim, kLanes);
 }
 
-template <class Words>
+template <class Operands>
 struct HeadScratch {
   HeadScratch(const Heads& s, float* first, bool backward)
       : length(round_up(s.length, 2)), width(round_up(s.head_dim, kLanes)) {
@@ -46,13 +46,13 @@ struct HeadScratch {
     for (float** part : {&queries, &output}) *part = take(kQueries);
     if (!backward) return;
     std::swap(values.along, values.across);
-    keys.across = Words::kNumbers == 1 ? keys.along : keys.along_at(length);
+    keys.across = Operands::kNumbers == 1 ? keys.along : keys.along_at(length);
     for (float** part : {&dkeys, &dvalues}) *part = take(length);
     for (float** part : {&dqueries, &query_rows, &doutput_rows}) *part = take(kQueries);
   }
 
   int64_t length, width;
-  ByKey<Words> keys, values;
+  ByKey<Operands> keys, values;
   // [head_dim, kQueries]. `queries` are words, and so, going backward, is `output`, which is then its
   // gradient.
   float *queries{}, *output{}, *dqueries{};
@@ -61,9 +61,9 @@ struct HeadScratch {
 };
 
 // Copies the keys and values of the block's own positions, and asks for the inputs of the next block.
-template <class Words>
-void advance(const Heads& s, const QueryBlock<Words>& block, const HeadViews& in,
-             const HeadScratch<Words>& scratch, Lookahead& lookahead) {
+template <class Operands>
+void advance(const Heads& s, const QueryBlock<Operands>& block, const HeadViews& in,
+             const HeadScratch<Operands>& scratch, Lookahead& lookahead) {
   const int64_t first = block.first(), next = first + block.count();
   scratch.keys.copy(in.keys, first, block.count(), s.head_dim);
   scratch.values.copy(in.values, first, block.count(), s.head_dim);
@@ -78,9 +78,9 @@ HWY_INLINE void scale_lanes(float* lanes, int64_t rows, Vector factor) {
   for (int64_t i = 0; i < rows * kQueries; i += kQueries) store(load(lanes + i) * factor, lanes + i);
 }
 
-template <class Words>
-void attend_block(const Attention& a, const QueryBlock<Words>& block, const HeadViews& in,
-                  const HeadScratch<Words>& s) {
+template <class Operands>
+void attend_block(const Attention& a, const QueryBlock<Operands>& block, const HeadViews& in,
+                  const HeadScratch<Operands>& s) {
   const int64_t dim = a.shape.head_dim;
   float* output = s.output;
   alignas(64) float scores[kKeys * kQueries], factors[kKeys * kQueries];
@@ -109,7 +109,7 @@ void attend_block(const Attention& a, const QueryBlock<Words>& block, const Head
       };
       for (int64_t i = 0; i < end; i += 2 * kQueries) {
         const Vector even = weigh(i + lane), odd = weigh(i + kQueries + lane);
-        Words::store_across(even, odd, scores + i / Words::kNumbers + lane, kQueries);
+        Operands::store_across(even, odd, scores + i / Operands::kNumbers + lane, kQueries);
       }
       const Vector shrink = exponential((load(peaks + lane) - peak) * scale);
       scale_lanes(output + lane, dim, shrink);
@@ -133,17 +133,17 @@ inline int64_t attend_backward_scratch(const Heads& s) {
   return s.batch * s.heads * head_scratch_size(s, true);
 }
 
-template <class Words>
+template <class Operands>
 void attend_in(const Attention& a) {
   const Heads& s = a.shape;
   const bool by_thread = thread_count() < s.batch * s.heads;
   parallel_for(s.batch * s.heads, [&](int64_t task) HWY_ATTR {
     const int64_t sample = task / s.heads, head = task % s.heads, slot = by_thread ? thread_number() : task;
-    const HeadScratch<Words> scratch(s, a.scratch + slot * head_scratch_size(s, false), false);
+    const HeadScratch<Operands> scratch(s, a.scratch + slot * head_scratch_size(s, false), false);
     const HeadViews in = views_of(s, a.qkv, a.output, sample, head);
     Lookahead lookahead;
     for (int64_t first = 0; first < s.length; first += kQueries) {
-      const QueryBlock<Words> block(a, sample, head, first, lookahead);
+      const QueryBlock<Operands> block(a, sample, head, first, lookahead);
       advance(s, block, in, scratch, lookahead);
       lookahead.add(region_of(in.output.from(first, 0), block.count(), s.head_dim));
       attend_block(a, block, in, scratch);
@@ -153,7 +153,7 @@ void attend_in(const Attention& a) {
 
 inline void attend(const Attention& a) {
   // NOLINTNEXTLINE(misc-redundant-expression): they are one type where the CPU has no bf16 products.
-  a.qkv.dtype == Dtype::Bf16 ? attend_in<Bf16Words>(a) : attend_in<Fp32Words>(a);
+  a.qkv.dtype == Dtype::Bf16 ? attend_in<Bf16Operands>(a) : attend_in<Fp32Operands>(a);
 }
 
 }  // namespace baton::cpu::HWY_NAMESPACE

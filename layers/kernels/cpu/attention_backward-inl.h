@@ -12,9 +12,9 @@
 HWY_BEFORE_NAMESPACE();
 namespace baton::cpu::HWY_NAMESPACE {
 
-template <class Words>
-void attend_block_backward(const Attention& a, const QueryBlock<Words>& block, const HeadViews& in,
-                           const HeadViews& gradients, const HeadScratch<Words>& s) {
+template <class Operands>
+void attend_block_backward(const Attention& a, const QueryBlock<Operands>& block, const HeadViews& in,
+                           const HeadViews& gradients, const HeadScratch<Operands>& s) {
   const int64_t dim = a.shape.head_dim;
   const Matrix queries = in.queries.from(block.first(), 0), output = in.output.from(block.first(), 0);
   const Matrix doutput = gradients.output.from(block.first(), 0);
@@ -29,8 +29,8 @@ void attend_block_backward(const Attention& a, const QueryBlock<Words>& block, c
     expected[query] = sum_of(sum);
     logsumexp[query] = block.logsumexp()[query];
   }
-  copy_across<Words>(queries, block.count(), dim, s.query_rows, s.width);
-  copy_across<Words>(doutput, block.count(), dim, s.doutput_rows, s.width);
+  copy_across<Operands>(queries, block.count(), dim, s.query_rows, s.width);
+  copy_across<Operands>(doutput, block.count(), dim, s.doutput_rows, s.width);
   block.to_lanes(queries, s.queries);
   block.to_lanes(doutput, s.output);
   std::fill_n(s.dqueries, dim * kQueries, 0.f);
@@ -38,8 +38,8 @@ void attend_block_backward(const Attention& a, const QueryBlock<Words>& block, c
   // The probabilities and the scores' gradient, in words along the queries. In fp32 they replace their
   // sources.
   alignas(64) float halves[2][kKeys * kQueries / 2];
-  float* const weights = Words::kNumbers == 1 ? scores : halves[0];
-  float* const slopes = Words::kNumbers == 1 ? dscores : halves[1];
+  float* const weights = Operands::kNumbers == 1 ? scores : halves[0];
+  float* const slopes = Operands::kNumbers == 1 ? dscores : halves[1];
 
   block.for_each_run([&](const KeyRun& run) HWY_ATTR {
     block.score(run, s.keys, s.queries, scores);
@@ -49,7 +49,7 @@ void attend_block_backward(const Attention& a, const QueryBlock<Words>& block, c
     if (drops) block.draw_dropout(run, factors);
     const int64_t end = run.count * kQueries;
     const Vector scale = splat(a.scale);
-    const Array weights_to{weights, Words::kDtype}, slopes_to{slopes, Words::kDtype};
+    const Array weights_to{weights, Operands::kDtype}, slopes_to{slopes, Operands::kDtype};
     for (int64_t lane = run.lane; lane < block.lanes(); lane += kLanes) {
       const Vector offset = load(logsumexp + lane), mean = load(expected + lane);
       const auto differentiate = [&](int64_t i) HWY_ATTR {
@@ -57,12 +57,12 @@ void attend_block_backward(const Attention& a, const QueryBlock<Words>& block, c
         const Vector gradient = drops ? load(dscores + i) * load(factors + i) : load(dscores + i);
         const Vector slope = probability * (gradient - mean) * scale;
         store_whole(kFloats, drops ? probability * load(factors + i) : probability, weights_to, i);
-        if constexpr (Words::kNumbers > 1) store_whole(kFloats, slope, slopes_to, i);
+        if constexpr (Operands::kNumbers > 1) store_whole(kFloats, slope, slopes_to, i);
         return slope;
       };
       for (int64_t i = 0; i < end; i += 2 * kQueries) {
         const Vector even = differentiate(i + lane), odd = differentiate(i + kQueries + lane);
-        Words::store_across(even, odd, dscores + i / Words::kNumbers + lane, kQueries);
+        Operands::store_across(even, odd, dscores + i / Operands::kNumbers + lane, kQueries);
       }
     }
     block.gather(run, s.keys, dscores, s.dqueries);
@@ -72,24 +72,24 @@ void attend_block_backward(const Attention& a, const QueryBlock<Words>& block, c
   block.from_lanes(s.dqueries, gradients.queries.from(block.first(), 0));
 }
 
-template <class Words>
+template <class Operands>
 void attend_backward_in(const Attention& a) {
   const Heads& s = a.shape;
   const int64_t group = s.heads / s.kv_heads, size = head_scratch_size(s, true);
-  const auto write_out = [&](const HeadScratch<Words>& scratch, const HeadViews& gradients) HWY_ATTR {
+  const auto write_out = [&](const HeadScratch<Operands>& scratch, const HeadViews& gradients) HWY_ATTR {
     copy_rows(matrix_of(scratch.dkeys, scratch.width), s.length, s.head_dim, gradients.keys);
     copy_rows(matrix_of(scratch.dvalues, scratch.width), s.length, s.head_dim, gradients.values);
   };
   const bool by_thread = group == 1 && thread_count() < s.batch * s.heads;
   parallel_for(s.batch * s.heads, [&](int64_t task) HWY_ATTR {
     const int64_t sample = task / s.heads, head = task % s.heads, slot = by_thread ? thread_number() : task;
-    const HeadScratch<Words> scratch(s, a.scratch + slot * size, true);
+    const HeadScratch<Operands> scratch(s, a.scratch + slot * size, true);
     const HeadViews in = views_of(s, a.qkv, a.output, sample, head);
     const HeadViews gradients = views_of(s, a.dqkv, a.doutput, sample, head);
     std::fill_n(scratch.dkeys, 2 * scratch.length * scratch.width, 0.f);
     Lookahead lookahead;
     for (int64_t first = 0; first < s.length; first += kQueries) {
-      const QueryBlock<Words> block(a, sample, head, first, lookahead);
+      const QueryBlock<Operands> block(a, sample, head, first, lookahead);
       advance(s, block, in, scratch, lookahead);
       lookahead.add(region_of(gradients.queries.from(first, 0), block.count(), s.head_dim));
       if (const int64_t next = first + kQueries; next < s.length) {
@@ -108,7 +108,7 @@ void attend_backward_in(const Attention& a) {
 
   // A shared key and value head's gradient is the sum, in order, over its query heads.
   parallel_for(s.batch * s.kv_heads, [&](int64_t task) HWY_ATTR {
-    const HeadScratch<Words> scratch(s, a.scratch + task * group * size, true);
+    const HeadScratch<Operands> scratch(s, a.scratch + task * group * size, true);
     for (int64_t member = 1; member < group; ++member) {
       for (float* sum = scratch.dkeys; sum < scratch.dkeys + 2 * scratch.length * scratch.width;
            sum += kLanes) {
@@ -121,7 +121,7 @@ void attend_backward_in(const Attention& a) {
 
 inline void attend_backward(const Attention& a) {
   // NOLINTNEXTLINE(misc-redundant-expression): they are one type where the CPU has no bf16 products.
-  a.qkv.dtype == Dtype::Bf16 ? attend_backward_in<Bf16Words>(a) : attend_backward_in<Fp32Words>(a);
+  a.qkv.dtype == Dtype::Bf16 ? attend_backward_in<Bf16Operands>(a) : attend_backward_in<Fp32Operands>(a);
 }
 
 }  // namespace baton::cpu::HWY_NAMESPACE

@@ -47,7 +47,7 @@ struct ChunkLayout {
   // e comes first.
   int64_t peaks, totals;  // [tiles, rows]
   int64_t scaled_x;       // [rows, hidden]; in the first pass, x^T
-  int64_t packed;         // The same, as `pack_slabs` leaves it
+  int64_t packed;         // The same, as `pack_blocks` leaves it
   int64_t dx_parts;       // [groups, rows, hidden]
   int64_t size;
 };
@@ -71,7 +71,7 @@ class HeadChunk {
       std::memset(columns.at(begin, 0).data, 0, (end - begin) * lanes_ * bytes_of(layout_.dtype));
       transpose(x_.from(0, begin), rows_, end - begin, columns.from(begin, 0));
     });
-    const float* packed = pack_slabs(columns, h_.hidden, lanes_, h_.scratch + layout_.packed);
+    const float* packed = pack_blocks(columns, h_.hidden, lanes_, h_.scratch + layout_.packed);
     const auto first_pass = [&]() HWY_ATTR {
       parallel_for(layout_.tiles, [&](int64_t tile) HWY_ATTR { exponentiate(tile, columns, packed); });
     };
@@ -89,7 +89,7 @@ class HeadChunk {
   void backward() const {
     const Matrix scaled_x{{h_.scratch + layout_.scaled_x, layout_.dtype}, h_.hidden};
     scale_rows(x_.first, 1, scaled_x);
-    const float* packed = pack_slabs(scaled_x, rows_, h_.hidden, h_.scratch + layout_.packed);
+    const float* packed = pack_blocks(scaled_x, rows_, h_.hidden, h_.scratch + layout_.packed);
     parallel_for(layout_.groups, [&](int64_t group) HWY_ATTR {
       for (int64_t tile = group; tile < layout_.tiles; tile += layout_.groups)
         differentiate(tile, scaled_x, packed);
@@ -213,7 +213,7 @@ class HeadChunk {
     const Matrix e = e_.from(first, 0), w = w_.from(first, 0);
     if (h_.dw) {
       multiply_here({tokens, n, rows_, e, scaled_x, matrix_of(h_.dw + first * n, n), {}, true},
-                    region_of(w, tokens, std::min(n, kSlabColumns)), packed);
+                    region_of(w, tokens, std::min(n, kBlockColumns)), packed);
     }
     for (int64_t token = 0; h_.dbias && token < tokens; ++token) {
       Vector sum = splat(0);

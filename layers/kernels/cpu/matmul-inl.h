@@ -11,7 +11,7 @@
 
 #include "layers/kernels/cpu/onednn.h"
 #include "layers/kernels/cpu/parallel.h"
-#include "layers/kernels/cpu/slab-inl.h"
+#include "layers/kernels/cpu/packed_block-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace baton::cpu::HWY_NAMESPACE {
@@ -21,31 +21,31 @@ inline bool is_bf16(const Product& p) {
 }
 
 // Where the CPU has bf16 instructions that these routines lack, such as AMX.
-inline bool bf16_goes_to_onednn() { return Bf16Words::kNumbers == 1 && kIsAvx512 && onednn::has_bf16(); }
+inline bool bf16_goes_to_onednn() { return Bf16Operands::kNumbers == 1 && kIsAvx512 && onednn::has_bf16(); }
 
 // Computes a product on the calling thread. `then` is memory that the caller will need next, and `packed` is
-// null or from `pack_slabs`.
+// null or from `pack_blocks`.
 inline void multiply_here(const Product& p, const Region& then, const float* packed = nullptr) {
-  if (!is_bf16(p)) return multiply_slabs<Fp32Words>(p, then, packed);
-  if (!bf16_goes_to_onednn() || !onednn::multiply(p)) multiply_slabs<Bf16Words>(p, then, packed);
+  if (!is_bf16(p)) return multiply_all_packed<Fp32Operands>(p, then, packed);
+  if (!bf16_goes_to_onednn() || !onednn::multiply(p)) multiply_all_packed<Bf16Operands>(p, then, packed);
 }
 
-template <class Words>
-const float* pack_slabs_as(Matrix b, int64_t depth, int64_t columns, float* packed) {
-  const int64_t layers = divide_up(depth, kSlabDepth<Words>);
-  parallel_for(layers * divide_up(columns, kSlabColumns), [&](int64_t task) HWY_ATTR {
-    const int64_t k = task % layers * kSlabDepth<Words>, column = task / layers * kSlabColumns;
-    pack_slab<Words>(b.from(k, column), std::min(kSlabDepth<Words>, depth - k),
-                     std::min(kSlabColumns, columns - column),
-                     packed + slab_offset<Words>(depth, columns, k, column));
+template <class Operands>
+const float* pack_blocks_as(Matrix b, int64_t depth, int64_t columns, float* packed) {
+  const int64_t layers = divide_up(depth, kBlockDepth<Operands>);
+  parallel_for(layers * divide_up(columns, kBlockColumns), [&](int64_t task) HWY_ATTR {
+    const int64_t k = task % layers * kBlockDepth<Operands>, column = task / layers * kBlockColumns;
+    pack_block<Operands>(b.from(k, column), std::min(kBlockDepth<Operands>, depth - k),
+                     std::min(kBlockColumns, columns - column),
+                     packed + block_offset<Operands>(depth, columns, k, column));
   });
   return packed;
 }
 
 // Packs a b for many products with an a of its own dtype. Returns `packed`, or null if they would not use it.
-inline const float* pack_slabs(Matrix b, int64_t depth, int64_t columns, float* packed) {
-  if (b.first.dtype != Dtype::Bf16) return pack_slabs_as<Fp32Words>(b, depth, columns, packed);
-  return bf16_goes_to_onednn() ? nullptr : pack_slabs_as<Bf16Words>(b, depth, columns, packed);
+inline const float* pack_blocks(Matrix b, int64_t depth, int64_t columns, float* packed) {
+  if (b.first.dtype != Dtype::Bf16) return pack_blocks_as<Fp32Operands>(b, depth, columns, packed);
+  return bf16_goes_to_onednn() ? nullptr : pack_blocks_as<Bf16Operands>(b, depth, columns, packed);
 }
 
 // The size of each task's part of a result.
@@ -56,7 +56,7 @@ struct Cut {
 
 // Each cut through the rows packs b again, so this makes just enough to give every thread an equal share.
 inline Cut cut_for_threads(const Product& p, int64_t threads) {
-  const int64_t columns = round_up(divide_up(p.columns, divide_up(p.columns, kSlabColumns)), kPanel);
+  const int64_t columns = round_up(divide_up(p.columns, divide_up(p.columns, kBlockColumns)), kPanel);
   const int64_t column_parts = divide_up(p.columns, columns);
   const int64_t row_parts = column_parts >= 8 * threads ? 1 : threads / std::gcd(threads, column_parts);
   return {std::max(kBandRows, divide_up(p.rows, row_parts)), columns};
@@ -66,7 +66,7 @@ inline Cut cut_for_threads(const Product& p, int64_t threads) {
 // parts the same rows, in whole blocks of AMX. It packs b for each part, so parts are tall.
 inline Cut cut_for_onednn(const Product& p) {
   constexpr int64_t kAmxRows = 32, kTallest = 512, kNarrowest = 64, kEnoughTasks = 8, kSmallest = 128 * 128;
-  Cut cut{p.rows, kSlabColumns};
+  Cut cut{p.rows, kBlockColumns};
   const auto rows_halve = [&] { return cut.rows % (2 * kAmxRows) == 0; };
   while (cut.rows > kTallest && rows_halve()) cut.rows /= 2;
   while (p.rows / cut.rows * divide_up(p.columns, cut.columns) < kEnoughTasks &&
@@ -89,12 +89,12 @@ inline void multiply(const Product& p) {
   const int64_t column_parts = divide_up(p.columns, cut.columns);
   const int64_t tasks = divide_up(p.rows, cut.rows) * column_parts;
   // NOLINTNEXTLINE(misc-redundant-expression): they are one type where the CPU has no bf16 products.
-  const auto first_slab = is_bf16(p) ? slab_at<Bf16Words> : slab_at<Fp32Words>;
+  const auto first_block = is_bf16(p) ? block_at<Bf16Operands> : block_at<Fp32Operands>;
   parallel_for(tasks, [&](int64_t task) HWY_ATTR {
     const int64_t likely_next = task + threads;
     multiply_here(
         part_of(p, task / column_parts * cut.rows, cut.rows, task % column_parts * cut.columns, cut.columns),
-        likely_next < tasks ? first_slab(p, 0, likely_next % column_parts * cut.columns) : Region());
+        likely_next < tasks ? first_block(p, 0, likely_next % column_parts * cut.columns) : Region());
   });
 }
 

@@ -31,28 +31,28 @@ struct KeyRun {
 
 // A head's keys or values, [length, head_dim], as words in the forms that a pass needs. An odd length is
 // followed by a row of zeros.
-template <class Words>
+template <class Operands>
 struct ByKey {
   float* along = nullptr;   // Words run along head_dim.
-  float* across = nullptr;  // Words run along the length. With Fp32Words, the two may be one.
+  float* across = nullptr;  // Words run along the length. With Fp32Operands, the two may be one.
   int64_t width = 0;        // head_dim, rounded up to whole vectors.
 
-  float* along_at(int64_t key) const { return along + key * (width / Words::kNumbers); }
-  float* across_at(int64_t key) const { return across + key / Words::kNumbers * width; }
+  float* along_at(int64_t key) const { return along + key * (width / Operands::kNumbers); }
+  float* across_at(int64_t key) const { return across + key / Operands::kNumbers * width; }
 
   void copy(Matrix from, int64_t first, int64_t count, int64_t dim) const {
     if (along) {
-      if (count % 2 == 1) std::fill_n(along_at(first + count), width / Words::kNumbers, 0.f);
-      copy_along<Words>(from.from(first, 0), count, dim, along_at(first), width / Words::kNumbers);
+      if (count % 2 == 1) std::fill_n(along_at(first + count), width / Operands::kNumbers, 0.f);
+      copy_along<Operands>(from.from(first, 0), count, dim, along_at(first), width / Operands::kNumbers);
     }
     if (across && across != along) {
       if (count % 2 == 1) std::fill_n(across_at(first + count), width, 0.f);
-      copy_across<Words>(from.from(first, 0), count, dim, across_at(first), width);
+      copy_across<Operands>(from.from(first, 0), count, dim, across_at(first), width);
     }
   }
 };
 
-template <class Words>
+template <class Operands>
 class QueryBlock {
  public:
   QueryBlock(const Attention& attention, int64_t sample, int64_t head, int64_t first, Lookahead& lookahead)
@@ -77,7 +77,7 @@ class QueryBlock {
   // Copies [queries, head_dim] to [words, kQueries], with zeros in the spare lanes.
   void to_lanes(Matrix rows, float* columns) const {
     if (count() < lanes()) std::fill_n(columns, a_.shape.head_dim * kQueries, 0.f);
-    transpose<Words>(rows, count(), a_.shape.head_dim, matrix_of(columns, kQueries));
+    transpose<Operands>(rows, count(), a_.shape.head_dim, matrix_of(columns, kQueries));
   }
   void from_lanes(float* columns, Matrix rows) const {
     transpose(matrix_of(columns, kQueries), a_.shape.head_dim, count(), rows);
@@ -100,12 +100,12 @@ class QueryBlock {
   }
 
   // scores = by_key[run] columns, for `columns` from `to_lanes`.
-  void score(const KeyRun& run, const ByKey<Words>& by_key, const float* columns, float* scores) const {
-    multiply_block<Words>({.rows = run.count,
+  void score(const KeyRun& run, const ByKey<Operands>& by_key, const float* columns, float* scores) const {
+    multiply_block<Operands>({.rows = run.count,
                            .columns = lanes() - run.lane,
-                           .depth = words_in<Words>(a_.shape.head_dim),
+                           .depth = words_in<Operands>(a_.shape.head_dim),
                            .a = by_key.along_at(run.first),
-                           .a_row = by_key.width / Words::kNumbers,
+                           .a_row = by_key.width / Operands::kNumbers,
                            .b = columns + run.lane,
                            .b_depth = kQueries,
                            .c = scores + run.lane,
@@ -114,10 +114,10 @@ class QueryBlock {
   }
 
   // columns += by_key[run]^T weights, where `weights` lie as scores do, in words across the keys.
-  void gather(const KeyRun& run, const ByKey<Words>& by_key, const float* weights, float* columns) const {
-    multiply_block<Words>({.rows = a_.shape.head_dim,
+  void gather(const KeyRun& run, const ByKey<Operands>& by_key, const float* weights, float* columns) const {
+    multiply_block<Operands>({.rows = a_.shape.head_dim,
                            .columns = lanes() - run.lane,
-                           .depth = words_in<Words>(run.count),
+                           .depth = words_in<Operands>(run.count),
                            .a = by_key.across_at(run.first),
                            .a_row = 1,
                            .a_depth = by_key.width,
@@ -133,13 +133,13 @@ class QueryBlock {
   // by_key[run] += weights by_query, where `weights` lie as scores do, `by_query` is from `copy_across`, and
   // its rows, like those of `by_key`, have head_dim rounded up to whole vectors.
   void scatter(const KeyRun& run, const float* weights, const float* by_query, float* by_key) const {
-    const int64_t width = round_up(a_.shape.head_dim, kLanes), word = run.lane / Words::kNumbers;
+    const int64_t width = round_up(a_.shape.head_dim, kLanes), word = run.lane / Operands::kNumbers;
     float* sums = by_key + run.first * width;
-    multiply_block<Words>({.rows = run.count,
+    multiply_block<Operands>({.rows = run.count,
                            .columns = width,
-                           .depth = words_in<Words>(count() - run.lane),
+                           .depth = words_in<Operands>(count() - run.lane),
                            .a = weights + word,
-                           .a_row = kQueries / Words::kNumbers,
+                           .a_row = kQueries / Operands::kNumbers,
                            .b = by_query + word * width,
                            .b_depth = width,
                            .c = sums,

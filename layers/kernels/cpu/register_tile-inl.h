@@ -9,7 +9,7 @@
 #endif
 
 #include "layers/kernels/cpu/lookahead.h"
-#include "layers/kernels/cpu/words-inl.h"
+#include "layers/kernels/cpu/operands-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace baton::cpu::HWY_NAMESPACE {
@@ -39,18 +39,18 @@ struct Block {
 };
 
 // sums += a column of a x a row of b
-template <class Words, int Rows, int Vectors>
+template <class Operands, int Rows, int Vectors>
 HWY_INLINE void add_outer_product(const float* a, int64_t a_row, const float* b, Vector* sums) {
   Vector right[Vectors];
 #pragma GCC unroll 4
   for (int v = 0; v < Vectors; ++v) right[v] = load(b + v * kLanes);
 #pragma GCC unroll 24
   for (int i = 0; i < Rows * Vectors; ++i) {
-    sums[i] = Words::multiply_add(splat(a[i / Vectors * a_row]), right[i % Vectors], sums[i]);
+    sums[i] = Operands::multiply_add(splat(a[i / Vectors * a_row]), right[i % Vectors], sums[i]);
   }
 }
 
-template <class Words, int Rows, int Vectors>
+template <class Operands, int Rows, int Vectors>
 HWY_INLINE void multiply_tile(const Block& block, int64_t row, int64_t column) {
   const int64_t a_row = block.a_row, a_depth = block.a_depth, b_depth = block.b_depth;
   const float* a = block.a + row * a_row;
@@ -63,11 +63,11 @@ HWY_INLINE void multiply_tile(const Block& block, int64_t row, int64_t column) {
     block.lookahead->step();
 #pragma GCC unroll 4
     for (int64_t k = 0; k < kLookaheadDepth; ++k, a += a_depth, b += b_depth) {
-      add_outer_product<Words, Rows, Vectors>(a, a_row, b, sums);
+      add_outer_product<Operands, Rows, Vectors>(a, a_row, b, sums);
     }
   }
   for (; left > 0; --left, a += a_depth, b += b_depth)
-    add_outer_product<Words, Rows, Vectors>(a, a_row, b, sums);
+    add_outer_product<Operands, Rows, Vectors>(a, a_row, b, sums);
   if (block.start) {
     const float* start = block.start + row * block.start_row + column;
 #pragma GCC unroll 24
@@ -81,26 +81,26 @@ HWY_INLINE void multiply_tile(const Block& block, int64_t row, int64_t column) {
   for (int i = 0; i < Rows * Vectors; ++i) store(sums[i], c + i / Vectors * c_row + i % Vectors * kLanes);
 }
 
-template <class Words, int Rows, int Vectors = kTileVectors>
+template <class Operands, int Rows, int Vectors = kTileVectors>
 HWY_NOINLINE void multiply_strip(const Block& block, int64_t row, int64_t column = 0) {
   for (; column + Vectors * kLanes <= block.columns; column += Vectors * kLanes) {
-    multiply_tile<Words, Rows, Vectors>(block, row, column);
+    multiply_tile<Operands, Rows, Vectors>(block, row, column);
   }
   if constexpr (Vectors > 1) {
-    if (column < block.columns) multiply_strip<Words, Rows, Vectors / 2>(block, row, column);
+    if (column < block.columns) multiply_strip<Operands, Rows, Vectors / 2>(block, row, column);
   }
 }
 
-template <class Words>
+template <class Operands>
 void multiply_block(const Block& block) {
   int64_t row = 0;
   // Eight rows go faster as four and four than as six and two.
   for (; block.rows - row >= kTileRows && block.rows - row != 8; row += kTileRows) {
-    multiply_strip<Words, kTileRows>(block, row);
+    multiply_strip<Operands, kTileRows>(block, row);
   }
-  for (; block.rows - row >= 4; row += 4) multiply_strip<Words, 4>(block, row);
-  for (; block.rows - row >= 2; row += 2) multiply_strip<Words, 2>(block, row);
-  if (row < block.rows) multiply_strip<Words, 1>(block, row);
+  for (; block.rows - row >= 4; row += 4) multiply_strip<Operands, 4>(block, row);
+  for (; block.rows - row >= 2; row += 2) multiply_strip<Operands, 2>(block, row);
+  if (row < block.rows) multiply_strip<Operands, 1>(block, row);
 }
 
 }  // namespace baton::cpu::HWY_NAMESPACE

@@ -7,7 +7,7 @@
 
 #include <cstdint>
 
-#include "configs/model_config.h"
+#include <baton/model_config.h>
 #include "layers/kernels/cpu/array.h"
 #include "layers/kernels/philox.h"
 

@@ -213,7 +213,7 @@ Tensor attend_backward(const Gpu& gpu, const Tensor& doutput, const Tensor& qkv,
   return at::cat({by_token(dq), by_token(dk), by_token(dv)}, 2).view(qkv.sizes());
 }
 
-// The larger of the two paths' needs, since the card and a batch's documents decide between them.
+// The larger of the two paths' needs, since the GPU and a batch's documents decide between them.
 int64_t attention_scratch(const Gpu& gpu, int64_t batch, int64_t length, const HeadLayout& layout,
                           at::ScalarType dtype) {
   const auto [heads, kv_heads, head_dim] = layout;

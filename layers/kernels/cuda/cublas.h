@@ -8,7 +8,7 @@
 
 namespace baton::gpu {
 
-// Products by cuBLASLt. The algorithm follows from the shape and the kind of card, never from a timing or an
+// Products by cuBLASLt. The algorithm follows from the shape and the kind of GPU, never from a timing or an
 // address, so every rank and every run takes the same one. Thread-safe.
 class Cublas {
  public:

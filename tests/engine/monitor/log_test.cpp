@@ -2,7 +2,7 @@
 #include <cmath>
 
 #include "engine/monitor/metrics_log.h"
-#include "engine/monitor/printable.h"
+#include "base/printable.h"
 #include "tests/support/support.h"
 
 namespace baton {

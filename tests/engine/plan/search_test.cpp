@@ -31,7 +31,7 @@ void add_layouts(Config config, std::vector<Layout>& layouts) {
   for (int64_t micro = 1; micro <= global / replicas; micro *= 2) {
     config.batch.micro = micro;
     const auto specs = textbook_gpt(config);
-    const Inventory model(config, specs);
+    const ModelSizes model(config, specs);
     for (config.zero_stage = 0; config.zero_stage <= (replicas > 1 ? 3 : 0); ++config.zero_stage) {
       config.batch = {global, micro, 0, config.zero_stage >= 2 ? global / micro : replicas};
       for (const ScheduleKind schedule : {OneFOneB, GPipe, Interleaved, ZeroBubble, ZeroBubbleV}) {

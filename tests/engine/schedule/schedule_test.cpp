@@ -4,7 +4,7 @@
 #include <random>
 #include <set>
 
-#include "configs/error.h"
+#include "base/error.h"
 #include "configs/names.h"
 #include "engine/schedule/generators.h"
 #include "engine/schedule/program.h"

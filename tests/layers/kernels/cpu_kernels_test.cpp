@@ -107,7 +107,7 @@ TEST(CpuKernels, IncludeAFallbackBesideTheBestInstructionSet) {
   EXPECT_GE(every_target().size(), has_avx2 ? 2U : 1U);
 }
 
-// Long enough in each direction for several slabs, and for a result that waits in fp32 to come in two parts.
+// Long enough in each direction for several blocks, and for a result that waits in fp32 to come in two parts.
 TEST(CpuKernels, MultiplyMatricesOfSeveralSlabs) {
   const KernelCase deep{"deep", Agreement::RoundedOnce, 1, [](const Kernels& kernels, Draw& draw) {
                           const Tensor x = draw.values({1027, 531}), w = draw.values({70, 531}),

@@ -17,7 +17,7 @@ using at::Tensor;
 
 // Where a kernel claims that its packs are whole, a GPU would fault on one that is not.
 template <class T>
-struct EmulatedTeam {
+struct EmulatedGroup {
   using Memory = gpu::Memory<T, false>;
   int size;
   bool whole;
@@ -132,9 +132,9 @@ class EmulatedGpu final : public gpu::Gpu {
  private:
   template <class T, class K>
   void run(const K& kernel) const {
-    const EmulatedTeam<T> team{K::kTeam, kernel.whole(), emulation_.backwards};
+    const EmulatedGroup<T> group{K::kGroupThreads, kernel.whole(), emulation_.backwards};
     const int64_t tasks = kernel.tasks(), first = emulation_.last_task_only ? tasks - 1 : 0;
-    team.each(tasks - first, [&](int64_t task) { kernel.run(first + task, team); });
+    group.each(tasks - first, [&](int64_t task) { kernel.run(first + task, group); });
   }
 
   Emulation emulation_;

@@ -7,7 +7,7 @@
 namespace baton::testing {
 
 struct Emulation {
-  bool backwards = false;  // The order of tasks and of a team's threads, which a GPU leaves open.
+  bool backwards = false;  // The order of tasks and of a group's threads, which a GPU leaves open.
   bool complete = true;    // Whether its libraries fuse attention, add a bias, and multiply odd sizes.
   // Runs only each launch's last task, so that tensors can be far larger than memory.
   bool last_task_only = false;

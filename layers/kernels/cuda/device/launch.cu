@@ -1,4 +1,4 @@
-// All the device code that only a GPU can run: a team of CUDA threads, and the launch.
+// All the device code that only a GPU can run: a group of CUDA threads, and the launch.
 
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
@@ -47,12 +47,12 @@ __device__ __forceinline__ Sum sum_over_warp(Sum sum) {
 }
 
 template <int Size, class T, bool Whole>
-struct CudaTeam : Memory<T, Whole> {
+struct ThreadGroup : Memory<T, Whole> {
   static_assert(Size == 1 || (Size % kWarp == 0 && Size <= kWarp * kWarp));
   static constexpr int kBlock =
-      Size > kWarp ? Size : 256;  // A team that is larger than a warp has its own block.
+      Size > kWarp ? Size : 256;  // A group that is larger than a warp has its own block.
   static constexpr int kSize = Size;
-  static constexpr int kTeamsInBlock = kBlock / Size;
+  static constexpr int kGroupsInBlock = kBlock / Size;
 
   template <class F>
   __device__ __forceinline__ void each(int64_t count, const F& f) const {
@@ -79,23 +79,23 @@ struct CudaTeam : Memory<T, Whole> {
   }
 };
 
-// A team leaves or stays as one, so no shuffle or barrier waits for a thread that has left.
-template <class Team, class K>
-__global__ void __launch_bounds__(Team::kBlock) run_tasks(const K kernel, const int64_t tasks) {
-  const int64_t task = int64_t{blockIdx.x} * Team::kTeamsInBlock + threadIdx.x / Team::kSize;
-  if (task < tasks) kernel.run(task, Team());
+// A group leaves or stays as one, so no shuffle or barrier waits for a thread that has left.
+template <class Group, class K>
+__global__ void __launch_bounds__(Group::kBlock) run_tasks(const K kernel, const int64_t tasks) {
+  const int64_t task = int64_t{blockIdx.x} * Group::kGroupsInBlock + threadIdx.x / Group::kSize;
+  if (task < tasks) kernel.run(task, Group());
 }
 
-template <class Team, class K>
-void launch_teams(K kernel, cudaStream_t stream) {
+template <class Group, class K>
+void launch_groups(K kernel, cudaStream_t stream) {
   int64_t tasks = kernel.tasks();
   if (tasks == 0) return;
-  const int64_t blocks = divide_up(tasks, Team::kTeamsInBlock);
+  const int64_t blocks = divide_up(tasks, Group::kGroupsInBlock);
   if (blocks > std::numeric_limits<int32_t>::max())
     throw std::length_error("a tensor is too large for one CUDA grid");
   void* arguments[] = {&kernel, &tasks};
-  const cudaError_t error = cudaLaunchKernel(run_tasks<Team, K>, dim3(static_cast<unsigned>(blocks)),
-                                             dim3(Team::kBlock), arguments, 0, stream);
+  const cudaError_t error = cudaLaunchKernel(run_tasks<Group, K>, dim3(static_cast<unsigned>(blocks)),
+                                             dim3(Group::kBlock), arguments, 0, stream);
   if (error == cudaSuccess) return;
   cudaGetLastError();  // Or the next check, which may be LibTorch's, would report it again.
   throw std::runtime_error(std::string("CUDA could not launch a kernel: ") + cudaGetErrorString(error));
@@ -103,8 +103,8 @@ void launch_teams(K kernel, cudaStream_t stream) {
 
 template <class T, class K>
 void launch_as(const K& kernel, cudaStream_t stream) {
-  if (kernel.whole()) return launch_teams<CudaTeam<K::kTeam, T, true>>(kernel, stream);
-  return launch_teams<CudaTeam<K::kTeam, T, false>>(kernel, stream);
+  if (kernel.whole()) return launch_groups<ThreadGroup<K::kGroupThreads, T, true>>(kernel, stream);
+  return launch_groups<ThreadGroup<K::kGroupThreads, T, false>>(kernel, stream);
 }
 
 }  // namespace

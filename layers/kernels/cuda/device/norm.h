@@ -8,7 +8,7 @@
 namespace baton::gpu {
 
 struct Norm {
-  static constexpr int kTeam = kWarp;
+  static constexpr int kGroupThreads = kWarp;
   int64_t rows, features;
   float eps;
   const void *x, *gain, *bias;
@@ -18,24 +18,24 @@ struct Norm {
   int64_t tasks() const { return rows; }
   bool whole() const { return are_whole(features, x, gain, bias, y); }
 
-  BATON_DEVICE void run(int64_t row, auto team) const {
+  BATON_DEVICE void run(int64_t row, auto group) const {
     const int64_t packs = packs_in(features);
     const auto count = static_cast<float>(features);
     const auto place = [&](int64_t pack) { return Place{row, pack * kPack, features}; };
 
     const float center =
-        mean ? team.sum(packs, [&](int64_t p) { return team.load(x, place(p)).sum(); }) / count : 0;
-    const auto centered = [&](int64_t p) { return team.load(x, place(p), center) - center; };
-    const float squares = team.sum(packs, [&](int64_t p) {
+        mean ? group.sum(packs, [&](int64_t p) { return group.load(x, place(p)).sum(); }) / count : 0;
+    const auto centered = [&](int64_t p) { return group.load(x, place(p), center) - center; };
+    const float squares = group.sum(packs, [&](int64_t p) {
       const Pack d = centered(p);
       return (d * d).sum();
     });
     const float scale = 1 / sqrtf(squares / count + eps);
 
-    team.each(packs, [&](int64_t p) {
+    group.each(packs, [&](int64_t p) {
       const Place feature = place(p).in_row(0);
-      const Pack scaled = centered(p) * scale * team.load(gain, feature);
-      team.store(bias ? scaled + team.load(bias, feature) : scaled, y, place(p));
+      const Pack scaled = centered(p) * scale * group.load(gain, feature);
+      group.store(bias ? scaled + group.load(bias, feature) : scaled, y, place(p));
       if (p != 0) return;
       if (mean) mean[row] = center;
       rstd[row] = scale;
@@ -45,7 +45,7 @@ struct Norm {
 
 // dx = rstd x (g - mean(g) - unit x mean(g x unit)) + residual, for g = dy x gain. RMSNorm has no mean(g).
 struct NormBackward {
-  static constexpr int kTeam = kWarp;
+  static constexpr int kGroupThreads = kWarp;
   int64_t rows, features;
   const void *dy, *x, *gain, *residual;
   const float *mean, *rstd;
@@ -61,23 +61,23 @@ struct NormBackward {
   int64_t tasks() const { return rows; }
   bool whole() const { return are_whole(features, dy, x, gain, residual, dx); }
 
-  BATON_DEVICE void run(int64_t row, auto team) const {
+  BATON_DEVICE void run(int64_t row, auto group) const {
     const int64_t packs = packs_in(features);
     const auto count = static_cast<float>(features);
     const float center = mean ? mean[row] : 0, scale = rstd[row];
     const auto place = [&](int64_t pack) { return Place{row, pack * kPack, features}; };
-    const auto unit = [&](int64_t p) { return (team.load(x, place(p)) - center) * scale; };
-    const auto g = [&](int64_t p) { return team.load(dy, place(p)) * team.load(gain, place(p).in_row(0)); };
+    const auto unit = [&](int64_t p) { return (group.load(x, place(p)) - center) * scale; };
+    const auto g = [&](int64_t p) { return group.load(dy, place(p)) * group.load(gain, place(p).in_row(0)); };
 
-    const Sums sums = team.sum(packs, [&](int64_t p) {
+    const Sums sums = group.sum(packs, [&](int64_t p) {
       const Pack scaled = g(p);
       return Sums{scaled.sum(), (scaled * unit(p)).sum()};
     });
     const float mean_g = mean ? sums.g / count : 0, mean_g_unit = sums.g_unit / count;
 
-    team.each(packs, [&](int64_t p) {
+    group.each(packs, [&](int64_t p) {
       const Pack d = (g(p) - mean_g - unit(p) * mean_g_unit) * scale;
-      team.store(residual ? d + team.load(residual, place(p)) : d, dx, place(p));
+      group.store(residual ? d + group.load(residual, place(p)) : d, dx, place(p));
     });
   }
 };

@@ -7,7 +7,7 @@
 namespace baton::gpu {
 
 struct SumsOfSquares {
-  static constexpr int kTeam = kWarp;
+  static constexpr int kGroupThreads = kWarp;
   int64_t count, block;
   const float* x;
   double* sums;
@@ -15,19 +15,19 @@ struct SumsOfSquares {
   int64_t tasks() const { return divide_up(count, block); }
   bool whole() const { return are_whole(count, block, x); }
 
-  BATON_DEVICE void run(int64_t task, auto team) const {
+  BATON_DEVICE void run(int64_t task, auto group) const {
     const int64_t first = task * block, size = first + block < count ? block : count - first;
-    const double sum = team.sum(packs_in(size), [&](int64_t p) {
-      const Pack values = team.load(x, first + p * kPack, size - p * kPack);
+    const double sum = group.sum(packs_in(size), [&](int64_t p) {
+      const Pack values = group.load(x, first + p * kPack, size - p * kPack);
       return values.fold(0.0, [](double partial, double value) { return partial + value * value; });
     });
-    team.each(1, [&](int64_t) { sums[task] = sum; });
+    group.each(1, [&](int64_t) { sums[task] = sum; });
   }
 };
 
 // Operation for operation the CPU's update, so that an offloaded optimizer gives the same bits.
 struct Adam {
-  static constexpr int kTeam = 1;
+  static constexpr int kGroupThreads = 1;
   int64_t count;
   float gradient_scale, limit, l2, decay;
   float beta1, rest1, beta2, rest2;  // A beta, and 1 minus it.
@@ -39,10 +39,10 @@ struct Adam {
   int64_t tasks() const { return packs_in(count); }
   bool whole() const { return are_whole(count, gradient, w, m, v, rounded); }
 
-  BATON_DEVICE void run(int64_t task, auto team) const {
+  BATON_DEVICE void run(int64_t task, auto group) const {
     const Place at{0, task * kPack, count};
-    const Pack old_w = team.load(w, at), old_m = team.load(m, at), old_v = team.load(v, at);
-    const Pack raw = team.load(gradient, at) * gradient_scale;
+    const Pack old_w = group.load(w, at), old_m = group.load(m, at), old_v = group.load(v, at);
+    const Pack raw = group.load(gradient, at) * gradient_scale;
     // fminf and fmaxf would drop a NaN.
     const Pack clipped =
         Pack::of([&](int k) { return fabsf(raw[k]) > limit ? copysignf(limit, raw[k]) : raw[k]; });
@@ -51,10 +51,10 @@ struct Adam {
     const Pack new_w = old_w * decay - Pack::of([&](int k) {
                          return new_m[k] * step_size / (sqrtf(new_v[k]) * inverse_sqrt_correction + eps);
                        });
-    team.store(new_m, m, at);
-    team.store(new_v, v, at);
-    team.store(new_w, w, at);
-    if (rounded) team.store(new_w, rounded, at);
+    group.store(new_m, m, at);
+    group.store(new_v, v, at);
+    group.store(new_w, w, at);
+    if (rounded) group.store(new_w, rounded, at);
   }
 };
 

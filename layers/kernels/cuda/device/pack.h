@@ -6,11 +6,11 @@
 //   kTeam              how many threads share a task: 1, 32 or a block's worth
 //   tasks()            how many tasks there are; no two write to one place
 //   whole()            whether every pack is full and aligned, as a real model's are
-//   run(task, team)    the work
+//   run(task, group)    the work
 //
-// All threads of a team go through `run` together and split a loop between them with `team.each(count, f)`,
-// or `team.sum(count, f)`, which gives every thread the sum of f(0) to f(count - 1), added in a fixed order.
-// A team is also a `Memory`, which knows the compute dtype that each `void*` points to.
+// All threads of a group go through `run` together and split a loop between them with `group.each(count, f)`,
+// or `group.sum(count, f)`, which gives every thread the sum of f(0) to f(count - 1), added in a fixed order.
+// A group is also a `Memory`, which knows the compute dtype that each `void*` points to.
 
 #include <cmath>
 #include <cstdint>

@@ -2,14 +2,14 @@
 
 // Sums, dropout, rotary positions and activations: a thread for each pack.
 
-#include "configs/model_config.h"
+#include <baton/model_config.h>
 #include "layers/kernels/cuda/device/pack.h"
 #include "layers/kernels/philox.h"
 
 namespace baton::gpu {
 
 struct Add {
-  static constexpr int kTeam = 1;
+  static constexpr int kGroupThreads = 1;
   int64_t count;
   const void *a, *b, *c;  // `c` may be null.
   void* y;
@@ -17,10 +17,10 @@ struct Add {
   int64_t tasks() const { return packs_in(count); }
   bool whole() const { return are_whole(count, a, b, c, y); }
 
-  BATON_DEVICE void run(int64_t task, auto team) const {
+  BATON_DEVICE void run(int64_t task, auto group) const {
     const Place at{0, task * kPack, count};
-    const Pack sum = team.load(a, at) + team.load(b, at);
-    team.store(c ? sum + team.load(c, at) : sum, y, at);
+    const Pack sum = group.load(a, at) + group.load(b, at);
+    group.store(c ? sum + group.load(c, at) : sum, y, at);
   }
 };
 
@@ -57,7 +57,7 @@ class DropoutMask {
 };
 
 struct Drop {
-  static constexpr int kTeam = 1;
+  static constexpr int kGroupThreads = 1;
   int64_t samples, elements;
   DropoutMask mask;
   const void* x;
@@ -66,14 +66,14 @@ struct Drop {
   int64_t tasks() const { return samples * packs_in(elements); }
   bool whole() const { return are_whole(elements, x, y); }
 
-  BATON_DEVICE void run(int64_t task, auto team) const {
+  BATON_DEVICE void run(int64_t task, auto group) const {
     const Place at = Place::of_pack(task, elements);
-    team.store(mask.apply(team.load(x, at), mask.kept(at.row, at.column)), y, at);
+    group.store(mask.apply(group.load(x, at), mask.kept(at.row, at.column)), y, at);
   }
 };
 
 struct Rotate {
-  static constexpr int kTeam = 1;
+  static constexpr int kGroupThreads = 1;
   int64_t tokens, length;
   int64_t turned_heads, all_heads, head_dim, pairs;
   float direction;
@@ -83,15 +83,15 @@ struct Rotate {
   int64_t tasks() const { return tokens * turned_heads * packs_in(pairs); }
   bool whole() const { return are_whole(head_dim, pairs, cos, sin, qkv); }
 
-  BATON_DEVICE void run(int64_t task, auto team) const {
+  BATON_DEVICE void run(int64_t task, auto group) const {
     const Place at = Place::of_pack(task, pairs);
     const int64_t token = at.row / turned_heads, head = at.row % turned_heads;
     const int64_t first = (token * all_heads + head) * head_dim + at.column;
     const Place angles = at.in_row(token % length);
-    const Pack c = team.load(cos, angles), s = team.load(sin, angles) * direction;
-    const Pack a = team.load(qkv, first, at.left()), b = team.load(qkv, first + pairs, at.left());
-    team.store(a * c - b * s, qkv, first, at.left());
-    team.store(b * c + a * s, qkv, first + pairs, at.left());
+    const Pack c = group.load(cos, angles), s = group.load(sin, angles) * direction;
+    const Pack a = group.load(qkv, first, at.left()), b = group.load(qkv, first + pairs, at.left());
+    group.store(a * c - b * s, qkv, first, at.left());
+    group.store(b * c + a * s, qkv, first + pairs, at.left());
   }
 };
 
@@ -125,7 +125,7 @@ BATON_DEVICE Activated activated(const Pack& x, Activation activation) {
 
 // With a gate, row r of the output comes from the input's half-rows 2r and 2r + 1.
 struct Activate {
-  static constexpr int kTeam = 1;
+  static constexpr int kGroupThreads = 1;
   int64_t rows, features;
   Activation activation;
   const void* x;
@@ -134,16 +134,16 @@ struct Activate {
   int64_t tasks() const { return rows * packs_in(features); }
   bool whole() const { return are_whole(features, x, y); }
 
-  BATON_DEVICE void run(int64_t task, auto team) const {
+  BATON_DEVICE void run(int64_t task, auto group) const {
     const Place at = Place::of_pack(task, features);
     const bool gated = is_gated(activation);
-    const Pack value = activated(team.load(x, at.in_row(gated ? 2 * at.row : at.row)), activation).value;
-    team.store(gated ? value * team.load(x, at.in_row(2 * at.row + 1)) : value, y, at);
+    const Pack value = activated(group.load(x, at.in_row(gated ? 2 * at.row : at.row)), activation).value;
+    group.store(gated ? value * group.load(x, at.in_row(2 * at.row + 1)) : value, y, at);
   }
 };
 
 struct ActivateBackward {
-  static constexpr int kTeam = 1;
+  static constexpr int kGroupThreads = 1;
   int64_t rows, features;
   Activation activation;
   const void *x, *dy;
@@ -152,14 +152,14 @@ struct ActivateBackward {
   int64_t tasks() const { return rows * packs_in(features); }
   bool whole() const { return are_whole(features, x, dy, dx); }
 
-  BATON_DEVICE void run(int64_t task, auto team) const {
+  BATON_DEVICE void run(int64_t task, auto group) const {
     const Place at = Place::of_pack(task, features);
     const bool gated = is_gated(activation);
     const Place input = at.in_row(gated ? 2 * at.row : at.row), other = input.in_row(input.row + 1);
-    const Pack gradient = team.load(dy, at);
-    const Activated f = activated(team.load(x, input), activation);
-    team.store((gated ? gradient * team.load(x, other) : gradient) * f.slope, dx, input);
-    if (gated) team.store(gradient * f.value, dx, other);
+    const Pack gradient = group.load(dy, at);
+    const Activated f = activated(group.load(x, input), activation);
+    group.store((gated ? gradient * group.load(x, other) : gradient) * f.slope, dx, input);
+    if (gated) group.store(gradient * f.value, dx, other);
   }
 };
 

@@ -9,7 +9,7 @@ namespace baton::gpu {
 
 // Adds up each band of rows. `AddBands` finishes the sum.
 struct SumBands {
-  static constexpr int kTeam = 1;
+  static constexpr int kGroupThreads = 1;
   static constexpr int kRows = 16;  // Few enough that the bands fill a GPU.
   int64_t rows, features;
   int64_t stride;  // Between the rows of `dy`.
@@ -25,25 +25,25 @@ struct SumBands {
   int64_t tasks() const { return bands(rows) * packs_in(features); }
   bool whole() const { return are_whole(features, stride, dy, sums, x, weighted_sums); }
 
-  BATON_DEVICE void run(int64_t task, auto team) const {
+  BATON_DEVICE void run(int64_t task, auto group) const {
     const Place band = Place::of_pack(task, features);
     const int64_t first = band.row * kRows, count = first + kRows < rows ? kRows : rows - first;
     const auto gradient = [&](int64_t i) {
-      return team.load(dy, (first + i) * stride + band.column, band.left());
+      return group.load(dy, (first + i) * stride + band.column, band.left());
     };
     if (x) {
       const auto weighted = [&](int64_t i) {
         const int64_t row = first + i;
-        return gradient(i) * ((team.load(x, band.in_row(row)) - (mean ? mean[row] : 0)) * rstd[row]);
+        return gradient(i) * ((group.load(x, band.in_row(row)) - (mean ? mean[row] : 0)) * rstd[row]);
       };
-      team.store(team.sum(count, weighted), weighted_sums, band);
+      group.store(group.sum(count, weighted), weighted_sums, band);
     }
-    if (sums) team.store(team.sum(count, gradient), sums, band);
+    if (sums) group.store(group.sum(count, gradient), sums, band);
   }
 };
 
 struct AddBands {
-  static constexpr int kTeam = 128;
+  static constexpr int kGroupThreads = 128;
   int64_t bands, features;
   const float* sums;
   float scale;
@@ -53,16 +53,16 @@ struct AddBands {
   int64_t tasks() const { return packs_in(features); }
   bool whole() const { return are_whole(features, sums, total); }
 
-  BATON_DEVICE void run(int64_t task, auto team) const {
+  BATON_DEVICE void run(int64_t task, auto group) const {
     const Place at{0, task * kPack, features};
-    const Pack sum = team.sum(bands, [&](int64_t band) { return team.load(sums, at.in_row(band)); }) * scale;
-    team.each(1, [&](int64_t) { team.store(accumulate ? team.load(total, at) + sum : sum, total, at); });
+    const Pack sum = group.sum(bands, [&](int64_t band) { return group.load(sums, at.in_row(band)); }) * scale;
+    group.each(1, [&](int64_t) { group.store(accumulate ? group.load(total, at) + sum : sum, total, at); });
   }
 };
 
 // The ids are sorted, and the threads at the start of a run of equal ones add all of its rows.
 struct EmbeddingBackward {
-  static constexpr int kTeam = 1;
+  static constexpr int kGroupThreads = 1;
   int64_t rows, features, vocabulary;
   const int64_t *ids, *source_rows;
   const void* dy;
@@ -71,14 +71,14 @@ struct EmbeddingBackward {
   int64_t tasks() const { return rows * packs_in(features); }
   bool whole() const { return are_whole(features, dy, dw); }
 
-  BATON_DEVICE void run(int64_t task, auto team) const {
+  BATON_DEVICE void run(int64_t task, auto group) const {
     const Place at = Place::of_pack(task, features);
     const int64_t id = ids[at.row];
     if (id < 0 || id >= vocabulary) return;  // The forward pass has reported it.
     if (at.row > 0 && ids[at.row - 1] == id) return;
-    const Pack sum = team.sum(end_of_run(at.row) - at.row,
-                              [&](int64_t i) { return team.load(dy, at.in_row(source_rows[at.row + i])); });
-    team.store(team.load(dw, at.in_row(id)) + sum, dw, at.in_row(id));
+    const Pack sum = group.sum(end_of_run(at.row) - at.row,
+                              [&](int64_t i) { return group.load(dy, at.in_row(source_rows[at.row + i])); });
+    group.store(group.load(dw, at.in_row(id)) + sum, dw, at.in_row(id));
   }
 
   // Padding makes runs of thousands, whose loads can be in flight together only if the end is known.

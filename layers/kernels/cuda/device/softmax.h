@@ -30,7 +30,7 @@ struct Exponentials {
 };
 
 struct CrossEntropy {
-  static constexpr int kTeam = 1024;
+  static constexpr int kGroupThreads = 1024;
   // `dlogits` is this times (softmax - one_hot(target)), which keeps small probabilities within fp16's range.
   static constexpr float kGradientScale = 0x1p14f;
   int64_t rows, vocabulary, stride;
@@ -43,16 +43,16 @@ struct CrossEntropy {
   int64_t tasks() const { return rows; }
   bool whole() const { return are_whole(vocabulary, logits, bias, dlogits); }
 
-  BATON_DEVICE void run(int64_t row, auto team) const {
+  BATON_DEVICE void run(int64_t row, auto group) const {
     const int64_t packs = packs_in(vocabulary), target = targets[row];
     const auto logits_from = [&](int64_t token) {
-      const Pack raw = team.load(logits, row * stride + token, vocabulary - token, -INFINITY);
-      return bias ? raw + team.load(bias, token, vocabulary - token) : raw;
+      const Pack raw = group.load(logits, row * stride + token, vocabulary - token, -INFINITY);
+      return bias ? raw + group.load(bias, token, vocabulary - token) : raw;
     };
     const Exponentials e =
-        team.sum(packs, [&](int64_t p) { return Exponentials::of(logits_from(p * kPack)); });
+        group.sum(packs, [&](int64_t p) { return Exponentials::of(logits_from(p * kPack)); });
 
-    team.each(1, [&](int64_t) {
+    group.each(1, [&](int64_t) {
       // Nothing can be thrown from here, so a target outside the vocabulary shows as a loss that is not
       // finite.
       if (target < 0 || target >= vocabulary) {
@@ -66,12 +66,12 @@ struct CrossEntropy {
     if (!dlogits) return;
 
     const float factor = target < 0 ? 0 : kGradientScale / e.sum;
-    team.each(packs, [&](int64_t p) {
+    group.each(packs, [&](int64_t p) {
       const int64_t token = (packs - 1 - p) * kPack;  // Backwards, since the row's end is still in cache.
       const Pack scaled = e.terms(logits_from(token)) * factor;
       const Pack d =
           Pack::of([&](int k) { return token + k == target ? scaled[k] - kGradientScale : scaled[k]; });
-      team.store(d, dlogits, row * stride + token, vocabulary - token);
+      group.store(d, dlogits, row * stride + token, vocabulary - token);
     });
   }
 };
@@ -125,10 +125,10 @@ class ScoreRow {
   }
 
   // Minus infinity where the key is hidden, as the row's padding is.
-  BATON_DEVICE Pack scores(int64_t pack, auto team) const {
+  BATON_DEVICE Pack scores(int64_t pack, auto group) const {
     const uint32_t bits = seen(pack);
     if (bits == 0) return -INFINITY;
-    const Pack all = team.load(tile_.scores, place(pack));
+    const Pack all = group.load(tile_.scores, place(pack));
     return Pack::of([&](int k) { return (bits >> k & 1) != 0 ? all[k] : -INFINITY; });
   }
 
@@ -138,7 +138,7 @@ class ScoreRow {
 };
 
 struct Softmax {
-  static constexpr int kTeam = kWarp;
+  static constexpr int kGroupThreads = kWarp;
   ScoreTile tile;
   void* probabilities;  // After dropout.
   float* logsumexp;
@@ -146,13 +146,13 @@ struct Softmax {
   int64_t tasks() const { return tile.rows(); }
   bool whole() const { return are_whole(tile.scores, probabilities); }
 
-  BATON_DEVICE void run(int64_t task, auto team) const {
+  BATON_DEVICE void run(int64_t task, auto group) const {
     const ScoreRow row(tile, task);
     const int64_t packs = packs_in(tile.keys);
-    const Exponentials e = team.sum(packs, [&](int64_t p) { return Exponentials::of(row.scores(p, team)); });
+    const Exponentials e = group.sum(packs, [&](int64_t p) { return Exponentials::of(row.scores(p, group)); });
     const float factor = 1 / e.sum;
-    team.each(packs, [&](int64_t p) {
-      team.store(tile.mask.apply(e.terms(row.scores(p, team)) * factor, row.kept(p)), probabilities,
+    group.each(packs, [&](int64_t p) {
+      group.store(tile.mask.apply(e.terms(row.scores(p, group)) * factor, row.kept(p)), probabilities,
                  row.place(p));
       if (p == 0) logsumexp[row.head_major()] = e.largest + logf(e.sum);
     });
@@ -161,7 +161,7 @@ struct Softmax {
 
 // dscores = p x (dp - sum(p x dp)), and that sum is the dot product of the output with its gradient.
 struct SoftmaxBackward {
-  static constexpr int kTeam = kWarp;
+  static constexpr int kGroupThreads = kWarp;
   ScoreTile tile;
   int64_t head_dim;
   const void *output, *doutput;
@@ -173,19 +173,19 @@ struct SoftmaxBackward {
     return are_whole(head_dim, tile.scores, output, doutput, dprobabilities, probabilities, dscores);
   }
 
-  BATON_DEVICE void run(int64_t task, auto team) const {
+  BATON_DEVICE void run(int64_t task, auto group) const {
     const ScoreRow row(tile, task);
-    const float dot = team.sum(packs_in(head_dim), [&](int64_t p) {
+    const float dot = group.sum(packs_in(head_dim), [&](int64_t p) {
       const Place at{row.token_major(), p * kPack, head_dim};
-      return (team.load(output, at) * team.load(doutput, at)).sum();
+      return (group.load(output, at) * group.load(doutput, at)).sum();
     });
     const Exponentials normalized{logsumexp[row.head_major()], 1};
-    team.each(packs_in(tile.keys), [&](int64_t p) {
+    group.each(packs_in(tile.keys), [&](int64_t p) {
       const uint32_t kept = row.kept(p);
-      const Pack probability = normalized.terms(row.scores(p, team));
-      const Pack dp = tile.mask.apply(team.load(dprobabilities, row.place(p)), kept);
-      team.store(tile.mask.apply(probability, kept), probabilities, row.place(p));
-      team.store(probability * (dp - dot), dscores, row.place(p));
+      const Pack probability = normalized.terms(row.scores(p, group));
+      const Pack dp = tile.mask.apply(group.load(dprobabilities, row.place(p)), kept);
+      group.store(tile.mask.apply(probability, kept), probabilities, row.place(p));
+      group.store(probability * (dp - dot), dscores, row.place(p));
     });
   }
 };

@@ -1,0 +1,154 @@
+#include "checkpointing/huggingface/export.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "checkpointing/huggingface/export_folder.h"
+#include "checkpointing/huggingface/export_source.h"
+#include "checkpointing/huggingface/config.h"
+#include "checkpointing/huggingface/shards.h"
+#include "checkpointing/safetensors_header.h"
+
+namespace baton {
+
+namespace fs = std::filesystem;
+
+namespace {
+
+using Shard = std::vector<HfTensor>;
+
+std::vector<Shard> cut_into_shards(const std::vector<HfTensor>& tensors, FloatFormat format, int64_t limit) {
+  std::vector<Shard> shards;
+  int64_t room = 0;
+  for (const HfTensor& tensor : tensors) {
+    const int64_t bytes = count_elements(tensor.shape) * bytes_of(format);
+    if (bytes > room) {
+      shards.emplace_back();
+      room = limit;
+    }
+    shards.back().push_back(tensor);
+    room -= bytes;
+  }
+  return shards;
+}
+
+std::string index_text(const std::vector<Shard>& shards, FloatFormat format) {
+  std::map<std::string, std::string> file_of_tensor;
+  int64_t total_bytes = 0;
+  for (size_t shard = 0; shard < shards.size(); ++shard) {
+    for (const HfTensor& tensor : shards[shard]) {
+      file_of_tensor[tensor.name] = hf_shard_name(shard, shards.size());
+      total_bytes += count_elements(tensor.shape) * bytes_of(format);
+    }
+  }
+  return hf_index_text(file_of_tensor, total_bytes);
+}
+
+// Holds one of Baton's tensors at a time. It is read whole, which has a checkpoint verify it.
+class ShardWriter {
+ public:
+  ShardWriter(const TensorSource& source, FloatFormat format) : source_(source), format_(format) {}
+
+  void write(const fs::path& path, const Shard& shard) {
+    std::vector<TensorEntry> entries;
+    for (const HfTensor& tensor : shard) append_entry(entries, tensor.name, name_of(format_), tensor.shape);
+    PosixWriter file(path);
+    file.write(encode_safetensors_header(entries));
+    for (const HfTensor& tensor : shard) write_tensor(file, tensor);
+    file.close();
+  }
+
+ private:
+  void hold(const std::string& own) {
+    if (own == held_) return;
+    values_ = std::vector<float>();  // Frees the last before allocating the next.
+    values_.resize(count_elements(source_.shapes().at(own)));
+    source_.read(own, 0, values_);
+    held_ = own;
+  }
+
+  [[noreturn]] void refuse_values(const std::string& own) const {
+    if (!std::ranges::all_of(values_, [](float value) { return std::isfinite(value); }))
+      throw InputError("cannot export: {} holds values that are not finite. Export an earlier checkpoint.",
+                       own);
+    throw InputError("cannot export: {} holds {:g}, which would be infinite in {}. Export with --dtype {}.",
+                     own, std::ranges::max(values_, {}, [](float value) { return std::abs(value); }),
+                     format_ == FloatFormat::F16 ? "fp16" : "bf16",
+                     format_ == FloatFormat::F16 ? "bf16 or fp32" : "fp32");
+  }
+
+  void write_tensor(PosixWriter& file, const HfTensor& tensor) {
+    hold(tensor.own);
+    std::vector<float> piece;
+    std::vector<std::byte> bytes;
+    const auto flush = [&] {
+      bytes.resize(piece.size() * bytes_of(format_));
+      if (encode_floats(format_, piece, bytes) > 0) refuse_values(tensor.own);
+      file.write(bytes);
+      piece.clear();
+    };
+    for (int64_t outer = 0; outer < tensor.outer; ++outer) {
+      for (int64_t inner = 0; inner < tensor.inner; ++inner) {
+        const int64_t start = tensor.own_offset + (inner * tensor.outer + outer) * tensor.run;
+        for (const float value : std::span(values_).subspan(start, tensor.run)) {
+          piece.push_back(value);
+          if (piece.size() * sizeof value == kPieceBytes) flush();
+        }
+      }
+    }
+    flush();
+  }
+
+  const TensorSource& source_;
+  FloatFormat format_;
+  std::string held_;
+  std::vector<float> values_;
+};
+
+}  // namespace
+
+std::string export_model(const StoredModel& model, const std::string& run_id,
+                         const std::optional<ExportedTokenizer>& tokenizer, Precision precision,
+                         const fs::path& out, const Notify& notify, int64_t shard_bytes) {
+  const HfArchitecture& architecture = choose_hf_architecture(model.model);
+  if (std::error_code absent; fs::equivalent(out, model.folder, absent)) {
+    throw InputError("{} is the model that is being exported. Export to another folder.", out.string());
+  }
+  const std::unique_ptr<TensorSource> source = open_tensors(model);
+  const FloatFormat format = precision == Precision::Bf16   ? FloatFormat::BF16
+                             : precision == Precision::Fp16 ? FloatFormat::F16
+                                                            : FloatFormat::F32;
+  const std::vector<Shard> shards =
+      cut_into_shards(hf_tensors(architecture, model.model), format, shard_bytes);
+
+  const HfTokenIds ids =
+      tokenizer ? HfTokenIds{tokenizer->begin_of_text, tokenizer->end_of_text} : HfTokenIds{};
+  std::map<std::string, std::string> texts;
+  texts.emplace(kHfConfigName, hf_config_text(architecture, model.model, format, ids));
+  texts.emplace("generation_config.json", hf_generation_config_text(ids));
+  if (shards.size() > 1) texts.emplace(kHfIndexName, index_text(shards, format));
+  if (tokenizer) {
+    texts.emplace("tokenizer.json", tokenizer->json);
+    texts.emplace("tokenizer_config.json", tokenizer->config_json);
+  }
+  std::vector<std::string> names;
+  names.reserve(shards.size() + texts.size());
+  for (size_t shard = 0; shard < shards.size(); ++shard) names.push_back(hf_shard_name(shard, shards.size()));
+  for (const auto& [name, text] : texts) names.push_back(name);
+
+  const ExportFolder folder(out, names, run_id, notify);
+  if (folder.holds_other_export() && !is_export_of(out, model)) {
+    throw InputError(
+        "{} holds the export of another run or model, which would be lost. Export to a new folder, or "
+        "remove that one.",
+        out.string());
+  }
+  ShardWriter writer(*source, format);
+  for (size_t shard = 0; shard < shards.size(); ++shard)
+    writer.write(folder.staging() / names[shard], shards[shard]);
+  for (const auto& [name, text] : texts) write_text(folder.staging() / name, text);
+  folder.publish();
+  return std::string(architecture.class_name);
+}
+
+}  // namespace baton

@@ -1,0 +1,54 @@
+#include "checkpointing/huggingface/export_source.h"
+
+#include <algorithm>
+
+#include "checkpointing/floats.h"
+#include "checkpointing/huggingface/shards.h"
+#include "checkpointing/store.h"
+
+namespace baton {
+
+namespace fs = std::filesystem;
+
+namespace {
+
+constexpr int64_t kSliceElements = 1 << 22;
+
+std::vector<std::byte> rounded_slice(const TensorSource& source, const std::string& name, int64_t offset,
+                                     FloatFormat format) {
+  std::vector<float> values(std::min(kSliceElements, count_elements(source.shapes().at(name)) - offset));
+  source.read(name, offset, values);
+  std::vector<std::byte> bytes(values.size() * bytes_of(format));
+  encode_floats(format, values, bytes);
+  return bytes;
+}
+
+// What cannot be read is not known to match.
+bool has_weights_of(const fs::path& folder, const fs::path& model) try {
+  const std::unique_ptr<TensorSource> exported = open_tensors(open_model(folder));
+  const std::unique_ptr<TensorSource> source = open_tensors(open_model(model));
+  const FloatFormat format =
+      float_format(read_hf_shards(folder).begin()->second.dtype).value_or(FloatFormat::F32);
+  for (const auto& [name, shape] : exported->shapes()) {
+    if (!source->shapes().contains(name) || source->shapes().at(name) != shape) return false;
+    for (int64_t offset = 0; offset < count_elements(shape); offset += kSliceElements) {
+      if (rounded_slice(*exported, name, offset, format) != rounded_slice(*source, name, offset, format))
+        return false;
+    }
+  }
+  return true;
+} catch (const InputError&) {
+  return false;
+}
+
+}  // namespace
+
+bool is_export_of(const fs::path& folder, const StoredModel& model) {
+  if (has_weights_of(folder, model.folder)) return true;
+  if (!model.manifest) return false;
+  const CheckpointStore store(model.folder / ".." / "..");
+  return std::ranges::any_of(
+      store.list(), [&](const std::string& name) { return has_weights_of(folder, store.path_of(name)); });
+}
+
+}  // namespace baton

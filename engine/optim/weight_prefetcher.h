@@ -1,0 +1,47 @@
+#pragma once
+
+#include <deque>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "engine/optim/weights.h"
+
+namespace baton {
+
+// ZeRO 3: a layer's weights are whole only while it runs, and the next layer's are gathered meanwhile. All
+// replicas make the same calls, whether or not they have a micro-batch. Without ZeRO 3 it does nothing.
+class WeightPrefetcher {
+ public:
+  WeightPrefetcher(Weights& weights, const DeviceMesh& mesh);
+
+  // Announces the next layer that will run.
+  void expect(int layer);
+
+  // Makes the weights of the earliest announced layer whole, and frees those of the one before.
+  void enter(int layer);
+
+  // After the last.
+  void leave();
+
+  // Moves the gathering along without blocking.
+  void poll() const;
+
+ private:
+  struct Part {
+    const Weights::FlatParameter* flat = nullptr;
+    at::Tensor whole;
+    std::unique_ptr<Transfer> transfer;
+  };
+
+  std::vector<Part> start_gathering(int layer) const;
+
+  Weights& weights_;
+  const DeviceMesh& mesh_;
+  std::map<int, std::vector<const Weights::FlatParameter*>> streamed_;  // By layer.
+  std::deque<int> expected_;
+  std::vector<Part> ahead_;  // For the first of those, or empty.
+  std::optional<int> running_;
+};
+
+}  // namespace baton

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "engine/plan/plan.h"
+
+namespace baton {
+
+// A bucket, reduced to what memory and time depend on. Of a plan it reads only what `outline_plan` fills in.
+struct BucketSize {
+  int64_t elements = 0;
+  std::vector<int> layers;  // Those that use it, ascending.
+  Role role = Role::Trained;
+  bool per_expert = false;
+
+  bool trains() const { return role == Role::Trained; }
+  int64_t copies(const Plan& plan) const { return plan.replicas / (per_expert ? plan.expert_size : 1); }
+  int64_t shard(const Plan& plan) const { return elements / copies(plan); }
+  bool is_sharded(const Plan& plan) const {
+    return plan.shards_optimizer && copies(plan) > 1 && role != Role::Buffer;
+  }
+  bool is_streamed(const Plan& plan) const { return plan.shards_weights && is_sharded(plan); }
+
+  // The elements that a rank keeps master weights and optimizer state for.
+  int64_t owned(const Plan& plan) const { return is_sharded(plan) ? shard(plan) : elements; }
+};
+
+// A model as the rank with the largest shards holds it. It takes longer to make than many a plan, and
+// serves every plan with the config's tensor and expert sizes. The specs must outlive it.
+struct ModelSizes {
+  ModelSizes(const Config& config, std::span<const LayerSpec> layers);
+
+  std::span<const LayerSpec> specs;
+  int64_t parameters = 0;  // Of the whole model.
+  int first_live = 0;      // The layers before it are frozen.
+  std::vector<BucketSize> buckets;
+  std::vector<std::vector<int>> buckets_of;  // By layer, as indices.
+};
+
+// As for the specs alone.
+Plan make_plan(const Config& config, const ModelSizes& model, int64_t ranks, const Notify& notify,
+               int64_t device_memory = 0);
+
+inline bool is_recomputable(const LayerSpec& spec) { return spec.block >= 0 && !spec.frozen; }
+
+// By layer, the stage that runs it.
+std::vector<int> stages_of_layers(const Plan& plan);
+
+}  // namespace baton

@@ -1,0 +1,7 @@
+#pragma once
+
+// Everything that a program needs to train its own layers. docs/library.md is the manual.
+
+#include <baton/pipeline_engine.h>
+#include <baton/session.h>
+#include <baton/module.h>

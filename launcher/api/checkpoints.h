@@ -1,0 +1,49 @@
+#pragma once
+
+// The checkpoints of a program, which are those of the command without its log. All ranks call these
+// together.
+
+#include <filesystem>
+#include <optional>
+#include <set>
+#include <string>
+
+#include "engine/engine.h"
+#include "base/stopwatch.h"
+#include "launcher/api/setup_parts.h"
+
+namespace baton {
+
+// Saves and loads one engine. It remembers which checkpoints are that engine's, and prunes no others.
+class ProgramCheckpoints {
+ public:
+  explicit ProgramCheckpoints(const Setup::Parts& setup) : setup_(setup) {}
+
+  // The engine's state is about to change.
+  void begin_step();
+
+  void save(const Engine& engine, const std::filesystem::path& folder);
+  bool save_if_due(const Engine& engine, const std::filesystem::path& folder);
+
+  // False only if nothing was ever saved at `path`. Refuses a checkpoint of other layers before anything has
+  // changed, and if it `resumes`, one that started from other weights than `init_from`.
+  bool load(Engine& engine, const std::filesystem::path& path, bool resumes);
+
+ private:
+  // These run on the first rank.
+  int64_t prepare_folder(const CheckpointStore& store, const Engine& engine) const;
+  bool holds_present_state(const CheckpointStore& store, int64_t step) const;
+
+  const Setup::Parts& setup_;
+  std::optional<OriginRecord> origin_;
+  Stopwatch since_save_;
+  bool save_owed_ = false;
+  bool follows_intervals_ = false;
+  int64_t steps_begun_ = 0;
+
+  // A stamp tells a checkpoint from any other. These are on the first rank.
+  std::set<std::string> own_stamps_;  // Of all that the engine has saved or loaded.
+  std::string present_stamp_;         // Of the last of those, until the state changes.
+};
+
+}  // namespace baton

@@ -1,0 +1,12 @@
+#pragma once
+
+#include "engine/model.h"
+#include "launcher/api/setup_parts.h"
+#include "layers/modules/layer_list.h"
+
+namespace baton {
+
+// Those that `init_from` has, and for the rest the layers' own initial values. All ranks call it together.
+void set_initial_weights(const Setup::Parts& setup, LayerList& list, Model& model);
+
+}  // namespace baton

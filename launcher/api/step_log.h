@@ -1,0 +1,51 @@
+#pragma once
+
+#include <optional>
+
+#include "checkpointing/run_lock.h"
+#include "engine/engine.h"
+#include "engine/run/monitors.h"
+#include "launcher/api/setup_parts.h"
+
+namespace baton {
+
+// Whether a program's steps are logged at all.
+bool has_monitor(const MonitorConfig& monitors);
+
+// A stretch of a program's steps, for the monitors that its config turns on. All ranks construct it and call
+// its members together. A write that fails in mid-run draws a warning, and stops nothing.
+class StepLog {
+ public:
+  // Takes over the log in `output_dir`, as of the engine's present step. Refuses one that is in use.
+  StepLog(const Setup::Parts& setup, const Engine& engine);
+
+  // Refuses to go on if the log has been deleted or replaced.
+  void begin_step();
+  void end_step(const Engine& engine, const StepResult& result, int64_t rows);
+
+  // Towards the last step's `validation_loss`.
+  void add_evaluation(double loss, int64_t weight);
+
+  // Without this, as when an exception unwinds, the last step is left out.
+  void finish();
+
+ private:
+  bool claim(const std::filesystem::path& file, int64_t step);  // Says whether it dropped any steps.
+  bool is_own() const;
+  void record_last_step();
+
+  const Config& config_;
+  Job& job_;
+  std::optional<RunLock> lock_;  // On the first rank, like the file.
+  std::optional<OpenFile> file_;
+  Monitors monitors_;
+  Stopwatch clock_;
+  bool has_failed_ = false;
+
+  // A step has one line, which waits for the evaluations that follow it.
+  std::optional<StepMetrics> last_step_;
+  double evaluated_sum_ = 0;
+  int64_t evaluated_weight_ = 0;
+};
+
+}  // namespace baton

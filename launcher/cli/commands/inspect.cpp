@@ -1,0 +1,47 @@
+#include <nlohmann/json.hpp>
+
+#include "launcher/cli/commands/commands.h"
+#include "launcher/runtime/sources.h"
+#include "launcher/cli/summary.h"
+
+namespace baton {
+namespace {
+
+std::string report(const StoredModel& model, bool as_json) {
+  const ModelSummary summary = verify_model(model);
+  nlohmann::ordered_json facts{{"path", model.folder.string()},
+                               {"model", describe_model(model.model, summary.parameters)}};
+  facts["step"] = model.manifest ? model.manifest->state.step : 0;
+  if (model.manifest) facts["samples_consumed"] = model.manifest->state.samples_consumed;
+  facts["parameters"] = summary.parameters;
+  facts["weights_digest"] = summary.weights_digest;
+  if (!summary.optimizer_digest.empty()) facts["optimizer_digest"] = summary.optimizer_digest;
+  facts["checksums"] = model.manifest ? "verified" : "none stored";
+  if (as_json) return facts.dump(2, ' ', false, nlohmann::json::error_handler_t::replace) + '\n';
+
+  std::string text;
+  for (const auto& [key, value] : facts.items()) {
+    text += fmt::format("{:<18}{}\n", key,
+                        value.is_string() ? printable(value.get<std::string>()) : value.dump());
+  }
+  return text;
+}
+
+ExitStatus inspect(Job& job, const Arguments& arguments) {
+  const StoredModel model =
+      fetch_model(job, arguments.operands[0], ModelParts::Weights, ModelSection::Optional);
+  job.console().write(on_first(job.world(), [&] { return report(model, arguments.has("json")); }));
+  return ExitStatus::Finished;
+}
+
+}  // namespace
+
+Command inspect_command() {
+  return {"inspect",
+          "Verify a model's checksums, and show its step, size and digest",
+          Command::Operands::Model,
+          {{"json", "", "Print JSON"}},
+          inspect};
+}
+
+}  // namespace baton

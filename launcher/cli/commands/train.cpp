@@ -1,0 +1,297 @@
+#include <cmath>
+
+#include "configs/changes.h"
+#include "configs/resolve.h"
+#include "base/units.h"
+#include "data/tokenizers/fit.h"
+#include "engine/device/memory.h"
+#include "engine/run/resume_guard.h"
+#include "engine/run/trainer.h"
+#include "launcher/cli/commands/commands.h"
+#include <baton/pipeline_engine.h>
+#include "launcher/api/setup_parts.h"
+#include "launcher/runtime/machine.h"
+#include "launcher/runtime/origin.h"
+#include "launcher/runtime/signals.h"
+#include "launcher/runtime/sources.h"
+#include "launcher/cli/summary.h"
+#include "launcher/runtime/tokenizers.h"
+
+namespace baton {
+namespace {
+
+constexpr int64_t kDryRunSteps = 3;
+
+// The step after which a run that has come to `state` is finished. Epochs count the samples that it has
+// really taken, so its earlier steps may have had another batch size.
+int64_t length_of(const Config& config, const BlendState& blend, const RunState& state) {
+  if (config.train_steps > 0) return config.train_steps;
+  const double samples = config.train_epochs * static_cast<double>(blend.epoch());
+  const int64_t batch = config.batch.global;
+  if (samples > std::min(1e15 * static_cast<double>(batch), 1e18))
+    throw InputError("train_epochs {} of this data is more than Baton can count. Use train_steps.",
+                     config.train_epochs);
+  // The margin forgives 0.1 epochs for being a little more than a tenth.
+  const int64_t wanted = std::max<int64_t>(1, std::llround(std::ceil(samples * (1 - 1e-15))));
+  const int64_t left = std::max<int64_t>(0, wanted - blend.consumed_before(state.samples_consumed));
+  return state.step + (left + batch - 1) / batch;
+}
+
+// A training job from its config to its last step. Each member below is one phase, and all ranks go through
+// them together. Nothing is written until every check has passed.
+class Training {
+ public:
+  Training(Job& job, const Arguments& arguments) : job_(job), world_(job.world()), arguments_(arguments) {}
+
+  ExitStatus run() {
+    read_config();
+    if (!arguments_.has("dry-run")) folder_.emplace(config_, arguments_.operands, world_, job_.notifier());
+    if (checkpoint() != nullptr) follow_checkpoint(*checkpoint());
+    resolve_config();
+    // A run that is over needs its data no longer.
+    if (config_.train_steps > 0) set_length(config_.train_steps);
+    if (run_length_ > 0 && is_over() && changes(checkpoint()->config, config_).empty())
+      return say_it_is_over();
+
+    open_data();
+    if (folder_ && checkpoint() == nullptr) origin_record_ = record_origin(job_, origin_);
+    const Saver::Contents contents = checkpoint_contents();
+    if (const IntactCheckpoint* saved = checkpoint()) {
+      together(world_, [&] {
+        freeze_rules().require_no_thaw(saved->manifest.state, config_.output_dir);
+        check_resume({saved->config, saved->manifest, config_, contents.manifest, states(),
+                      corpus_.former_fingerprint, corpus_.source.has_text()},
+                     job_.notifier());
+      });
+    }
+    return is_over() ? say_it_is_over() : train(contents);
+  }
+
+ private:
+  const IntactCheckpoint* checkpoint() const {
+    return folder_ && folder_->checkpoint() ? &*folder_->checkpoint() : nullptr;
+  }
+
+  const Config* earlier_config() const { return checkpoint() != nullptr ? &checkpoint()->config : nullptr; }
+
+  States states() const { return std::bind_front(&Settings::states, *arguments_.settings); }
+
+  RunState start_state() const { return checkpoint() != nullptr ? checkpoint()->manifest.state : RunState{}; }
+
+  FreezeRules freeze_rules() const { return {config_, config_.model.num_layers, corpus_.train->size()}; }
+
+  void read_config() {
+    Configured configured = arguments_.has("dry-run")
+                                ? configure(job_, *arguments_.settings, ModelParts::Weights)
+                                : configure_run(job_, *arguments_.settings);
+    config_ = std::move(configured.config);
+    origin_ = std::move(configured.origin);
+    together(world_, [&] {
+      require_trainable(config_);
+      replica_count(config_, world_.size());  // To refuse a wrong rank count before anything slow.
+    });
+    device_ = open_device(job_, config_);
+  }
+
+  void resolve_config() {
+    tokenizer_ = checkpoint() != nullptr ? fetch_resumed_tokenizer(job_, config_, *checkpoint())
+                                         : fetch_tokenizer(job_, config_.data, origin_);
+    together(world_, [&] {
+      resolve_vocabulary(config_.model, tokenizer_->vocab_size());
+      if (checkpoint() != nullptr) require_same_model(checkpoint()->config, config_);
+      settle_batch(config_, world_.size(),
+                   checkpoint() != nullptr ? std::optional(checkpoint()->config.batch) : std::nullopt,
+                   job_.notifier());
+    });
+  }
+
+  // What a checkpoint settles for the rest of its run. A start that saved nothing settles nothing.
+  void follow_checkpoint(const IntactCheckpoint& saved) {
+    origin_record_ = require_same_origin(job_, saved, config_, origin_);
+    if (!arguments_.settings->states("checkpoint.keep"))
+      config_.checkpoint.keep = saved.config.checkpoint.keep;
+    keep_derived_sizes(config_, saved.config, saved.manifest, states(), job_.notifier());
+  }
+
+  void set_length(int64_t steps) {
+    run_length_ = steps;
+    config_.scheduler =
+        config_.scheduler.scaled_to(steps, checkpoint() != nullptr ? &earlier_config()->scheduler : nullptr);
+  }
+
+  void open_data() {
+    corpus_ = fetch_corpus(job_, config_, *tokenizer_,
+                           checkpoint() != nullptr ? checkpoint()->manifest.data_fingerprint : "");
+    together(world_, [&] {
+      tokenizer_ = tokenizer_of_run(tokenizer_, config_, corpus_.source, earlier_config());
+      if (config_.generate_interval > 0 && tokenizer_->kind() == kNoTokenizer) {
+        throw InputError(
+            "generate_interval asks for samples of text, but the data is token ids. Set data.tokenizer to "
+            "the "
+            "tokenizer that made them.");
+      }
+      if (checkpoint() != nullptr) continue_data(*checkpoint());
+      set_length(length_of(config_, corpus_.train->state(), start_state()));
+    });
+    if (config_.data.tokenizer.empty() && !origin_ && corpus_.source.has_text() &&
+        config_.model.vocab_size > tokenizer_->vocab_size()) {
+      job_.console().notice(
+          fmt::format("model.vocab_size is {}, but data.tokenizer is not set, so text is read as bytes",
+                      config_.model.vocab_size));
+    }
+  }
+
+  void continue_data(const IntactCheckpoint& saved) {
+    const Manifest& manifest = saved.manifest;
+    const BlendedDataset& data = *corpus_.train;
+    if (saved.config.data.train.empty()) return;  // A program saved it, and chose its own data.
+    const BlendState earlier = manifest.blend_json.empty()
+                                   ? infer_blend(saved.config, manifest.data_fingerprint, data)
+                                   : parse_blend_state(manifest.blend_json);
+    corpus_.train = data.with_state(continue_blend(earlier, data.state(), manifest.state.samples_consumed));
+  }
+
+  // Format 1 does not record where a run of epochs ends. If its data has changed, its last step may be any.
+  bool is_final(const Manifest& manifest) const {
+    if (manifest.format > 1) return manifest.state.step == manifest.run_length;
+    const Config config =
+        stored_config(manifest.config_json, std::string(kManifestName), ModelSection::Optional);
+    if (config.train_epochs == 0) return manifest.state.step == config.train_steps;
+    if (!corpus_.train || manifest.data_fingerprint != corpus_.train->fingerprint())
+      return manifest.state.step == start_state().step;
+    return manifest.state.step >=
+           length_of(config, {.sources = {{.samples = corpus_.train->size(), .weight = 1}}}, {});
+  }
+
+  void claim_folder() {
+    folder_->claim();
+    const auto was_extended = [&](const Manifest& manifest) {
+      return manifest.state.step < std::max(start_state().step, last_step(config_, run_length_)) &&
+             is_final(manifest);
+    };
+    together(world_, [&] {
+      if (world_.is_first() && config_.checkpoint.keep > 0)
+        protect_final_checkpoints(folder_->store(), was_extended, job_.notifier());
+    });
+  }
+
+  bool is_over() const {
+    return checkpoint() != nullptr && checkpoint()->manifest.state.step >= last_step(config_, run_length_);
+  }
+
+  ExitStatus say_it_is_over() {
+    const RunState& state = checkpoint()->manifest.state;
+    claim_folder();
+    folder_->close(config_.checkpoint.keep, state);
+    if (world_.is_first()) {  // A monitor that was off, or was cut short, catches up with the log.
+      const WriterThreads writers({config_, folder_->path(), state.samples_consumed, folder_->went_back()},
+                            folder_->metrics_file(), job_.console());
+    }
+    require_finite_end(state, run_length_);
+    const char* limit = state.step < run_length_  ? "stop.at_step"
+                        : config_.train_steps > 0 ? "train_steps"
+                                                  : "train_epochs";
+    job_.console().line(fmt::format("{} is already at step {}. Raise {} to go on.",
+                                    printable(config_.output_dir), state.step, limit));
+    return ExitStatus::Finished;
+  }
+
+  Saver::Contents checkpoint_contents() const {
+    Saver::Contents contents{{.config_json = to_json(config_),
+                              .data_fingerprint = corpus_.train->fingerprint(),
+                              .tokenizer_fingerprint = tokenizer_->fingerprint(),
+                              .environment = device_.environment(config_),
+                              .run_length = run_length_,
+                              .blend_json = to_json(corpus_.train->state()),
+                              .origin = origin_record_}};
+    if (tokenizer_->kind() != kNoTokenizer)
+      contents.texts = {{"tokenizer.json", tokenizer_->json()},
+                        {"tokenizer_config.json", tokenizer_->config_json()}};
+    return contents;
+  }
+
+  std::string describe_start() const {
+    if (checkpoint() != nullptr)
+      return fmt::format("resuming from {}, after step {}", checkpoint()->path.string(),
+                         checkpoint()->manifest.state.step);
+    const std::string weights = origin_ ? "the weights of " + config_.init_from
+                                        : fmt::format("random weights, seed {}", config_.seed);
+    return fmt::format("{}; {}", weights,
+                       folder_ ? "writing to " + config_.output_dir
+                               : "a dry run, which neither reads nor writes output_dir");
+  }
+
+  ExitStatus train(const Saver::Contents& contents) {
+    // With the length in steps, the plan knows whether a background save will happen.
+    Config counted = config_;
+    counted.train_steps = run_length_;
+    counted.train_epochs = 0;
+    const int64_t frozen = freeze_rules().decide(start_state()).frozen_blocks;
+    std::optional<Phases> phases;
+    int64_t planned_bytes = 0;
+    const auto place = [&](std::vector<LayerSpec> specs) {
+      Placement placement =
+          phases.emplace(plan_job(job_, counted, device_, frozen, std::move(specs))).place({frozen});
+      planned_bytes = placement.plan.peak_bytes();
+      job_.console().write(
+          start_summary(config_, placement, device_, corpus_, *tokenizer_, run_length_, describe_start()));
+      return placement;
+    };
+    const Setup setup =
+        make_setup({job_, counted, device_, folder_ ? folder_->checkpoint() : std::nullopt, origin_, place});
+    PipelineEngine pipeline(setup, setup.gpt_layers(), Loss::of_last_layer());
+    Engine& engine = pipeline.core();
+
+    if (folder_) {
+      claim_folder();
+      folder_->write_config(config_);
+    } else {
+      if (config_.freeze.alpha > 0)
+        job_.console().notice("a dry run covers only the start of freezing; `baton plan` shows every phase");
+      config_.stop.at_step = std::min(kDryRunSteps, last_step(config_, run_length_));
+    }
+    std::optional<Freezer> freezer;
+    if (config_.freeze.enabled())
+      freezer.emplace(
+          Freezer::Parts{config_, *phases, engine, *corpus_.train, job_.console(), available_memory},
+          run_length_);
+    Trainer trainer({config_, engine, corpus_, *tokenizer_, job_.console(), job_.clock(), stop_signalled,
+                     freezer ? &*freezer : nullptr},
+                    run_length_);
+    if (folder_) trainer.write_to(*folder_, contents);
+    const ExitStatus status = job_.guard([&] { return trainer.run(); });
+    if (!folder_) {
+      job_.console().line(fmt::format(
+          "The dry run passed. The fullest rank held {} of tensors, where the plan expected {}.",
+          format_bytes(world_.max(peak_tensor_bytes(device_.hardware.device))), format_bytes(planned_bytes)));
+    }
+    return status;
+  }
+
+  Job& job_;
+  const Communicator& world_;
+  const Arguments& arguments_;
+  Config config_;
+  std::optional<StoredModel> origin_;
+  OriginRecord origin_record_;
+  Device device_;
+  std::optional<RunFolder> folder_;  // None in a dry run.
+  std::shared_ptr<const Tokenizer> tokenizer_;
+  Corpus corpus_;
+  int64_t run_length_ = 0;
+};
+
+ExitStatus train(Job& job, const Arguments& arguments) { return Training(job, arguments).run(); }
+
+}  // namespace
+
+Command train_command() {
+  return {"train",
+          "Train a model, or resume its run; the word itself is optional",
+          Command::Operands::Configs,
+          {{"dry-run", "", "Do a few steps and write nothing"}},
+          train,
+          Command::Span::Run};
+}
+
+}  // namespace baton

@@ -1,0 +1,147 @@
+#include "launcher/runtime/sources.h"
+
+#include "checkpointing/store.h"
+#include "configs/resolve.h"
+#include "data/io/file.h"
+#include "engine/run/checkpoint_search.h"
+#include "launcher/runtime/tokenizers.h"
+
+namespace baton {
+namespace {
+
+namespace fs = std::filesystem;
+
+StoredModel open_with_layers(const fs::path& path, const std::string& name, ModelSection section) {
+  StoredModel model = open_model(path);
+  if (model.model.num_layers == 0 && section == ModelSection::Required)
+    throw InputError("{} holds the layers of a program that uses the library. Load it with that program.",
+                     name);
+  return model;
+}
+
+// If `init_from` is a hub id from which the run in `output_dir` has started: that id, at the commit that the
+// run has recorded if there is one. Otherwise nothing.
+std::string hub_origin_of_run(const Settings& settings) try {
+  const std::string name = settings.init_from();
+  const CheckpointStore store(expand_home(settings.output_dir()));
+  const std::vector<std::string> checkpoints = store.list();
+  if (checkpoints.empty() || is_taken(expand_home(name))) return {};
+  const fs::path newest = store.path_of(checkpoints.front());
+  const Manifest manifest = read_manifest(newest);
+  if (stored_config(manifest.config_json, newest, ModelSection::Optional).init_from != name) return {};
+  const std::string& commit = manifest.origin.hub_commit;
+  return commit.empty() ? name : name.substr(0, name.find('@')) + '@' + commit;
+} catch (const InputError&) {
+  return {};  // The run looks again, and tells of any damage then.
+}
+
+// A run that has saved a checkpoint no longer depends on the model that it started from.
+StoredModel fetch_origin(Job& job, const Settings& settings, const std::string& name, ModelParts parts) {
+  try {
+    return fetch_model(job, name, parts);
+  } catch (const AgreedExit& failure) {
+    if (failure.status() != ExitStatus::BadInput) throw;
+    const Config run{.output_dir = expand_home(settings.output_dir())};
+    // The run looks again, and tells of any damage then.
+    const auto own = find_checkpoint(run, job.world(), [](const std::string&) {}).chosen;
+    if (!own) throw;
+    job.console().notice("init_from cannot be opened, so the model and tokenizer are those of the run in " +
+                         settings.output_dir());
+    return own->model();
+  }
+}
+
+Configured configure_from(Job& job, const Settings& settings, const std::string& origin,
+                          ModelParts origin_parts, ModelSection section) {
+  Configured result;
+  if (job.world().max(origin.empty() ? 0 : 1) == 1)
+    result.origin = fetch_origin(job, settings, origin, origin_parts);
+  together(job.world(), [&] {
+    result.config =
+        settings.to_config(job.notifier(), result.origin ? std::optional(result.origin->model) : std::nullopt,
+                           section, std::bind_front(&Console::last_notice, &job.console()));
+  });
+
+  Config shared = result.config;
+  result.config.output_dir = expand_home(shared.output_dir);
+  shared.data.cache_dir.clear();  // Each node may have its own.
+  require_same(job.world(), to_json(shared),
+               "the config is not the same here as on rank 0. Give every rank the same files and flags.");
+  return result;
+}
+
+}  // namespace
+
+fs::path locate_together(Job& job, const std::string& name, ModelParts parts) {
+  const Communicator& world = job.world();
+  LocatedModel located{expand_home(name)};
+  together(world, [&] {
+    if (world.is_first()) located = locate_model(located.path, parts, job.data_observer());
+  });
+  HubCommit commit = located.commit.value_or(HubCommit{});
+  commit.hash = world.broadcast(commit.hash, 0);
+  if (commit.hash.empty()) return located.path;
+  world.broadcast(bytes_of(commit.served), 0);
+  commit.offline_reason = world.broadcast(commit.offline_reason, 0);
+  in_waves(world, [&] {
+    if (!world.is_first()) located.path = locate_commit(name, commit, parts, job.data_observer());
+  });
+  return located.path;
+}
+
+StoredModel fetch_model(Job& job, const std::string& name, ModelParts parts, ModelSection section) {
+  job.activity().begin("opening " + name);
+  const fs::path path = locate_together(job, name, parts);
+  StoredModel model;
+  together(job.world(), [&] { model = open_with_layers(path, name, section); });
+  // A run that is still training may have saved again between two ranks' looks at it.
+  const std::string chosen = job.world().broadcast(model.folder.filename().string(), 0);
+  together(job.world(), [&] {
+    if (model.manifest && model.folder != path && model.folder.filename() != chosen)
+      model = open_model(model.folder.parent_path() / chosen);
+  });
+  return model;
+}
+
+std::unique_ptr<TensorSource> fetch_tensors(Job& job, const StoredModel& model) {
+  std::unique_ptr<TensorSource> tensors;
+  together(job.world(), [&] { tensors = open_tensors(model); });
+  return tensors;
+}
+
+void settle_vocabulary(Job& job, Config& config) {
+  constexpr int64_t kUsualVocabulary = 50304;
+  int64_t size = config.model.vocab_size;
+  try {
+    if (size == 0) size = fetch_tokenizer(job, config.data, std::nullopt)->vocab_size();
+  } catch (const AgreedExit& failure) {
+    size = kUsualVocabulary;
+    job.console().notice(fmt::format("model.vocab_size is taken to be {}, for want of the tokenizer: {}",
+                                     size, failure.what()));
+  }
+  resolve_vocabulary(config.model, size);
+}
+
+Corpus fetch_corpus(Job& job, const Config& config, const Tokenizer& tokenizer, std::string_view resumed) {
+  job.activity().begin("preparing the data");
+  Corpus corpus;
+  in_waves(job.world(), [&] { corpus = open_corpus(config, tokenizer, job.data_observer(), resumed); });
+  require_same(job.world(), corpus.train->fingerprint(),
+               "data.train is not the same data here as on rank 0. Give every node the same files.");
+  require_same(job.world(), corpus.validation ? corpus.validation->fingerprint() : "",
+               "data.validation is not the same data here as on rank 0. Give every node the same files.");
+  return corpus;
+}
+
+Configured configure(Job& job, const Settings& settings, ModelParts origin_parts, ModelSection section) {
+  return configure_from(job, settings, settings.init_from(), origin_parts, section);
+}
+
+Configured configure_run(Job& job, const Settings& settings) {
+  const std::string origin =
+      on_first(job.world(), [&] { return settings.init_from().empty() ? "" : hub_origin_of_run(settings); });
+  if (origin.empty()) return configure(job, settings, ModelParts::Weights);
+  return configure_from(job, settings, origin, ModelParts::Config, ModelSection::Required);
+}
+
+}  // namespace baton

@@ -1,0 +1,48 @@
+#pragma once
+
+// Opens what a config or a command names: models and data. All ranks call these together.
+// Anything that must be fetched or prepared is done by one rank first, while the others wait.
+
+#include <filesystem>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "checkpointing/stored_model.h"
+#include "configs/settings.h"
+#include "data/corpus.h"
+#include "data/net/hub.h"
+#include "launcher/runtime/job.h"
+
+namespace baton {
+
+// The local path of a MODEL. The first rank looks a hub id up, and every other takes the commit that it
+// found.
+std::filesystem::path locate_together(Job& job, const std::string& name, ModelParts parts);
+
+StoredModel fetch_model(Job& job, const std::string& name, ModelParts parts,
+                        ModelSection section = ModelSection::Required);
+std::unique_ptr<TensorSource> fetch_tensors(Job& job, const StoredModel& model);
+
+// For a command that reads no text: the tokenizer need not be on this machine.
+void settle_vocabulary(Job& job, Config& config);
+
+// `resumed` is as for `open_corpus`.
+Corpus fetch_corpus(Job& job, const Config& config, const Tokenizer& tokenizer,
+                    std::string_view resumed = {});
+
+// A typed config, with the model that it starts from.
+struct Configured {
+  Config config;
+  std::optional<StoredModel> origin;
+};
+
+// Also makes sure that every rank has read the same thing.
+Configured configure(Job& job, const Settings& settings, ModelParts origin_parts,
+                     ModelSection section = ModelSection::Required);
+
+// Likewise for a run that resumes if it can. One that has started from the hub then needs only the config of
+// the commit that it started from, so that no later push matters to it.
+Configured configure_run(Job& job, const Settings& settings);
+
+}  // namespace baton

@@ -1,0 +1,160 @@
+#include "launcher/runtime/tokenizers.h"
+
+#include <algorithm>
+
+#include "checkpointing/store.h"
+#include "data/io/file.h"
+#include "data/source_kind.h"
+#include "data/tokenizers/fit.h"
+#include "launcher/runtime/sources.h"
+
+namespace baton {
+namespace {
+
+namespace fs = std::filesystem;
+using TokenizerPtr = std::shared_ptr<const Tokenizer>;
+
+constexpr int64_t kByteValues = 256;
+
+bool has_tokenizer_file(const StoredModel& model) { return is_taken(model.folder / "tokenizer.json"); }
+
+// Format 1 stored the byte tokenizer whenever no other was named, even for data that was already ids. Only
+// the run's data can tell whether that was right.
+SourceKind data_behind_stored_tokenizer(const StoredModel& model) {
+  if (!model.manifest || model.manifest->format > 1 || model.manifest->tokenizer_fingerprint != "bytes")
+    return SourceKind::Text;
+  const Config config = stored_config(model.manifest->config_json, model.folder);
+  const bool is_plausible = model.model.vocab_size == kByteValues;
+  if (!config.data.tokenizer.empty() || (!config.init_from.empty() && is_plausible)) return SourceKind::Text;
+  SourceKind kind = SourceKind::Text;
+  for (const DataSource& source : config.data.train) kind = std::max(kind, guess_source_kind(source.path));
+  return kind == SourceKind::Unknown && is_plausible ? SourceKind::Text : kind;
+}
+
+TokenizerPtr default_tokenizer(const StoredModel& model) {
+  if (TokenizerPtr own = own_tokenizer(model)) return own;
+  // The library's checkpoints, and their exports, say nothing about a tokenizer.
+  const bool is_unstated = !model.manifest || model.manifest->tokenizer_fingerprint.empty();
+  return is_unstated && model.model.vocab_size == kByteValues ? byte_tokenizer()
+                                                              : no_tokenizer(model.model.vocab_size);
+}
+
+void require_readable_choice(const DataConfig& data) {
+  if (!data.tokenizer_error.empty()) throw AgreedExit({ExitStatus::BadInput, data.tokenizer_error});
+}
+
+TokenizerPtr fetch_named(Job& job, const DataConfig& data) {
+  const std::string& name = data.tokenizer;
+  if (name.empty() || name == "bytes") return byte_tokenizer();
+  TokenizerPtr tokenizer;
+  if (name == "words") {
+    in_waves(job.world(), [&] { tokenizer = build_word_tokenizer(data, job.data_observer()); });
+    return tokenizer;
+  }
+  const bool is_file = fs::path(name).extension() == ".json";
+  const fs::path path = is_file ? expand_home(name) : locate_together(job, name, ModelParts::Tokenizer);
+  together(job.world(), [&] {
+    const bool is_ours =
+        fs::is_directory(path) && (is_taken(path / kManifestName) || !CheckpointStore(path).list().empty());
+    tokenizer =
+        is_ours ? own_tokenizer(open_model(path)) : load_tokenizer(path, expand_home(data.merges_file));
+    if (!tokenizer) throw InputError("{} has no tokenizer to take. Name a tokenizer.json.", name);
+  });
+  return tokenizer;
+}
+
+// `own` is null if the model has no tokenizer that Baton can read.
+void require_fit(const Tokenizer& named, const std::string& name, const StoredModel& model,
+                 const TokenizerPtr& own, const Notify& notify) {
+  const auto refuse = [&](const std::string& why) {
+    throw InputError("the tokenizer \"{}\" cannot be that of {}: {}. {}", name, model.folder.string(), why,
+                     own ? "Name none, to use the model's own." : "Name the one that it was trained with.");
+  };
+  if (own) {
+    if (named.fingerprint() == own->fingerprint()) return;
+    if (const auto conflict = vocabulary_conflict(*own, named)) refuse(*conflict);
+    return notify(
+        fmt::format("the tokenizer \"{}\" has the vocabulary of {}, with other rules or special tokens", name,
+                    model.folder.string()));
+  }
+  const bool is_bytes = named.kind() == "bytes";
+  if (is_bytes && data_behind_stored_tokenizer(model) == SourceKind::Unknown) return;
+  if (name == "words") refuse("words that are counted afresh get other ids");
+  const int64_t rows = model.model.vocab_size;
+  if (named.vocab_size() > rows || !could_fill(named, rows))
+    refuse(fmt::format("it has {} ids, and the model has {}", named.vocab_size(), rows));
+  if (is_bytes && !model.manifest && has_tokenizer_file(model))
+    refuse("its tokenizer.json is of another kind");
+}
+
+}  // namespace
+
+TokenizerPtr own_tokenizer(const StoredModel& model) {
+  if (!has_tokenizer_file(model) || data_behind_stored_tokenizer(model) != SourceKind::Text) return nullptr;
+  return load_tokenizer(model.folder);
+}
+
+TokenizerPtr fetch_tokenizer(Job& job, const DataConfig& data, const std::optional<StoredModel>& model) {
+  job.activity().begin("loading the tokenizer");
+  require_readable_choice(data);
+  if (!model) return fetch_named(job, data);
+  TokenizerPtr own;
+  together(job.world(), [&] {
+    try {
+      own = data.tokenizer.empty() ? default_tokenizer(*model) : own_tokenizer(*model);
+    } catch (const InputError&) {
+      if (data.tokenizer.empty()) throw;  // Otherwise this is why one is named.
+    }
+  });
+  require_same(job.world(), own ? own->fingerprint() : "",
+               "the model's tokenizer is not the same here as on rank 0. Give every node the same files.");
+  // Words counted afresh would get other ids than the model has learnt.
+  if (data.tokenizer.empty() || (own && data.tokenizer == own->kind())) return own;
+  TokenizerPtr named = fetch_named(job, data);
+  together(job.world(), [&] { require_fit(*named, data.tokenizer, *model, own, job.notifier()); });
+  return named;
+}
+
+TokenizerPtr fetch_resumed_tokenizer(Job& job, const Config& config, const IntactCheckpoint& checkpoint) {
+  job.activity().begin("loading the tokenizer");
+  require_readable_choice(config.data);
+  const std::string& name = config.data.tokenizer;
+  const bool is_inherited = name.empty() && !config.init_from.empty();
+  const bool is_local =
+      !on_first(job.world(), [&] { return is_taken(expand_home(name)) ? name : ""; }).empty();
+  const bool is_unchanged =
+      name == checkpoint.config.data.tokenizer && !name.empty() && name != "bytes" && !is_local;
+  if (!is_inherited && !is_unchanged && name != "words") return fetch_named(job, config.data);
+  TokenizerPtr tokenizer;
+  together(job.world(), [&] {
+    const StoredModel model = checkpoint.model();
+    tokenizer =
+        has_tokenizer_file(model) ? load_tokenizer(model.folder) : no_tokenizer(model.model.vocab_size);
+  });
+  return name == "words" && tokenizer->kind() != name ? fetch_named(job, config.data) : tokenizer;
+}
+
+TokenizerPtr tokenizer_of_run(TokenizerPtr tokenizer, const Config& config, const TokenSource& data,
+                              const Config* earlier) {
+  if (!data.has_given_ids()) return tokenizer;
+  const int64_t ids = data.largest_given_id + 1;
+  const bool is_assumed = config.data.tokenizer.empty() && config.init_from.empty();
+  if (is_assumed ? data.has_text() && ids <= kByteValues : could_fill(*tokenizer, ids)) return tokenizer;
+
+  const bool is_under_way = earlier != nullptr && earlier->data.tokenizer == config.data.tokenizer;
+  if (!is_under_way && !is_assumed) {
+    throw InputError(
+        "the data holds token id {}, so it was not made by this run's tokenizer, which has {} ids. Set "
+        "data.tokenizer to the one that made it.",
+        data.largest_given_id, tokenizer->vocab_size());
+  }
+  if (!is_under_way && data.has_text()) {
+    throw InputError(
+        "the data mixes text with token ids of up to {}, and data.tokenizer is not set. Set it to the "
+        "tokenizer that made those ids, so that the text gets the same ones.",
+        data.largest_given_id);
+  }
+  return no_tokenizer(config.model.vocab_size);
+}
+
+}  // namespace baton

@@ -1,7 +1,0 @@
-#include "launcher/version.h"
-
-namespace baton {
-
-std::string_view build_name() { return BATON_BUILD_NAME; }
-
-}  // namespace baton

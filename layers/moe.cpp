@@ -1,0 +1,188 @@
+// A mixture of experts: y = the sum over a token's choices of weight x expert(x).
+//
+// Expert parallelism gives each rank some of the experts. Tensor parallelism divides the width of each, as it
+// does an MLP's; all tensor ranks then route alike, because they have the same x and the same router.
+
+#include <ATen/ops/empty.h>
+
+#include <algorithm>
+#include <utility>
+
+#include "layers/branches.h"
+#include "layers/parallel/token_dispatcher.h"
+#include "layers/router.h"
+
+namespace baton::layers {
+namespace {
+
+using at::Tensor;
+
+Tensor fp32_copy(const Tensor& x) { return x.to(at::kFloat, /*non_blocking=*/false, /*copy=*/true); }
+
+class MixtureOfExperts final : public Branch {
+ public:
+  MixtureOfExperts(Builder& builder, const std::string& name)
+      : gpt_(*builder.gpt()),
+        moe_(gpt_.model.moe),
+        tensor_group_(builder.tensor_group(name)),
+        expert_group_(builder.expert_group(name)),
+        router_(builder, name + ".router"),
+        expert_(make_mlp(builder, name + ".experts", {moe_.num_experts, expert_rows()})) {}
+
+  Tensor forward(const Tensor& x, Tape& tape) const override {
+    const Tensor tokens = x.flatten(0, 1);
+    const Router::Choices choices = router_.forward(tokens, tape);
+    const TokenDispatcher dispatcher(expert_group_, choices, capacity(tape.batch, tokens.size(0)), tape);
+
+    Tensors matrices = dispatcher.spread("the tokens", tokens);
+    for (tape.expert = 0; tape.expert < own_experts(); ++tape.expert) {
+      if (Tensor& rows = matrices[tape.expert]; rows.size(0) > 0) rows = expert_->forward(rows, tape);
+    }
+    const Tensor outputs = by_choice(dispatcher.collect("the experts' outputs", std::move(matrices)));
+    dispatcher.save(tape);
+    tape.save(choices.weights);
+    tape.save(outputs);
+
+    const auto term = [&](int64_t j) { return fp32_copy(outputs[j]).mul_(choices.weights.narrow(1, j, 1)); };
+    const Tensor y = term(0);
+    for (int64_t j = 1; j < moe_.top_k; ++j) y.add_(term(j));
+    return y.to(x.scalar_type()).view(x.sizes());
+  }
+
+  Tensor backward_input(const Tensor& dy, Tape& tape) const override {
+    auto [doutputs, dweights] = weigh_backward(dy.flatten(0, 1), tape);
+    const TokenDispatcher dispatcher(expert_group_, tape);
+    Tensors matrices = dispatcher.spread("the gradients of the experts' outputs", doutputs.flatten(0, 1));
+    doutputs.reset();
+
+    const Tensor busy = at::empty({own_experts()}, at::kBool);
+    for (tape.expert = own_experts(); tape.expert-- > 0;) {
+      Tensor& rows = matrices[tape.expert];
+      busy.data_ptr<bool>()[tape.expert] = rows.size(0) > 0;
+      if (rows.size(0) > 0) rows = expert_->backward_input(rows, tape);
+    }
+    tape.defer(busy);
+    const Tensor dinputs = by_choice(dispatcher.collect("the tokens' gradients", std::move(matrices)));
+
+    // Every tensor rank finds the router's whole gradient, which their sum must count once.
+    const Tensor dx = router_.backward_input(tensor_group_.sum("the weights' gradient", dweights), tape);
+    if (!tensor_group_.is_first()) dx.zero_();
+    for (const Tensor& term : dinputs.unbind(0)) dx.add_(term.to(at::kFloat));
+    return dx.to(dy.scalar_type()).view(dy.sizes());
+  }
+
+  void backward_weight(Tape& tape) const override {
+    router_.backward_weight(tape);
+    const Tensor busy = tape.pop_pending();
+    for (tape.expert = 0; tape.expert < own_experts(); ++tape.expert) {
+      if (busy.data_ptr<bool>()[tape.expert]) expert_->backward_weight(tape);
+    }
+  }
+
+  // The estimates are for an even load.
+  void describe(LayerSpec& spec) const override {
+    const int64_t ranks = expert_group_.share().count;
+    spec.statistics = router_.statistics();
+    spec.tensor_traffic = spec.tensor_traffic + tensor_group_.sum_traffic(4 * gpt_.tokens() * moe_.top_k);
+    if (ranks > 1)
+      spec.expert_traffic = {1 + 4 * own_experts(),
+                             4 * (ranks - 1) * own_experts() * row_bytes() * sent_rows()};
+  }
+
+  LayerCost cost() const override {
+    const double moving = gpt_.work(6 * kStreamingCost * moe_.top_k * gpt_.model.hidden_size);
+    LayerCost total = router_.cost() + LayerCost{moving, moving, 0};
+    for (int64_t slot = 0; slot < own_experts(); ++slot) total = total + expert_->cost();
+    return total;
+  }
+
+  int64_t pending_bytes() const override {
+    return router_.pending_bytes() + own_experts() * (expert_->pending_bytes() + 2 * matrix_bytes());
+  }
+
+  bool keeps_gradient() const override { return false; }
+
+  void estimate_forward(MemoryEstimator& memory) const override {
+    router_.estimate_forward(memory);
+    memory.make(order_bytes());
+    memory.make(own_experts() * matrix_bytes(), matrix_bytes());
+    for (int64_t slot = 0; slot < own_experts(); ++slot) expert_->estimate_forward(memory);
+    estimate_combine(memory);
+    memory.make(0, 2 * wide_bytes());
+    memory.make(stream_bytes());
+  }
+
+  void estimate_backward_input(MemoryEstimator& memory) const override {
+    memory.make(moe_.top_k * stream_bytes(), wide_bytes() + (gpt_.dtype == at::kFloat ? 0 : wide_bytes()));
+    memory.release(moe_.top_k * stream_bytes());
+    memory.make(own_experts() * matrix_bytes(), matrix_bytes());
+    memory.release(moe_.top_k * stream_bytes());
+    for (int64_t slot = 0; slot < own_experts(); ++slot) expert_->estimate_backward_input(memory);
+    estimate_combine(memory);
+    router_.estimate_backward_input(memory);
+    if (gpt_.dtype != at::kFloat) memory.make(0, wide_bytes());
+    memory.release(wide_bytes() - stream_bytes() + moe_.top_k * stream_bytes() + order_bytes());
+  }
+
+  void estimate_backward_weight(MemoryEstimator& memory) const override {
+    router_.estimate_backward_weight(memory);
+    expert_->estimate_backward_weight(memory);
+  }
+
+ private:
+  int64_t own_experts() const { return moe_.num_experts / expert_group_.share().count; }
+  Tensor by_choice(const Tensor& rows) const { return rows.unflatten(0, {moe_.top_k, -1}); }
+
+  // Only training drops tokens. A micro-batch that counts for nothing only keeps its peers company.
+  int64_t capacity(const MicroBatch& batch, int64_t tokens) const {
+    if (!batch.training) return tokens;
+    return batch.loss_weight == 0 && batch.auxiliary_weight == 0 ? 0 : router_.capacity(tokens);
+  }
+
+  // The gradients of the experts' outputs, [k, T, hidden], and of their weights, [T, k].
+  std::pair<Tensor, Tensor> weigh_backward(const Tensor& dy, Tape& tape) const {
+    const Tensor outputs = tape.pop_saved();
+    const Tensor weights = tape.pop_saved();
+    const Tensor doutputs = outputs.new_empty(outputs.sizes());
+    const Tensor dweights = weights.new_empty(weights.sizes());
+    const Tensor dy32 = dy.to(at::kFloat);
+    for (int64_t j = 0; j < moe_.top_k; ++j) {
+      dweights.select(1, j).copy_(fp32_copy(outputs[j]).mul_(dy32).sum(1));
+      doutputs[j].copy_(dy32.mul(weights.narrow(1, j, 1)));
+    }
+    return {doutputs, dweights};
+  }
+
+  // What one rank sends to one expert; and what that multiplies, with the mean padding.
+  int64_t sent_rows() const {
+    const int64_t even = (gpt_.tokens() * moe_.top_k + moe_.num_experts - 1) / moe_.num_experts;
+    return std::min(even, router_.capacity(gpt_.tokens()));
+  }
+  int64_t expert_rows() const { return expert_group_.share().count * sent_rows() + kExpertRowMultiple / 2; }
+
+  int64_t row_bytes() const { return gpt_.bytes(1, gpt_.model.hidden_size); }
+  int64_t matrix_bytes() const { return expert_rows() * row_bytes(); }
+  int64_t stream_bytes() const { return gpt_.tokens() * row_bytes(); }
+  int64_t wide_bytes() const { return 4 * gpt_.tokens() * gpt_.model.hidden_size; }
+  int64_t order_bytes() const { return 8 * gpt_.tokens() * moe_.top_k; }
+
+  void estimate_combine(MemoryEstimator& memory) const {
+    memory.make(moe_.top_k * stream_bytes(), (expert_group_.share().count - 1) * sent_rows() * row_bytes());
+    memory.release(own_experts() * matrix_bytes());
+  }
+
+  const Gpt& gpt_;
+  const MoeConfig& moe_;
+  ProcessGroup tensor_group_;
+  ProcessGroup expert_group_;
+  Router router_;
+  std::unique_ptr<Branch> expert_;  // Whichever the tape names.
+};
+
+}  // namespace
+
+std::unique_ptr<Branch> make_moe(Builder& builder, const std::string& name) {
+  return std::make_unique<MixtureOfExperts>(builder, name);
+}
+
+}  // namespace baton::layers

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <string_view>
+
+#include "layers/router.h"
+#include "layers/tape.h"
+#include "layers/parallel/process_group.h"
+
+namespace baton::layers {
+
+// In training, an expert's rows are padded with zeros to a multiple of this. Matrix libraries prepare and
+// keep a routine for each shape that they meet.
+inline constexpr int64_t kExpertRowMultiple = 16;
+
+// Carries one micro-batch's rows to the experts that they chose, on whichever rank, and back. Choice j of
+// token t is row j x T + t. An expert takes a rank's rows in that order, so its capacity goes to first
+// choices before second ones; and it takes the ranks in their order.
+class TokenDispatcher {
+ public:
+  // All of `group` call this together. It waits for the device, since the counts decide the tensors' sizes.
+  TokenDispatcher(const ProcessGroup& group, const Router::Choices& choices, int64_t capacity, const Tape& tape);
+
+  // The same again, in `backward_input`.
+  void save(Tape& tape) const;
+  TokenDispatcher(const ProcessGroup& group, Tape& tape);
+
+  // A matrix for each of this rank's experts, which may have no rows. `rows` has a row for each choice, or
+  // one for each token that serves all of its choices.
+  Tensors spread(std::string_view what, const at::Tensor& rows) const;
+
+  // The way back: [k x T, features], with zeros for the choices that were dropped.
+  at::Tensor collect(std::string_view what, Tensors matrices) const;
+
+ private:
+  int ranks() const { return group_.share().count; }
+  int64_t own_experts() const { return counts_.size(2) / ranks(); }
+  int64_t chosen(int64_t expert) const;
+  int64_t taken(int rank, int64_t expert) const;
+
+  Tensors outgoing(int64_t slot) const;
+  std::vector<int64_t> incoming(int64_t slot) const;
+
+  const ProcessGroup& group_;
+  int64_t row_multiple_;
+  at::Tensor order_;  // [k x T] int64: the rows, sorted by expert
+  at::Tensor
+      counts_;  // [ranks, 2, experts] int64 on the host: the rows that chose it, and those that it takes
+};
+
+}  // namespace baton::layers

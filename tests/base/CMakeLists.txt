@@ -1,0 +1,1 @@
+baton_test(base_test SOURCES secrets_test.cpp PRIVATE baton_configs)
