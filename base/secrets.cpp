@@ -1,11 +1,11 @@
 #include "base/secrets.h"
 
 #include <fmt/ranges.h>
-#include <xxhash.h>
 
 #include <algorithm>
 #include <vector>
 
+#include "base/checksum.h"
 #include "base/wording.h"
 
 namespace baton {
@@ -37,7 +37,7 @@ bool is_one_of(std::span<const std::string_view> words, std::string_view word) {
 
 std::string hashed(std::string_view secret) {
   if (secret.starts_with(kRedacted)) return std::string(secret);
-  const uint64_t hash = XXH3_64bits(secret.data(), secret.size());
+  const uint64_t hash = Checksum().add(secret).value();
   return fmt::format("{}-{:0{}x}", kRedacted, hash >> (64 - 4 * kHashDigits), kHashDigits);
 }
 

@@ -1,6 +1,6 @@
 baton_library(baton_checkpointing
   SOURCES
-    files.cpp floats.cpp json.cpp
+    floats.cpp json.cpp
     safetensors.cpp safetensors_header.cpp safetensors_reader.cpp
     checkpoint_tensors.cpp manifest.cpp run_lock.cpp store.cpp stored_model.cpp weights.cpp
     huggingface/architectures.cpp huggingface/config.cpp huggingface/export.cpp huggingface/export_folder.cpp

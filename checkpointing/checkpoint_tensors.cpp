@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "base/checksum.h"
-#include "checkpointing/safetensors_reader.h"
 #include "base/units.h"
+#include "checkpointing/safetensors_reader.h"
 
 namespace baton {
 
@@ -14,16 +14,16 @@ bool holds_tensors(const FileRecord& record) { return record.name.ends_with(".sa
 
 void check_size(const PosixReader& file, const FileRecord& record) {
   if (file.size() == record.bytes) return;
-  throw DamagedCheckpoint("{} is {}: it holds {}, and the manifest says {}.", file.path().string(),
-                          file.size() < record.bytes ? "truncated" : "too long", plural(file.size(), "byte"),
-                          format_count(record.bytes));
+  throw DamagedFile("{} is {}: it holds {}, and the manifest says {}.", file.path().string(),
+                    file.size() < record.bytes ? "truncated" : "too long", plural(file.size(), "byte"),
+                    format_count(record.bytes));
 }
 
 void check_checksum(const PosixReader& file, std::string_view part, const std::string& found,
                     const std::string& recorded) {
   if (found == recorded) return;
-  throw DamagedCheckpoint("{} is damaged: the checksum of {} is {}, and the manifest says {}.",
-                          file.path().string(), part, found, recorded);
+  throw DamagedFile("{} is damaged: the checksum of {} is {}, and the manifest says {}.",
+                    file.path().string(), part, found, recorded);
 }
 
 // One for each of `record.tensors`, in order.
@@ -37,7 +37,7 @@ std::vector<StoredTensor> locate_tensors(const PosixReader& file, const FileReco
   for (const TensorRecord& listed : record.tensors) {
     const auto stored = by_name.find(listed.name);
     if (stored == by_name.end() || stored->second.shape != listed.shape) {
-      throw DamagedCheckpoint("{} lacks {}, which the manifest lists.", file.path().string(), listed.name);
+      throw DamagedFile("{} lacks {}, which the manifest lists.", file.path().string(), listed.name);
     }
     tensors.push_back(stored->second);
   }
@@ -64,7 +64,7 @@ class CheckpointTensors final : public TensorSource {
       const std::vector<StoredTensor> tensors = locate_tensors(PosixReader(checkpoint / record.name), record);
       for (size_t i = 0; i < tensors.size(); ++i) {
         if (!shapes_.emplace(tensors[i].name, tensors[i].shape).second) {
-          throw DamagedCheckpoint("{} holds {} twice.", checkpoint.string(), tensors[i].name);
+          throw DamagedFile("{} holds {} twice.", checkpoint.string(), tensors[i].name);
         }
         tensors_[tensors[i].name] = {tensors[i], record.tensors[i].checksum};
       }

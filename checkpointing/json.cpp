@@ -4,7 +4,7 @@
 #include <set>
 #include <vector>
 
-#include "checkpointing/files.h"
+#include "base/files.h"
 #include "base/units.h"
 
 namespace baton {
@@ -77,13 +77,13 @@ class Inspector final : public nlohmann::json_sax<Json> {
 }  // namespace
 
 Json parse_json_object(std::string_view text, const std::string& origin) {
-  if (text.empty()) throw DamagedCheckpoint("{} is empty.", origin);
+  if (text.empty()) throw DamagedFile("{} is empty.", origin);
   Inspector inspector;
-  if (!Json::sax_parse(text, &inspector)) throw DamagedCheckpoint("{} {}.", origin, inspector.fault);
+  if (!Json::sax_parse(text, &inspector)) throw DamagedFile("{} {}.", origin, inspector.fault);
   // The library takes a zero byte for the end of the text.
-  if (text.find('\0') != std::string_view::npos) throw DamagedCheckpoint("{} holds a zero byte.", origin);
+  if (text.find('\0') != std::string_view::npos) throw DamagedFile("{} holds a zero byte.", origin);
   Json value = Json::parse(text);
-  if (!value.is_object()) throw DamagedCheckpoint("{} is not a JSON object.", origin);
+  if (!value.is_object()) throw DamagedFile("{} is not a JSON object.", origin);
   return value;
 }
 

@@ -9,7 +9,7 @@ namespace baton {
 
 using Json = nlohmann::json;
 
-// Parses an object from a file that anyone may have written. Throws DamagedCheckpoint, starting with
+// Parses an object from a file that anyone may have written. Throws DamagedFile, starting with
 // `origin`, on bad syntax, a repeated key, more than 32 levels of nesting or more than 4 million values.
 Json parse_json_object(std::string_view text, const std::string& origin);
 

@@ -53,7 +53,7 @@ std::string checksum_of(const Json& manifest) {
 void check_version(const Json& json, const std::string& file) {
   const auto version = json.find(kVersionKey);
   if (version == json.end() || !version->is_number_unsigned() || *version == 0) {
-    throw DamagedCheckpoint("{} is not a checkpoint's manifest: it has no valid {}.", file, kVersionKey);
+    throw DamagedFile("{} is not a checkpoint's manifest: it has no valid {}.", file, kVersionKey);
   }
   if (version->get<uint64_t>() > kCheckpointFormat) {
     throw InputError("{} has checkpoint format {}, which is newer than this Baton's {}. Use a newer Baton.",
@@ -90,7 +90,7 @@ Manifest read_manifest(const std::filesystem::path& checkpoint) {
   const Json recorded = json[kChecksumKey];
   json.erase(kChecksumKey);
   if (recorded != checksum_of(json)) {
-    throw DamagedCheckpoint("{} does not match its own checksum: it has been edited or damaged.", file);
+    throw DamagedFile("{} does not match its own checksum: it has been edited or damaged.", file);
   }
 
   Manifest manifest;
@@ -110,11 +110,11 @@ Manifest read_manifest(const std::filesystem::path& checkpoint) {
       json.at("origin").get_to(manifest.origin);
     }
   } catch (const Json::exception& error) {
-    throw DamagedCheckpoint("{} is malformed: {}.", file, error.what());
+    throw DamagedFile("{} is malformed: {}.", file, error.what());
   }
   for (const FileRecord& record : manifest.files) {
     if (!is_plain_file_name(record.name)) {
-      throw DamagedCheckpoint("{} lists {}, which is not a file in its folder.", file, quote(record.name));
+      throw DamagedFile("{} lists {}, which is not a file in its folder.", file, quote(record.name));
     }
   }
   return manifest;

@@ -6,8 +6,8 @@
 #include <string>
 #include <vector>
 
-#include "checkpointing/safetensors.h"
 #include "base/error.h"
+#include "checkpointing/safetensors.h"
 
 namespace baton {
 
@@ -53,7 +53,7 @@ struct Manifest {
   int format = kCheckpointFormat;  // That of the file it was read from. Only the newest is written.
 };
 
-// Throws DamagedCheckpoint if the manifest is missing, malformed or altered, and a plain InputError if it
+// Throws DamagedFile if the manifest is missing, malformed or altered, and a plain InputError if it
 // is of a newer format or cannot be read for a reason that is no damage, such as permissions.
 Manifest read_manifest(const std::filesystem::path& checkpoint);
 

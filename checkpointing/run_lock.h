@@ -6,8 +6,8 @@
 #include <string>
 #include <thread>
 
-#include "checkpointing/files.h"
 #include "base/error.h"
+#include "base/files.h"
 
 namespace baton {
 

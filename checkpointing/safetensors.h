@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "checkpointing/files.h"
+#include "base/files.h"
 
 namespace baton {
 

@@ -7,9 +7,9 @@
 #include <optional>
 #include <tuple>
 
-#include "checkpointing/files.h"
-#include "checkpointing/json.h"
+#include "base/files.h"
 #include "base/units.h"
+#include "checkpointing/json.h"
 
 namespace baton {
 
@@ -56,7 +56,7 @@ std::optional<int64_t> count_bits(const TensorShape& shape, int64_t bits) {
 
 TensorEntry parse_entry(const std::string& name, const Json& fields, const std::string& file) {
   const auto fault = [&](std::string_view why) {
-    return DamagedCheckpoint("{}: the header's tensor {} {}: {}.", file, quote(name), why, quote(fields));
+    return DamagedFile("{}: the header's tensor {} {}: {}.", file, quote(name), why, quote(fields));
   };
   const auto dtype = fields.find("dtype");
   const int64_t bits = dtype != fields.end() && dtype->is_string() ? bits_of(dtype->get<std::string>()) : 0;
@@ -80,15 +80,15 @@ void check_coverage(std::span<const TensorEntry> entries, int64_t data_bytes, co
   int64_t covered = 0;
   for (const TensorEntry& entry : entries) {
     if (entry.begin != covered) {
-      throw DamagedCheckpoint("{}: the header's tensor {} {}.", file, quote(entry.name),
-                              entry.begin < covered ? "overlaps another" : "follows a gap in the data");
+      throw DamagedFile("{}: the header's tensor {} {}.", file, quote(entry.name),
+                        entry.begin < covered ? "overlaps another" : "follows a gap in the data");
     }
     covered = entry.end;
   }
   if (covered != data_bytes) {
-    throw DamagedCheckpoint("{} is {}: its header describes {} of tensors, and it holds {}.", file,
-                            covered > data_bytes ? "truncated" : "too long", plural(covered, "byte"),
-                            format_count(data_bytes));
+    throw DamagedFile("{} is {}: its header describes {} of tensors, and it holds {}.", file,
+                      covered > data_bytes ? "truncated" : "too long", plural(covered, "byte"),
+                      format_count(data_bytes));
   }
 }
 
@@ -102,7 +102,7 @@ std::vector<TensorEntry> parse_safetensors_header(std::string_view json, int64_t
     if (name != kMetadata) {
       entries.push_back(parse_entry(name, fields, file));
     } else if (!fields.is_null() && !(fields.is_object() && std::ranges::all_of(fields, &Json::is_string))) {
-      throw DamagedCheckpoint("{}: the header's {} does not map strings to strings.", file, kMetadata);
+      throw DamagedFile("{}: the header's {} does not map strings to strings.", file, kMetadata);
     }
   }
   std::ranges::sort(entries, {}, [](const TensorEntry& e) { return std::tie(e.begin, e.end, e.name); });

@@ -23,7 +23,7 @@ struct TensorEntry {
 };
 
 // The entries in the order of their data, which they must cover exactly. Any dtype of the format passes.
-// Throws DamagedCheckpoint, starting with `file`.
+// Throws DamagedFile, starting with `file`.
 std::vector<TensorEntry> parse_safetensors_header(std::string_view json, int64_t data_bytes,
                                                   const std::string& file);
 

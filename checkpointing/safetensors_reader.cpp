@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
+#include "base/units.h"
 #include "checkpointing/floats.h"
 #include "checkpointing/safetensors_header.h"
-#include "base/units.h"
 
 namespace baton {
 
@@ -16,21 +16,18 @@ int64_t read_header_length(const PosixReader& file) {
   const std::string name = file.path().string();
   uint64_t length = 0;
   if (file.size() < kLengthBytes) {
-    throw DamagedCheckpoint("{} is truncated: it holds only {}.", name, plural(file.size(), "byte"));
+    throw DamagedFile("{} is truncated: it holds only {}.", name, plural(file.size(), "byte"));
   }
   file.read(0, std::as_writable_bytes(std::span(&length, 1)));
   if (length > kMaxHeaderBytes) {
     if (file.read_text(0, std::min<int64_t>(file.size(), 64)).find("git-lfs") != std::string::npos) {
-      throw DamagedCheckpoint("{} is a Git LFS pointer, not the weights. Run `git lfs pull` in its folder.",
-                              name);
+      throw DamagedFile("{} is a Git LFS pointer, not the weights. Run `git lfs pull` in its folder.", name);
     }
-    throw DamagedCheckpoint(
-        "{} is not a safetensors file: it claims a header of {} bytes, and the limit is {}.", name, length,
-        format_count(kMaxHeaderBytes));
+    throw DamagedFile("{} is not a safetensors file: it claims a header of {} bytes, and the limit is {}.",
+                      name, length, format_count(kMaxHeaderBytes));
   }
   if (static_cast<int64_t>(length) > file.size() - kLengthBytes) {
-    throw DamagedCheckpoint("{} is truncated: it ends inside its header of {}.", name,
-                            plural(length, "byte"));
+    throw DamagedFile("{} is truncated: it ends inside its header of {}.", name, plural(length, "byte"));
   }
   return static_cast<int64_t>(length);
 }

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "checkpointing/files.h"
+#include "base/files.h"
 #include "checkpointing/shape.h"
 
 namespace baton {
@@ -32,7 +32,7 @@ struct SafetensorsContents {
   std::vector<StoredTensor> tensors;  // In the order of their data.
 };
 
-// Reads and validates the header. Throws DamagedCheckpoint.
+// Reads and validates the header. Throws DamagedFile.
 SafetensorsContents read_safetensors_header(const PosixReader& file);
 
 }  // namespace baton

@@ -7,7 +7,7 @@ baton_library(baton_data
           cache/cache.cpp cache/content.cpp
           formats/chunks.cpp formats/file_name.cpp formats/foreign.cpp formats/gzip_stream.cpp formats/jsonl.cpp
           formats/megatron_index.cpp formats/text_stream.cpp formats/tfrecord.cpp formats/unpack.cpp
-          formats/zstd_stream.cpp io/file.cpp io/mapped_file.cpp
+          formats/zstd_stream.cpp io/mapped_file.cpp
   PUBLIC baton_configs baton_net baton_tokenizers
-  PRIVATE LibArchive::LibArchive PkgConfig::utf8proc PkgConfig::xxhash PkgConfig::zstd simdjson::simdjson
+  PRIVATE LibArchive::LibArchive PkgConfig::utf8proc PkgConfig::zstd simdjson::simdjson
           Threads::Threads ZLIB::ZLIB nlohmann_json::nlohmann_json)

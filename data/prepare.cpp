@@ -12,7 +12,7 @@ namespace {
 namespace fs = std::filesystem;
 
 // Raise it whenever the same files would give another entry.
-constexpr int64_t kCacheVersion = 2;
+constexpr int64_t kCacheVersion = 3;
 
 // Small files share an entry up to this size, so that a million of them open at once, while a changed shard
 // or an interruption costs only its own entry.
@@ -44,10 +44,10 @@ void write_entry(const fs::path& entry, const FileStamps& group, const Encoding&
 
 std::shared_ptr<const TokenFile> open_entry(const FileStamps& group, const Encoding& encoding, Cache& cache,
                                             const DataObserver& observer) {
-  Hasher key = cache_key(group.content_hash(cache, observer), encoding.fields);
-  key.add(encoding.tokenizer.fingerprint()).add(token_width(encoding.vocab_size));
-  if (encoding.unreadable == Unreadable::Skip) key.add("without unreadable files");
-  const std::string name = key.hex() + ".tokens";
+  Checksum key = cache_key(group.content_hash(cache, observer), encoding.fields);
+  key.add_fields(encoding.tokenizer.fingerprint(), token_width(encoding.vocab_size));
+  if (encoding.unreadable == Unreadable::Skip) key.add_fields("without unreadable files");
+  const std::string name = key.text128() + ".tokens";
   for (const fs::path& entry : cache.find(name)) {
     if (auto file = TokenFile::open(entry, observer)) return file;
     observer.notify(
@@ -176,10 +176,10 @@ RecordFields record_fields(const DataConfig& data) {
           data.text_field != DataConfig().text_field};
 }
 
-Hasher cache_key(const std::string& content_hash, const RecordFields& fields) {
-  Hasher key;
-  key.add(kCacheVersion).add(content_hash);
-  key.add(fields.text).add(fields.prompt).add(fields.completion).add(fields.prefer_text);
+Checksum cache_key(const std::string& content_hash, const RecordFields& fields) {
+  Checksum key;
+  key.add_fields(kCacheVersion, content_hash);
+  key.add_fields(fields.text, fields.prompt, fields.completion, fields.prefer_text);
   return key;
 }
 

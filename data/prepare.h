@@ -1,12 +1,13 @@
 #pragma once
 
+#include <baton/config.h>
+
 #include <memory>
 #include <string>
 #include <vector>
 
-#include <baton/config.h>
+#include "base/checksum.h"
 #include "data/cache/cache.h"
-#include "data/cache/hasher.h"
 #include "data/encode.h"
 #include "data/selection.h"
 #include "data/token_stream.h"
@@ -16,7 +17,7 @@ namespace baton {
 RecordFields record_fields(const DataConfig& data);
 
 // What the name of anything made from these files and fields starts from.
-Hasher cache_key(const std::string& content_hash, const RecordFields& fields);
+Checksum cache_key(const std::string& content_hash, const RecordFields& fields);
 
 // The tokens of each of `streams`, through the cache. `synthetic` stands for the source of that name.
 // Throws InputError if a source gives no token at all.

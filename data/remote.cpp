@@ -2,9 +2,9 @@
 
 #include <cstdlib>
 
-#include "base/wording.h"
+#include "base/checksum.h"
 #include "base/secrets.h"
-#include "data/cache/hasher.h"
+#include "base/wording.h"
 #include "data/formats/file_name.h"
 #include "data/net/download.h"
 #include "data/net/http.h"
@@ -71,7 +71,7 @@ struct UrlParts {
     std::string name = stem.substr(stem.rfind('/') + 1);
     if (name.size() > kLongestName) name.erase(0, name.size() - kLongestName);
     if (name.empty() || name.starts_with('.')) name.insert(0, "data");
-    return fmt::format("{}/{}", Hasher().add(stem).add(query).hex(), name);
+    return fmt::format("{}/{}", Checksum().add_fields(stem, query).text128(), name);
   }
 
   std::string stem;

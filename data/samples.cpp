@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "base/checksum.h"
 #include "base/units.h"
-#include "data/cache/hasher.h"
 #include "data/order.h"
 
 namespace baton {
@@ -71,12 +71,12 @@ class Samples final : public BlendedDataset {
   }
 
   std::string fingerprint() const override {
-    Hasher hasher;
+    Checksum checksum;
     for (size_t i = 0; i < slices_.size(); ++i) {
-      hasher.add(static_cast<int64_t>(slices_[i].stream->digest().value()));
-      hasher.add(slices_[i].begin).add(slices_[i].end).add(std::llround(blend_.share(i) * 1e9));
+      checksum.add_fields(static_cast<int64_t>(slices_[i].stream->digest().value()));
+      checksum.add_fields(slices_[i].begin, slices_[i].end, std::llround(blend_.share(i) * 1e9));
     }
-    return hasher.hex();
+    return checksum.text128();
   }
 
  private:
@@ -94,10 +94,10 @@ std::shared_ptr<const BlendedDataset> make_dataset(std::vector<StreamSlice> slic
                                                    std::optional<uint64_t> seed) {
   BlendState state{.seq_length = seq_length};
   for (const StreamSlice& slice : slices) {
-    Hasher digest;
-    digest.add(static_cast<int64_t>(slice.stream->digest().value())).add(slice.begin).add(slice.end);
+    Checksum digest;
+    digest.add_fields(static_cast<int64_t>(slice.stream->digest().value()), slice.begin, slice.end);
     state.sources.push_back({.name = slice.name,
-                             .digest = digest.hex(),
+                             .digest = digest.text128(),
                              .samples = std::max<int64_t>(1, (slice.size() - 1) / seq_length),
                              .weight = slice.weight,
                              .shuffle = state.sources.size()});

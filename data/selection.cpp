@@ -4,8 +4,8 @@
 #include <map>
 #include <set>
 
+#include "base/checksum.h"
 #include "base/units.h"
-#include "data/cache/hasher.h"
 #include "data/io/meter.h"
 
 namespace baton {
@@ -55,9 +55,9 @@ class FileSet {
 
   std::string hash(const fs::path& path, int64_t blocks = INT64_MAX) {
     FileStream stream(path, [&](int64_t bytes) { meter_.advance(bytes); });
-    Hasher hasher;
-    for (std::string_view block; blocks-- > 0 && !(block = stream.next()).empty();) hasher.bytes(block);
-    return hasher.hex();
+    Checksum checksum;
+    for (std::string_view block; blocks-- > 0 && !(block = stream.next()).empty();) checksum.add(block);
+    return checksum.text128();
   }
 
   Meter meter_;

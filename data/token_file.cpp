@@ -17,16 +17,16 @@ constexpr int64_t kSyncBytes = 128 << 20;  // Keeps the last sync, which shows n
 
 uint64_t footer_checksum(TokenFileFooter footer, const fs::path& entry) {
   footer.checksum = 0;
-  return Hasher().add(entry.filename().native()).bytes(bytes_of(&footer)).low_bits();
+  return Checksum().add_fields(entry.filename().native()).add(bytes_of(&footer)).value();
 }
 
-void seal(const File& file, const TokenFileFooter& footer) {
+void seal(const OpenFile& file, const TokenFileFooter& footer) {
   const std::array<timespec, 2> times{{{.tv_nsec = UTIME_OMIT}, {.tv_sec = footer.sealed_at}}};
   futimens(file.descriptor(), times.data());  // If it fails, opening the file is only slower.
 }
 
 // Passes on the first `size` bytes of a file.
-void read_blocks(File& file, int64_t size, const std::function<void(std::string_view)>& visit) {
+void read_blocks(OpenFile& file, int64_t size, const std::function<void(std::string_view)>& visit) {
   std::vector<char> buffer(ByteStream::kBlockBytes);
   file.seek(0, SEEK_SET);
   for (int64_t left = size; left > 0; left -= std::ssize(buffer)) {
@@ -105,7 +105,7 @@ void TokenFileWriter::commit(Meter& meter) {
   write(notes_);
   footer_.file_bytes += kFooterBytes;
   footer_.sealed_at = std::time(nullptr) / 2 * 2 - 4;  // Some file systems keep only even seconds.
-  footer_.body_checksum = checksum_.low_bits();
+  footer_.body_checksum = checksum_.value();
   footer_.checksum = footer_checksum(footer_, entry_);
   body_.file().write(bytes_of(&footer_));
   seal(body_.file(), footer_);
@@ -114,7 +114,7 @@ void TokenFileWriter::commit(Meter& meter) {
 
 void TokenFileWriter::write(std::string_view bytes) {
   body_.file().write(bytes);
-  checksum_.bytes(bytes);
+  checksum_.add(bytes);
   footer_.file_bytes += std::ssize(bytes);
   unsynced_ += std::ssize(bytes);
   if (unsynced_ < kSyncBytes) return;
@@ -123,7 +123,7 @@ void TokenFileWriter::write(std::string_view bytes) {
 }
 
 std::shared_ptr<const TokenFile> TokenFile::open(const fs::path& entry, const DataObserver& observer) {
-  auto file = File::try_open(entry, O_RDONLY);
+  auto file = OpenFile::try_open(entry, O_RDONLY);
   if (!file) return nullptr;
   const struct stat status = file->status();
   if (!S_ISREG(status.st_mode) || status.st_size < kFooterBytes) return nullptr;
@@ -136,19 +136,19 @@ std::shared_ptr<const TokenFile> TokenFile::open(const fs::path& entry, const Da
   const bool sealed = status.st_mtim.tv_sec == footer.sealed_at && status.st_mtim.tv_nsec == 0;
   const bool small = body_bytes <= kAlwaysCheckedBytes;
   if (small || !sealed) {
-    Hasher checksum;
+    Checksum checksum;
     Meter meter(observer, "checking " + entry.string(), body_bytes);
     read_blocks(*file, body_bytes, [&](std::string_view block) {
-      checksum.bytes(block);
+      checksum.add(block);
       if (!small) meter.advance(std::ssize(block));
     });
-    if (checksum.low_bits() != footer.body_checksum) return nullptr;
+    if (checksum.value() != footer.body_checksum) return nullptr;
     if (!sealed) seal(*file, footer);
   }
   return std::make_shared<TokenFile>(*file, footer);
 }
 
-TokenFile::TokenFile(const File& file, const TokenFileFooter& footer)
+TokenFile::TokenFile(const OpenFile& file, const TokenFileFooter& footer)
     : footer_(footer),
       mapped_(file),
       tokens_{mapped_.bytes().substr(0, footer.whole.tokens * footer.width), footer.width},
@@ -179,7 +179,7 @@ void TokenFile::read(int64_t first, std::span<int64_t> tokens) const {
   mapped_.require_unchanged([&](bool) {
     const std::string_view body(mapped_.bytes().begin(), notes_.end());
     mapped_.prefetch(0, std::ssize(body));
-    return Hasher().bytes(body).low_bits() == footer_.body_checksum;
+    return Checksum().add(body).value() == footer_.body_checksum;
   });
   if (std::ranges::any_of(tokens,
                           [&](int64_t token) { return token < 0 || token > footer_.largest_token; })) {

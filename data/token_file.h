@@ -8,8 +8,8 @@
 #include <string>
 #include <vector>
 
+#include "base/checksum.h"
 #include "data/cache/cache.h"
-#include "data/cache/hasher.h"
 #include "data/encode.h"
 #include "data/formats/token_array.h"
 #include "data/io/mapped_file.h"
@@ -67,7 +67,7 @@ class TokenFileWriter {
   DraftFile documents_;  // Copied in after the tokens, so that memory does not grow with their number.
   std::vector<FileSummary> files_;
   std::string notes_;
-  Hasher checksum_;
+  Checksum checksum_;
   TokenFileFooter footer_;
   int64_t unsynced_ = 0;
 };
@@ -78,7 +78,7 @@ class TokenFile final : public TokenStream {
   // written to or copied since it was made; otherwise only its footer.
   static std::shared_ptr<const TokenFile> open(const std::filesystem::path& entry,
                                                const DataObserver& observer);
-  TokenFile(const File& file, const TokenFileFooter& footer);
+  TokenFile(const OpenFile& file, const TokenFileFooter& footer);
 
   const TokenFileFooter& footer() const { return footer_; }
   std::vector<FileNote> notes() const;

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <optional>
 
+#include "base/checksum.h"
 #include "base/error.h"
-#include "data/cache/hasher.h"
 #include "data/formats/chunks.h"
 #include "data/formats/megatron_index.h"
 #include "data/io/mapped_file.h"
@@ -105,7 +105,7 @@ class SyntheticStream final : public TokenStream {
 // take hours, so a large one is known by a hash of some windows, and must also keep its mtime.
 class MegatronFile : public MappedFile {
  public:
-  explicit MegatronFile(const std::filesystem::path& path) : MappedFile(File(path)) {
+  explicit MegatronFile(const std::filesystem::path& path) : MappedFile(OpenFile(path)) {
     read([&] {
       refuse_lfs_pointer(bytes(), path.native());
       hash_ = hash_windows();
@@ -124,13 +124,13 @@ class MegatronFile : public MappedFile {
   bool is_small() const { return std::ssize(bytes()) <= kSmallBytes; }
 
   uint64_t hash_windows() const {
-    Hasher hasher;
+    Checksum checksum;
     for_each_window(std::ssize(bytes()), is_small() ? kSmallBytes : kWindowBytes,
                     [&](int64_t first, int64_t count) {
                       prefetch(first, count);
-                      hasher.bytes(bytes().substr(first, count));
+                      checksum.add(bytes().substr(first, count));
                     });
-    return hasher.low_bits();
+    return checksum.value();
   }
 
   uint64_t hash_ = 0;

@@ -2,8 +2,8 @@
 
 #include <limits>
 
+#include "base/checksum.h"
 #include "data/cache/content.h"
-#include "data/cache/hasher.h"
 #include "data/corpus.h"
 #include "data/prepare.h"
 
@@ -82,7 +82,7 @@ std::shared_ptr<const Tokenizer> build_word_tokenizer(const DataConfig& data, co
   const std::vector<InputFile> files = text_files(data, cache, quiet);
   const FileStamps text(files, std::numeric_limits<int64_t>::max());
   const RecordFields fields = record_fields(data);
-  const std::string name = cache_key(text.content_hash(cache, quiet), fields).hex() + ".words";
+  const std::string name = cache_key(text.content_hash(cache, quiet), fields).text128() + ".words";
   if (auto stored = load_stored(cache, name)) return stored;
 
   auto tokenizer = count_words(text, fields, quiet);

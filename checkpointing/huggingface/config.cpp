@@ -6,10 +6,10 @@
 #include <cmath>
 #include <nlohmann/json.hpp>
 
-#include "checkpointing/files.h"
+#include "base/files.h"
+#include "base/units.h"
 #include "checkpointing/json.h"
 #include "configs/settings.h"
-#include "base/units.h"
 
 namespace baton {
 

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <sstream>
 
-#include "checkpointing/files.h"
+#include "base/files.h"
 #include "checkpointing/huggingface/config.h"
 #include "checkpointing/huggingface/shards.h"
 #include "checkpointing/json.h"

@@ -20,11 +20,17 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr std::string_view kTagText = "Signature: 8a477f597d28d172789f06886806bc55\n";
+constexpr std::string_view kWriteAdvice = "Make room, or set data.cache_dir to another folder.";
 constexpr time_t kAbandonedAfterSeconds = 24 * 60 * 60;
 constexpr std::chrono::seconds kPatience{60};
 
 // What the holder of a lock writes into it: a count of its reports, bytes done, and bytes in all.
 using SharedProgress = std::array<int64_t, 3>;
+
+[[noreturn]] void refuse_write(const fs::path& path) {
+  const int error = errno;
+  throw Error("{}", describe_failure("write", path, error, kWriteAdvice));
+}
 
 fs::path from_environment(const char* name, const fs::path& below) {
   const char* value = std::getenv(name);
@@ -53,23 +59,18 @@ bool is_private(const fs::path& folder) {
          (status.st_mode & (S_IWGRP | S_IWOTH)) == 0;
 }
 
-bool is_still_named(const File& file) {
-  struct stat named{};
-  return stat(file.path().c_str(), &named) == 0 && named.st_ino == file.status().st_ino;
-}
-
 // Writers lock their files, so one that can be locked is dead; but some file systems' locks do not reach
 // other hosts, whose files therefore get a day.
 void sweep(const fs::path& drafts) {
   std::error_code error;
   for (fs::directory_iterator entry(drafts, error), end; !error && entry != end; entry.increment(error)) {
-    const auto file = File::try_open(entry->path(), O_RDWR | O_NOFOLLOW);
+    const auto file = OpenFile::try_open(entry->path(), O_RDWR | O_NOFOLLOW);
     if (!file) continue;
     const bool old = std::time(nullptr) - file->status().st_mtime > kAbandonedAfterSeconds;
     const bool ours = file->path().stem() == host_name() || file->path().extension() == ".lock";
     const bool locked = flock(file->descriptor(), LOCK_EX | LOCK_NB) == 0;
     const bool dead = locked ? ours || old : old && errno != EWOULDBLOCK;
-    if (dead && is_still_named(*file)) unlink(file->path().c_str());
+    if (dead && file->is_still_named()) unlink(file->path().c_str());
   }
 }
 
@@ -79,37 +80,38 @@ std::error_code make_ready(const fs::path& folder) {
   fs::create_directories(folder / "drafts", error);
   if (error) return error;
   if (access(folder.c_str(), W_OK) != 0) return {errno, std::generic_category()};
-  if (auto tag = File::try_open(folder / kCacheTag, O_WRONLY | O_CREAT | O_EXCL)) tag->write(kTagText);
+  if (auto tag = OpenFile::try_open(folder / kCacheTag, O_WRONLY | O_CREAT | O_EXCL, kWriteAdvice))
+    tag->write(kTagText);
   sweep(folder / "drafts");
   return {};
 }
 
-File create(const fs::path& path, int flags) {
-  auto file = File::try_open(path, O_RDWR | O_CREAT | flags);
+OpenFile create(const fs::path& path, int flags) {
+  auto file = OpenFile::try_open(path, O_RDWR | O_CREAT | flags, kWriteAdvice);
   if (!file) refuse_write(path);
   return std::move(*file);
 }
 
 // Waits for as long as `keep_waiting` says. False where `sweep` or an earlier holder removed the file first.
-bool lock(const File& file, const std::function<bool()>& keep_waiting) {
+bool lock(const OpenFile& file, const std::function<bool()>& keep_waiting) {
   while (flock(file.descriptor(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK && keep_waiting()) {
     std::this_thread::sleep_for(std::chrono::milliseconds(20));
   }
-  return is_still_named(file);
+  return file.is_still_named();
 }
 
-File create_draft(const fs::path& folder) {
+OpenFile create_draft(const fs::path& folder) {
   while (true) {
     const auto now = std::chrono::system_clock::now().time_since_epoch().count();
-    File file =
+    OpenFile file =
         create(folder / "drafts" / fmt::format("{}.{}-{}", host_name(), syscall(SYS_gettid), now), O_EXCL);
     if (lock(file, [] { return true; })) return file;
   }
 }
 
-File take_lock(const fs::path& entry, const DataObserver& observer) {
+OpenFile take_lock(const fs::path& entry, const DataObserver& observer) {
   while (true) {
-    File file = create(entry.parent_path() / "drafts" / (entry.filename().string() + ".lock"), 0);
+    OpenFile file = create(entry.parent_path() / "drafts" / (entry.filename().string() + ".lock"), 0);
     SharedProgress seen{};
     auto deadline = std::chrono::steady_clock::now() + kPatience;
     const auto relay = [&] {
@@ -168,7 +170,7 @@ std::vector<std::string> Cache::recall(const std::string& name) const {
   std::vector<std::string> texts;
   std::array<char, 256> buffer{};
   for (const fs::path& path : find(name)) {
-    if (auto file = File::try_open(path, O_RDONLY)) texts.emplace_back(file->read(buffer));
+    if (auto file = OpenFile::try_open(path, O_RDONLY)) texts.emplace_back(file->read(buffer));
   }
   return texts;
 }
@@ -190,7 +192,7 @@ DraftFile::~DraftFile() { unlink(file_.path().c_str()); }
 void DraftFile::commit(const fs::path& destination) {
   file_.sync();
   if (rename(file_.path().c_str(), destination.c_str()) != 0) refuse_write(destination);
-  File(destination.parent_path()).sync();
+  sync_path(destination.parent_path());
 }
 
 EntryLock::EntryLock(const fs::path& entry, const DataObserver& observer)

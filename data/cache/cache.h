@@ -9,7 +9,7 @@
 #include <string_view>
 #include <vector>
 
-#include "data/io/file.h"
+#include "base/files.h"
 #include "data/io/progress.h"
 
 namespace baton {
@@ -51,13 +51,13 @@ class DraftFile {
   explicit DraftFile(const std::filesystem::path& folder);
   ~DraftFile();
 
-  File& file() { return file_; }
+  OpenFile& file() { return file_; }
 
   // Syncs it and renames it.
   void commit(const std::filesystem::path& destination);
 
  private:
-  File file_;
+  OpenFile file_;
 };
 
 // The right to make one entry, so that processes that want the same do the work once. It only saves time:
@@ -72,7 +72,7 @@ class EntryLock {
   DataObserver observer() const;
 
  private:
-  File file_;
+  OpenFile file_;
   const DataObserver& observer_;
 };
 

@@ -2,8 +2,8 @@
 
 #include <chrono>
 
+#include "base/checksum.h"
 #include "base/units.h"
-#include "data/cache/hasher.h"
 #include "data/formats/file_name.h"
 #include "data/io/meter.h"
 
@@ -23,10 +23,10 @@ bool is_settled(const struct stat& status) {
 }  // namespace
 
 FileStamps::FileStamps(std::span<const InputFile> files, int64_t most_bytes) {
-  Hasher paths;
-  Hasher stamps;
+  Checksum paths;
+  Checksum stamps;
   std::error_code ignored;
-  paths.add(files.front().path.is_absolute() ? "" : std::filesystem::current_path(ignored).native());
+  paths.add_fields(files.front().path.is_absolute() ? "" : std::filesystem::current_path(ignored).native());
   for (const InputFile& file : files) {
     struct stat status{};
     if (stat(file.path.c_str(), &status) != 0) refuse_read(file.path);
@@ -38,12 +38,12 @@ FileStamps::FileStamps(std::span<const InputFile> files, int64_t most_bytes) {
     files_ = files.first(files_.size() + 1);
     bytes_ += status.st_size;
     settled_ = settled_ && is_settled(status);
-    paths.add(file.path.native()).add(file.discovered);
-    stamps.add(status.st_size).add(static_cast<int64_t>(status.st_ino));
-    stamps.add(since_epoch(status.st_mtim).count()).add(since_epoch(status.st_ctim).count());
+    paths.add_fields(file.path.native(), file.discovered);
+    stamps.add_fields(status.st_size, static_cast<int64_t>(status.st_ino));
+    stamps.add_fields(since_epoch(status.st_mtim).count(), since_epoch(status.st_ctim).count());
   }
-  paths_hash_ = paths.hex();
-  stamps_hash_ = stamps.hex();
+  paths_hash_ = paths.text128();
+  stamps_hash_ = stamps.text128();
 }
 
 std::string FileStamps::label() const {
@@ -54,23 +54,23 @@ std::string FileStamps::label() const {
 std::string FileStamps::content_hash(Cache& cache, const DataObserver& observer) const {
   const std::string memo_name = paths_hash_ + ".hash";
   const auto memo = [&](const std::string& hash) {
-    return fmt::format("{} {}\n", hash, Hasher().add(hash).add(stamps_hash_).hex());
+    return fmt::format("{} {}\n", hash, Checksum().add_fields(hash, stamps_hash_).text128());
   };
   for (const std::string& text : cache.recall(memo_name)) {
     if (std::string hash = text.substr(0, text.find(' ')); text == memo(hash)) return hash;
   }
 
   Meter meter(observer, "hashing " + label(), bytes_);
-  Hasher content;
+  Checksum content;
   for (const InputFile& file : files_) {
     FileStream stream(file.path, [&](int64_t bytes) { meter.advance(bytes); });
-    Hasher bytes;
-    for (std::string_view block; !(block = stream.next()).empty();) bytes.bytes(block);
-    content.add(bytes.hex()).add(static_cast<int64_t>(name_hint(file.path.native()))).add(file.discovered);
+    Checksum bytes;
+    for (std::string_view block; !(block = stream.next()).empty();) bytes.add(block);
+    content.add_fields(bytes.text128(), static_cast<int64_t>(name_hint(file.path.native())), file.discovered);
   }
   check_unchanged();
-  if (settled_) cache.remember(memo_name, memo(content.hex()));
-  return content.hex();
+  if (settled_) cache.remember(memo_name, memo(content.text128()));
+  return content.text128();
 }
 
 void FileStamps::check_unchanged() const {

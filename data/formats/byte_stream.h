@@ -7,7 +7,7 @@
 #include <string_view>
 #include <utility>
 
-#include "data/io/file.h"
+#include "base/files.h"
 
 namespace baton {
 
@@ -66,7 +66,7 @@ class FileStream final : public ByteStream {
     return block;
   }
 
-  File file_;
+  OpenFile file_;
   ByteCounter count_;
   std::unique_ptr<char[]> buffer_ = std::make_unique_for_overwrite<char[]>(kBlockBytes);
 };

@@ -56,7 +56,7 @@ class MappedFile::Reading {
   const Reading* outer_;
 };
 
-MappedFile::MappedFile(const File& file) : path_(file.path()), verified_(file.status()) {
+MappedFile::MappedFile(const OpenFile& file) : path_(file.path()), verified_(file.status()) {
   const auto size = static_cast<size_t>(verified_.st_size);
   if (size == 0) return;
   void* address = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, file.descriptor(), 0);

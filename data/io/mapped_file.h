@@ -7,7 +7,7 @@
 #include <mutex>
 #include <string_view>
 
-#include "data/io/file.h"
+#include "base/files.h"
 
 namespace baton {
 
@@ -19,7 +19,7 @@ class MappedFile {
   // Compares the file with what it held at the start. `was_written` is false if its mtime is still the same.
   using Verify = std::function<bool(bool was_written)>;
 
-  explicit MappedFile(const File& file);
+  explicit MappedFile(const OpenFile& file);
   MappedFile(const MappedFile&) = delete;
   MappedFile& operator=(const MappedFile&) = delete;
   ~MappedFile();

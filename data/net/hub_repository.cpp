@@ -1,12 +1,11 @@
 #include "data/net/hub_repository.h"
 
-#include <xxhash.h>
-
 #include <algorithm>
 #include <cctype>
 #include <fstream>
 #include <utility>
 
+#include "base/checksum.h"
 #include "data/net/download.h"
 #include "data/net/partial_file.h"
 
@@ -133,7 +132,7 @@ void HubRepository::resolve_commit() {
   served_ = false;
   if (commit_.empty()) {
     const std::string key = url(revision_, "");
-    commit_ = fmt::format("{:040x}", XXH3_64bits(key.data(), key.size()));
+    commit_ = fmt::format("{:040x}", Checksum().add(key).value());
   }
 }
 

@@ -25,11 +25,6 @@ constexpr std::chrono::milliseconds kPollInterval{20};
 
 }  // namespace
 
-void PartialFile::Descriptor::reset(int other) {
-  if (number >= 0) close(number);
-  number = other;
-}
-
 PartialFile::PartialFile(fs::path destination, std::chrono::milliseconds patience,
                          const std::function<void(int64_t)>& on_growth)
     : destination_(std::move(destination)) {
@@ -40,35 +35,33 @@ PartialFile::PartialFile(fs::path destination, std::chrono::milliseconds patienc
     open(stem + ".incomplete");
     if (!lock(patience, on_growth)) open(fmt::format("{}-{}.incomplete", stem, syscall(SYS_gettid)));
     done_ = is_at(destination_);
-  } while (!done_ && !is_at(path_));  // Its writer gave up and removed it.
+  } while (!done_ && !is_at(file_->path()));  // Its writer gave up and removed it.
   if (!done_) clear();
 }
 
 PartialFile::~PartialFile() {
-  if (!done_) unlink(path_.c_str());
+  if (!done_) unlink(file_->path().c_str());
 }
 
 void PartialFile::open(const fs::path& path) {
-  path_ = path;
-  const int number = ::open(path.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0666);
-  if (number < 0) {
+  file_ = OpenFile::try_open(path, O_WRONLY | O_CREAT);
+  if (!file_) {
     throw InputError("cannot write in {}: {}. Choose a cache folder that you can write.",
                      destination_.parent_path().string(), std::strerror(errno));
   }
-  file_.reset(number);
 }
 
 bool PartialFile::lock(std::chrono::milliseconds patience,
                        const std::function<void(int64_t)>& on_growth) const {
   int64_t size = 0;
   for (auto deadline = Clock::now() + patience; Clock::now() < deadline;) {
-    if (flock(file_.number, LOCK_EX | LOCK_NB) == 0) return true;
+    if (flock(file_->descriptor(), LOCK_EX | LOCK_NB) == 0) return true;
     if (errno != EWOULDBLOCK &&
         errno != EINTR) {  // A file system without locks, where nobody uses this file.
-      unlink(path_.c_str());
+      unlink(file_->path().c_str());
       return false;
     }
-    if (struct stat status{}; fstat(file_.number, &status) == 0 && status.st_size != size) {
+    if (struct stat status{}; fstat(file_->descriptor(), &status) == 0 && status.st_size != size) {
       size = status.st_size;
       on_growth(size);
       deadline = Clock::now() + patience;
@@ -81,7 +74,7 @@ bool PartialFile::lock(std::chrono::milliseconds patience,
 bool PartialFile::is_at(const fs::path& path) const {
   struct stat opened{};
   struct stat named{};
-  return fstat(file_.number, &opened) == 0 && stat(path.c_str(), &named) == 0 &&
+  return fstat(file_->descriptor(), &opened) == 0 && stat(path.c_str(), &named) == 0 &&
          opened.st_dev == named.st_dev && opened.st_ino == named.st_ino;
 }
 
@@ -91,7 +84,7 @@ void PartialFile::check(bool succeeded) const {
 
 void PartialFile::append(std::string_view bytes) {
   while (!bytes.empty()) {
-    const ssize_t written = pwrite(file_.number, bytes.data(), bytes.size(), size_);
+    const ssize_t written = pwrite(file_->descriptor(), bytes.data(), bytes.size(), size_);
     if (written < 0 && errno == EINTR) continue;
     check(written > 0);
     bytes.remove_prefix(written);
@@ -100,12 +93,12 @@ void PartialFile::append(std::string_view bytes) {
 }
 
 void PartialFile::clear() {
-  check(ftruncate(file_.number, 0) == 0);
+  check(ftruncate(file_->descriptor(), 0) == 0);
   size_ = 0;
 }
 
 void PartialFile::commit() {
-  check(fsync(file_.number) == 0 && rename(path_.c_str(), destination_.c_str()) == 0);
+  check(fsync(file_->descriptor()) == 0 && rename(file_->path().c_str(), destination_.c_str()) == 0);
   done_ = true;
 }
 

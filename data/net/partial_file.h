@@ -4,7 +4,10 @@
 #include <cstdint>
 #include <filesystem>
 #include <functional>
+#include <optional>
 #include <string_view>
+
+#include "base/open_file.h"
 
 namespace baton {
 
@@ -37,15 +40,8 @@ class PartialFile {
   bool is_at(const std::filesystem::path& path) const;
   void check(bool succeeded) const;
 
-  struct Descriptor {
-    ~Descriptor() { reset(-1); }
-    void reset(int other);
-    int number = -1;
-  };
-
   std::filesystem::path destination_;
-  std::filesystem::path path_;
-  Descriptor file_;
+  std::optional<OpenFile> file_;
   int64_t size_ = 0;
   bool done_ = false;
 };

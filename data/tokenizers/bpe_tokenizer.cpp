@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "data/tokenizers/fingerprint.h"
+#include "base/checksum.h"
 #include "data/tokenizers/nfc.h"
 #include "data/tokenizers/unicode.h"
 
@@ -22,20 +22,20 @@ AddedTokenFinder finder_for(const BpeDefinition& definition, bool normalized) {
 }
 
 std::string fingerprint_of(const BpeDefinition& definition) {
-  TokenizerFingerprint hash;
+  Checksum hash;
   const BpeModel& model = definition.model;
-  hash.add(definition.nfc, model.whole_words.size(), model.unknown, model.fuse_unknown,
-           definition.end_of_text.value_or(kNoToken), definition.begin_of_text.value_or(kNoToken));
-  hash.add(definition.added_tokens.size(), definition.rules.size(), model.merges.size());
+  hash.add_fields(definition.nfc, model.whole_words.size(), model.unknown, model.fuse_unknown,
+                  definition.end_of_text.value_or(kNoToken), definition.begin_of_text.value_or(kNoToken));
+  hash.add_fields(definition.added_tokens.size(), definition.rules.size(), model.merges.size());
   for (const AddedToken& token : definition.added_tokens) {
     // Without a normalizer `normalized` only orders the tokens, which a lone token cannot feel.
     const bool normalized = token.normalized && (definition.nfc || definition.added_tokens.size() > 1);
-    hash.add(token.id, token.single_word, token.lstrip, token.rstrip, normalized);
+    hash.add_fields(token.id, token.single_word, token.lstrip, token.rstrip, normalized);
   }
-  for (const SplitRule& rule : definition.rules) hash.add(static_cast<int>(rule.kind), rule.pattern);
-  for (const Merge& merge : model.merges) hash.add(merge.left, merge.right);
-  for (const std::string& bytes : definition.token_bytes) hash.add(bytes);
-  return hash.hex();
+  for (const SplitRule& rule : definition.rules) hash.add_fields(static_cast<int>(rule.kind), rule.pattern);
+  for (const Merge& merge : model.merges) hash.add_fields(merge.left, merge.right);
+  for (const std::string& bytes : definition.token_bytes) hash.add_fields(bytes);
+  return hash.text128();
 }
 
 class BpeTokenizer final : public Tokenizer {

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <utility>
 
+#include "base/checksum.h"
 #include "base/error.h"
 #include "data/tokenizers/bpe.h"
-#include "data/tokenizers/fingerprint.h"
 #include "data/tokenizers/json_writer.h"
 #include "data/tokenizers/unicode.h"
 
@@ -67,15 +67,15 @@ class WordSplitter {
 class WordTokenizer final : public Tokenizer {
  public:
   explicit WordTokenizer(std::vector<std::string> words) : words_(std::move(words)) {
-    TokenizerFingerprint hash;
+    Checksum hash;
     for (Token id = 0; id < std::ssize(words_); ++id) {
       ids_.emplace(words_[id], id);
-      hash.add(words_[id]);
+      hash.add_fields(words_[id]);
     }
     const auto unknown = ids_.find(kUnknownWord);
     if (unknown == ids_.end()) throw InputError("the vocabulary lacks \"{}\"", kUnknownWord);
     unknown_ = unknown->second;
-    fingerprint_ = hash.hex();
+    fingerprint_ = hash.text128();
     json_ = write_tokenizer_json(
         {.normalizer = kWordNormalizer,
          .pre_tokenizer = kWordPreTokenizer,

@@ -4,7 +4,7 @@
 #include <chrono>
 #include <fstream>
 
-#include "checkpointing/files.h"
+#include "base/files.h"
 #include "engine/monitor/log_reader.h"
 
 namespace baton {

@@ -7,7 +7,7 @@
 #include <charconv>
 #include <cmath>
 
-#include "checkpointing/files.h"
+#include "base/files.h"
 
 namespace baton {
 namespace {

@@ -7,7 +7,7 @@
 #include <ranges>
 #include <string>
 
-#include "checkpointing/files.h"
+#include "base/files.h"
 #include "base/json_text.h"
 
 namespace baton {

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "checkpointing/files.h"
+#include "base/files.h"
 #include "base/secrets.h"
 #include "base/units.h"
 #include "engine/monitor/log_reader.h"

@@ -4,7 +4,7 @@
 
 #include <array>
 
-#include "checkpointing/files.h"
+#include "base/files.h"
 #include "configs/settings.h"
 #include "engine/monitor/trace_file.h"
 #include "engine/plan/rounds.h"

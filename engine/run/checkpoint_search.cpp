@@ -39,7 +39,7 @@ std::optional<IntactCheckpoint> verify(const fs::path& path, const Communicator&
       verify_share(path, checkpoint.manifest.files, world);
       checkpoint.config =
           stored_config(checkpoint.manifest.config_json, path / kManifestName, ModelSection::Optional);
-    } catch (const DamagedCheckpoint& error) {
+    } catch (const DamagedFile& error) {
       damage = error.what();
     } catch (const ReadFailure& error) {
       throw Error(
@@ -135,7 +135,7 @@ IntactCheckpoint require_intact(const fs::path& path, const Communicator& world)
 std::optional<Manifest> manifest_unless_damaged(const CheckpointStore& store, const std::string& name) {
   try {
     return read_manifest(store.path_of(name));
-  } catch (const DamagedCheckpoint&) {
+  } catch (const DamagedFile&) {
     return std::nullopt;
   }
 }

@@ -2,7 +2,7 @@
 
 #include <cstring>
 
-#include "checkpointing/files.h"
+#include "base/files.h"
 #include "engine/comm/failure.h"
 
 namespace baton {

@@ -1,6 +1,6 @@
 #include "launcher/api/step_log.h"
 
-#include "checkpointing/files.h"
+#include "base/files.h"
 #include "engine/monitor/log_reader.h"
 #include "engine/run/run_folder.h"
 #include "engine/run/step_metrics.h"

@@ -1,6 +1,6 @@
 #include "launcher/runtime/origin.h"
 
-#include "data/io/file.h"
+#include "base/files.h"
 #include "launcher/runtime/sources.h"
 
 namespace baton {

@@ -1,8 +1,8 @@
 #include "launcher/runtime/sources.h"
 
+#include "base/files.h"
 #include "checkpointing/store.h"
 #include "configs/resolve.h"
-#include "data/io/file.h"
 #include "engine/run/checkpoint_search.h"
 #include "launcher/runtime/tokenizers.h"
 

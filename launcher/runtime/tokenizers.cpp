@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
+#include "base/files.h"
 #include "checkpointing/store.h"
-#include "data/io/file.h"
 #include "data/source_kind.h"
 #include "data/tokenizers/fit.h"
 #include "launcher/runtime/sources.h"

@@ -158,7 +158,7 @@ TEST_F(Store, FindsAnyFlippedBitOrLostByteInAFile) {
   for (const FileRecord& record : read_manifest(checkpoint).files) {
     const auto expect_damage = [&](const std::string& bytes) {
       overwrite(checkpoint / record.name, bytes);
-      EXPECT_THROW(verify_file(checkpoint, record, {}), DamagedCheckpoint);
+      EXPECT_THROW(verify_file(checkpoint, record, {}), DamagedFile);
       EXPECT_TRUE(refuses([&] { verify_file(checkpoint, record, {}); }, {record.name}));
     };
     const std::string intact = read_file(checkpoint / record.name);
@@ -170,7 +170,7 @@ TEST_F(Store, FindsAnyFlippedBitOrLostByteInAFile) {
     expect_damage(intact.substr(0, intact.size() - 1));
     expect_damage(intact + " ");
     fs::remove(checkpoint / record.name);
-    EXPECT_THROW(verify_file(checkpoint, record, {}), DamagedCheckpoint);
+    EXPECT_THROW(verify_file(checkpoint, record, {}), DamagedFile);
   }
 }
 
@@ -252,7 +252,7 @@ TEST_F(ManifestFile, IsDamagedByAnyChangedLetterOrDigit) {
     std::string flipped = intact;
     flipped[at] ^= 1;
     overwrite(file, flipped);
-    EXPECT_THROW(read_manifest(folder.path()), DamagedCheckpoint) << flipped;
+    EXPECT_THROW(read_manifest(folder.path()), DamagedFile) << flipped;
   }
   overwrite(file, intact.substr(0, 100));
   EXPECT_TRUE(refuses([&] { read_manifest(folder.path()); }, {"manifest.json", "not valid JSON", "line"}));
@@ -270,7 +270,7 @@ TEST_F(ManifestFile, IsNotCalledDamagedForBeingNewerOrForbidden) {
   const auto read_unless_damaged = [&] {
     try {
       read_manifest(folder.path());
-    } catch (const DamagedCheckpoint&) {
+    } catch (const DamagedFile&) {
       return;
     }
   };

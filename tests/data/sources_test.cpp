@@ -7,8 +7,8 @@
 #include <csignal>
 #include <fstream>
 
+#include "base/checksum.h"
 #include "base/secrets.h"
-#include "data/cache/hasher.h"
 #include "tests/data/fixture.h"
 #include "tests/data/net/loopback_server.h"
 
@@ -128,8 +128,9 @@ TEST_F(Sources, AStoredUrlFindsItsFileInTheCacheAlone) {
   EXPECT_TRUE(refuses([&] { open(redact_url(url("/other"))); }, {"never stores", "whole URL"}));
 
   // Where the first release put its copy.
-  write("cache/prepared/downloads/" + Hasher().add(url("/a.txt")).add("?sig=expired").hex() + "/a.txt",
-        "kept");
+  write(
+      "cache/prepared/downloads/" + Checksum().add_fields(url("/a.txt"), "?sig=expired").text128() + "/a.txt",
+      "kept");
   EXPECT_EQ(text_of(url("/a.txt?sig=expired")), "kept");
   EXPECT_EQ(text_of(redact_url(url("/a.txt?sig=expired"))), "kept");
 }

@@ -106,7 +106,9 @@ def test_ranks_that_share_a_gpu_use_nccl_under_different_host_ids(baton):
 
 
 def test_a_slow_path_on_any_rank_is_told_once(baton):
-    run = baton.train("run", SMALL | {"pipeline.stages": 2}, ranks=2, env=fake_gpu(cards=2, plant="slow_path"))
+    run = baton.train(
+        "run", SMALL | {"pipeline.stages": 2}, ranks=2, env=fake_gpu(cards=2, plant="slow_path")
+    )
     assert run.result.stderr.count("notice: the head is slow") == 1
 
 

@@ -6,7 +6,7 @@
 #include <fstream>
 #include <map>
 
-#include "checkpointing/files.h"
+#include "base/files.h"
 #include "engine/monitor/writers/metrics_writer.h"
 
 namespace baton {

@@ -4,8 +4,7 @@
 #include <algorithm>
 #include <cerrno>
 
-#include "checkpointing/files.h"
-#include "data/io/file.h"
+#include "base/files.h"
 #include "engine/monitor/job_log.h"
 #include "engine/monitor/writers/metrics_writer.h"
 

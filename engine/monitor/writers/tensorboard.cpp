@@ -5,7 +5,7 @@
 #include <cerrno>
 #include <fstream>
 
-#include "checkpointing/files.h"
+#include "base/files.h"
 #include "base/host.h"
 #include "data/formats/little_endian.h"
 #include "data/formats/tfrecord.h"

@@ -13,9 +13,9 @@
 #include <cstring>
 #include <fstream>
 
-#include "checkpointing/files.h"
-#include "configs/settings.h"
+#include "base/files.h"
 #include "base/json_text.h"
+#include "configs/settings.h"
 #include "engine/monitor/writers/metrics_writer.h"
 
 namespace baton {

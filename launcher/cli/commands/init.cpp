@@ -1,7 +1,7 @@
 #include <nlohmann/json.hpp>
 #include <numeric>
 
-#include "checkpointing/files.h"
+#include "base/files.h"
 #include "configs/presets.h"
 #include "configs/resolve.h"
 #include "data/tokenizers/tokenizer.h"
@@ -46,8 +46,7 @@ int64_t suit_to_gpus(nlohmann::ordered_json& preset) {
   const int64_t ranks = fewest_ranks(config) * std::gcd(replicas, config.batch.micro_batches());
   settle_batch(config, ranks, std::nullopt, quiet);
   const Plan plan = make_plan(config, gpt_specs(config, choose_kernels(config)), ranks, quiet);
-  if (static_cast<double>(plan.peak_bytes()) >
-      kUsableShare * static_cast<double>(free_gpu_bytes(gpu.device)))
+  if (static_cast<double>(plan.peak_bytes()) > kUsableShare * static_cast<double>(free_gpu_bytes(gpu.device)))
     preset["activation_checkpointing"]["mode"] = "always";
   return ranks;
 }

@@ -1,4 +1,4 @@
-#include "checkpointing/files.h"
+#include "base/files.h"
 #include "engine/report/page.h"
 #include "launcher/cli/commands/commands.h"
 #include "launcher/runtime/job.h"

@@ -1,4 +1,4 @@
-#include "checkpointing/files.h"
+#include "base/files.h"
 
 #include <fcntl.h>
 #include <sys/stat.h>
@@ -8,6 +8,7 @@
 #include <cerrno>
 #include <chrono>
 #include <cstdio>
+#include <cstdlib>
 #include <system_error>
 #include <thread>
 #include <utility>
@@ -20,46 +21,14 @@ namespace fs = std::filesystem;
 
 namespace {
 
-std::string_view advice_for(int error) {
-  switch (error) {
-    case ENOSPC:
-      return " The disk is full: free some space on it, then run the same command again.";
-    case EDQUOT:
-      return " Free some space or have the quota raised, then run the same command again.";
-    case EFBIG:
-      return " Raise the limit on file size (ulimit -f), or use another file system.";
-    case EROFS:
-      return " The disk is read-only: mount it for writing, or use another folder.";
-    case EACCES:
-    case EPERM:
-      return " Check the owner and permissions of it and of the folders above it.";
-    case EMFILE:
-    case ENFILE:
-      return " Raise the limit on open files (ulimit -n).";
-    case EIO:
-    case ESTALE:
-      return " Check the disk or the file server.";
-    default:
-      return "";
-  }
-}
-
 [[noreturn]] void fail_to(std::string_view action, const fs::path& path, int error = errno) {
   throw Error("{}", describe_failure(action, path, error));
 }
 
 [[noreturn]] void fail_to_read(const fs::path& path, int error = errno) {
-  if (error == ENOENT || error == ENOTDIR) throw DamagedCheckpoint("{} is missing.", path.string());
+  if (error == ENOENT || error == ENOTDIR) throw DamagedFile("{} is missing.", path.string());
   if (error == EIO) throw ReadFailure("{}", describe_failure("read", path, error));
   throw InputError("{}", describe_failure("read", path, error));
-}
-
-// Stop signals arrive at any moment, and network file systems let them interrupt a call.
-template <typename Call>
-auto uninterrupted(Call call) {
-  auto result = call();
-  while (result < 0 && errno == EINTR) result = call();
-  return result;
 }
 
 // A file server that is busy or restarting fails a read now and then.
@@ -74,42 +43,47 @@ auto retried(Call call) {
   return result;
 }
 
-int open_path(const fs::path& path, int flags) {
-  return uninterrupted([&] { return ::open(path.c_str(), flags | O_CLOEXEC, 0666); });
+OpenFile open_to_read(const fs::path& path) {
+  std::optional<OpenFile> file;
+  // Without O_NONBLOCK, opening a named pipe would wait for ever.
+  retried([&] {
+    file = OpenFile::try_open(path, O_RDONLY | O_NONBLOCK);
+    return file ? 0 : -1;
+  });
+  if (!file) fail_to_read(path);
+  return std::move(*file);
+}
+
+OpenFile open_to(std::string_view action, const fs::path& path, int flags) {
+  std::optional<OpenFile> file = OpenFile::try_open(path, flags);
+  if (!file) fail_to(action, path);
+  return std::move(*file);
 }
 
 fs::path folder_of(const fs::path& path) { return path.has_parent_path() ? path.parent_path() : "."; }
 
 }  // namespace
 
-std::string describe_failure(std::string_view action, const fs::path& path, int error) {
-  return fmt::format("cannot {} {}: {}.{}", action, path.string(), std::generic_category().message(error),
-                     advice_for(error));
+fs::path expand_home(const std::string& path) {
+  const char* home = std::getenv("HOME");
+  return home != nullptr && path.starts_with("~/") ? home + path.substr(1) : path;
 }
 
-// Without O_NONBLOCK, opening a named pipe would wait for ever.
-PosixReader::PosixReader(fs::path path)
-    : path_(std::move(path)), descriptor_(retried([&] { return open_path(path_, O_RDONLY | O_NONBLOCK); })) {
-  if (descriptor_ < 0) fail_to_read(path_);
+PosixReader::PosixReader(const fs::path& path) : file_(open_to_read(path)) {
   struct stat status{};
-  const int error = retried([&] { return ::fstat(descriptor_, &status); }) == 0 ? 0 : errno;
-  if (error != 0 || !S_ISREG(status.st_mode)) {
-    ::close(descriptor_);
-    if (error != 0) fail_to_read(path_, error);
-    throw DamagedCheckpoint("{} is not a regular file.", path_.string());
-  }
+  if (retried([&] { return ::fstat(file_.descriptor(), &status); }) != 0) fail_to_read(path);
+  if (!S_ISREG(status.st_mode)) throw DamagedFile("{} is not a regular file.", path.string());
   size_ = status.st_size;
 }
 
-PosixReader::~PosixReader() { ::close(descriptor_); }
-
 void PosixReader::read(int64_t offset, std::span<std::byte> bytes) const {
   while (!bytes.empty()) {
-    const ssize_t got = retried([&] { return ::pread(descriptor_, bytes.data(), bytes.size(), offset); });
-    if (got < 0) fail_to_read(path_);
+    const ssize_t got =
+        retried([&] { return ::pread(file_.descriptor(), bytes.data(), bytes.size(), offset); });
+    if (got < 0) fail_to_read(file_.path());
     if (got == 0) {
-      throw DamagedCheckpoint("{} is truncated: it ends before byte {}.", path_.string(),
-                              format_count(offset + 1));
+      throw DamagedFile("{} is truncated: it ends before byte {}.", file_.path().string(),
+                        format_count(offset + 1));
     }
     offset += got;
     bytes = bytes.subspan(got);
@@ -124,38 +98,10 @@ std::string PosixReader::read_text(int64_t offset, int64_t bytes) const {
 
 std::string PosixReader::read_all(int64_t limit) const {
   if (size_ > limit) {
-    throw DamagedCheckpoint("{} is {} long, and the limit for such a file is {}.", path_.string(),
-                            format_bytes(size_), format_bytes(limit));
+    throw DamagedFile("{} is {} long, and the limit for such a file is {}.", file_.path().string(),
+                      format_bytes(size_), format_bytes(limit));
   }
   return read_text(0, size_);
-}
-
-OpenFile::OpenFile(fs::path path, int descriptor)
-    : path_(std::move(path)), descriptor_(new int(descriptor), [](const int* open) {
-        ::close(*open);
-        delete open;
-      }) {}
-
-std::optional<OpenFile> OpenFile::open(const fs::path& path, int flags) {
-  const int descriptor = open_path(path, flags);
-  if (descriptor >= 0) return OpenFile(path, descriptor);
-  const bool creates = (flags & O_CREAT) != 0;
-  if (errno == (creates ? EEXIST : ENOENT)) return std::nullopt;
-  fail_to(creates ? "create" : "open", path);
-}
-
-OpenFile OpenFile::create(const fs::path& path) { return *open(path, O_RDONLY | O_CREAT | O_NONBLOCK); }
-
-// A network file system may answer stat(2) from its cache, but asks its server when a file is opened.
-bool OpenFile::is_still_named() const {
-  const auto means_gone = [] { return errno == ENOENT || errno == ENOTDIR || errno == ESTALE; };
-  const int descriptor = open_path(path_, O_RDONLY | O_NONBLOCK);
-  if (descriptor < 0) return !means_gone();
-  const OpenFile named(path_, descriptor);
-  struct stat ours{};
-  struct stat theirs{};
-  if (::fstat(*descriptor_, &ours) != 0 || ::fstat(descriptor, &theirs) != 0) return !means_gone();
-  return ours.st_dev == theirs.st_dev && ours.st_ino == theirs.st_ino;
 }
 
 std::vector<std::string> list_folder(const fs::path& folder) {
@@ -183,14 +129,8 @@ bool is_taken(const fs::path& path) {
   throw InputError("{}", describe_failure("look for", path, errno));
 }
 
-PosixWriter::PosixWriter(fs::path path)
-    : path_(std::move(path)), descriptor_(open_path(path_, O_WRONLY | O_CREAT | O_TRUNC)) {
-  if (descriptor_ < 0) fail_to("create", path_);
-}
-
-PosixWriter::~PosixWriter() {
-  if (descriptor_ >= 0) ::close(descriptor_);
-}
+PosixWriter::PosixWriter(const fs::path& path)
+    : file_(open_to("create", path, O_WRONLY | O_CREAT | O_TRUNC)) {}
 
 void PosixWriter::write(std::span<const std::byte> bytes) {
   while (!bytes.empty()) {
@@ -206,28 +146,21 @@ void PosixWriter::write(std::span<const std::byte> bytes) {
 void PosixWriter::flush() {
   bool direct = filled_ == block_->bytes.size();
   for (auto bytes = std::span(block_->bytes).first(std::exchange(filled_, 0)); !bytes.empty();) {
-    ::fcntl(descriptor_, F_SETFL, direct ? O_DIRECT : 0);
-    const ssize_t written = uninterrupted([&] { return ::write(descriptor_, bytes.data(), bytes.size()); });
+    ::fcntl(file_.descriptor(), F_SETFL, direct ? O_DIRECT : 0);
+    const ssize_t written =
+        uninterrupted([&] { return ::write(file_.descriptor(), bytes.data(), bytes.size()); });
     if (std::exchange(direct, false) && written < 0 && errno == EINVAL) continue;
-    if (written <= 0) fail_to("write", path_, written < 0 ? errno : ENOSPC);
+    if (written <= 0) fail_to("write", file_.path(), written < 0 ? errno : ENOSPC);
     bytes = bytes.subspan(written);
   }
 }
 
 void PosixWriter::close() {
   flush();
-  // NFS may report a full disk only here.
-  if (::close(std::exchange(descriptor_, -1)) != 0 && errno != EINTR) fail_to("write", path_);
+  file_.close();
 }
 
-void sync_path(const fs::path& path) {
-  const int descriptor = open_path(path, O_RDONLY);
-  if (descriptor < 0) fail_to("sync", path);
-  const int error = uninterrupted([&] { return ::fsync(descriptor); }) == 0 ? 0 : errno;
-  ::close(descriptor);
-  // Some network and FUSE file systems have no way to sync a folder.
-  if (error != 0 && error != EINVAL && error != ENOTSUP) fail_to("sync", path, error);
-}
+void sync_path(const fs::path& path) { open_to("sync", path, O_RDONLY).sync(); }
 
 void replace_file(const fs::path& path, std::string_view text) {
   const fs::path draft = folder_of(path) / ("." + path.filename().string() + ".new");

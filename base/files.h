@@ -1,6 +1,7 @@
 #pragma once
 
-// Every access that this folder makes to a disk, over plain POSIX calls. Errors name the file and the cause.
+// Whole files and folders, read with checks and written so that they survive a crash. Errors name the file
+// and the cause.
 
 #include <array>
 #include <cstdint>
@@ -14,14 +15,15 @@
 #include <vector>
 
 #include "base/error.h"
+#include "base/open_file.h"
 
 namespace baton {
 
 // Called after every few megabytes of a long read or write, to show that it is not stuck. May be empty.
 using Heartbeat = std::function<void()>;
 
-// A checkpoint that cannot be trusted. The text names the file and the cause.
-class DamagedCheckpoint : public InputError {
+// A file that is missing, or whose content cannot be trusted. The text names the file and the cause.
+class DamagedFile : public InputError {
  public:
   using InputError::InputError;
 };
@@ -35,19 +37,16 @@ class ReadFailure : public InputError {
 // Small enough to stay in a core's cache from one pass over it to the next.
 inline constexpr size_t kPieceBytes = size_t{256} << 10;
 
-// "cannot <action> <path>: <cause>. <what to do>", for an `errno`.
-std::string describe_failure(std::string_view action, const std::filesystem::path& path, int error);
+// Replaces a leading "~/", as a shell would have if the path had not come from a config.
+std::filesystem::path expand_home(const std::string& path);
 
-// Reads with pread: a mapped file that shrinks would end the process with SIGBUS. Throws DamagedCheckpoint
+// Reads with pread: a mapped file that shrinks would end the process with SIGBUS. Throws DamagedFile
 // if the file is missing or short, ReadFailure for an I/O error, and a plain InputError for any other cause.
 class PosixReader {
  public:
-  explicit PosixReader(std::filesystem::path path);
-  ~PosixReader();
-  PosixReader(const PosixReader&) = delete;
-  PosixReader& operator=(const PosixReader&) = delete;
+  explicit PosixReader(const std::filesystem::path& path);
 
-  const std::filesystem::path& path() const { return path_; }
+  const std::filesystem::path& path() const { return file_.path(); }
   int64_t size() const { return size_; }
   void read(int64_t offset, std::span<std::byte> bytes) const;
   std::string read_text(int64_t offset, int64_t bytes) const;
@@ -56,31 +55,8 @@ class PosixReader {
   std::string read_all(int64_t limit) const;
 
  private:
-  std::filesystem::path path_;
-  int descriptor_;
+  OpenFile file_;
   int64_t size_ = 0;
-};
-
-// A file that stays open, and so can be told from any other that takes its name.
-class OpenFile {
- public:
-  // `flags` are those of open(2). None if the file is absent, or with O_EXCL present. Throws Error otherwise.
-  static std::optional<OpenFile> open(const std::filesystem::path& path, int flags);
-
-  // Makes the file if need be.
-  static OpenFile create(const std::filesystem::path& path);
-
-  const std::filesystem::path& path() const { return path_; }
-  int descriptor() const { return *descriptor_; }
-
-  // Whether its path still leads to it. A passing failure to find out counts as yes.
-  bool is_still_named() const;
-
- private:
-  OpenFile(std::filesystem::path path, int descriptor);
-
-  std::filesystem::path path_;
-  std::shared_ptr<const int> descriptor_;  // The last copy closes it.
 };
 
 // A folder's entries, sorted; none if it does not exist. Throws InputError.
@@ -100,10 +76,7 @@ std::filesystem::path unused_path(const std::filesystem::path& folder, std::stri
 // training would lose, and pushes out the training data.
 class PosixWriter {
  public:
-  explicit PosixWriter(std::filesystem::path path);
-  ~PosixWriter();
-  PosixWriter(const PosixWriter&) = delete;
-  PosixWriter& operator=(const PosixWriter&) = delete;
+  explicit PosixWriter(const std::filesystem::path& path);
 
   void write(std::span<const std::byte> bytes);
   void write(std::string_view text) { write(std::as_bytes(std::span(text))); }
@@ -116,10 +89,9 @@ class PosixWriter {
 
   void flush();
 
-  std::filesystem::path path_;
   std::unique_ptr<Block> block_ = std::make_unique_for_overwrite<Block>();
   size_t filled_ = 0;
-  int descriptor_;
+  OpenFile file_;
 };
 
 // Makes a file's bytes, or a folder's entries, survive a power cut.
@@ -136,7 +108,7 @@ void rename_path(const std::filesystem::path& from, const std::filesystem::path&
 // Removes a file, or a folder with its contents, if it exists. Never follows a link.
 void remove_tree(const std::filesystem::path& path);
 
-// The same, while another failure is being reported.
+// The same, but it ignores failures. It is for cleaning up while another failure is being reported.
 void try_remove_tree(const std::filesystem::path& path) noexcept;
 
 }  // namespace baton
