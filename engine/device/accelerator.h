@@ -33,13 +33,13 @@ struct VisibleGpus {
 // Carries tensors between the GPUs of a group of ranks, as NCCL does.
 class Link {
  public:
-  // Needs all that was queued to have finished, and may wait for the group's other ranks.
+  // Everything that was queued must have finished. It may wait for the group's other ranks.
   virtual ~Link() = default;
 
-  // Queues the messages, none of them empty, on the current stream, to proceed together.
+  // Queues the messages on the current stream as one group, so that they proceed concurrently. None is empty.
   virtual void queue(const std::vector<Message>& sends, const std::vector<Message>& receives) = 0;
 
-  // What has gone wrong in the background, or nothing. Any thread may ask.
+  // The link's asynchronous error, or an empty string. Any thread may call it.
   virtual std::string fault() const = 0;
 };
 
@@ -52,10 +52,10 @@ class Accelerator {
   virtual std::string software() const = 0;  // The versions of the driver and the libraries.
   virtual std::shared_ptr<const Kernels> kernels(bool deterministic) const = 0;
 
-  // Makes a GPU this process's own. The members below need that.
+  // Makes a GPU the current device and creates its context. Call it before the members below.
   virtual GpuInfo open(int index) const = 0;
 
-  // Pinned host memory of just this size.
+  // Pinned host memory of exactly this size, with no rounding up.
   virtual c10::DataPtr pin(size_t bytes, at::Device device) const = 0;
 
   // All of `ranks` call it together, each with a GPU of its own. The buffers for `peers` are allocated now,
@@ -63,10 +63,10 @@ class Accelerator {
   virtual std::unique_ptr<Link> link(const Communicator& ranks, const std::vector<int>& peers) const = 0;
 };
 
-// The one that this build has, or null.
+// The accelerator that this build supports, or null in a CPU-only build.
 const Accelerator* accelerator();
 
-// For tests, before anything else runs.
+// Replaces the built-in accelerator, for tests. Call it before anything else runs.
 void replace_accelerator(const Accelerator& stand_in);
 
 }  // namespace baton

@@ -21,7 +21,7 @@ c10::Stream compute_stream(at::Device device) { return driver_of(device).getDefa
 
 }  // namespace
 
-// Not a guard, since going back to the thread's first device would open that too.
+// This sets the device and never restores it, because going back to GPU 0 would create a context there.
 void attach_thread(at::Device device) {
   if (!device.is_cpu() && device.has_index()) driver_of(device).setDevice(device);
 }
@@ -41,9 +41,9 @@ at::Tensor staging_buffer(at::IntArrayRef shape, at::ScalarType dtype, at::Devic
                                    c10::DispatchKeySet(c10::DispatchKey::CPU), dtype, std::nullopt);
 }
 
-// The allocator hands a released tensor's memory straight to later work on the compute stream, so that has to
-// wait first. `recordStream` would do too, but keeps the memory for as long as the host is ahead of the
-// device, which no plan could predict.
+// The caching allocator reuses a freed tensor's memory at once for later work on the compute stream, so that
+// stream must wait for the copy before the tensors are released. `recordStream` would be safe too, but it
+// keeps the memory for as long as the host is ahead of the GPU, which the memory plan could not predict.
 void Copy::Pending::precede_compute() {
   if (!finished.was_marked_for_recording()) return;
   attach_thread(finished.device());
@@ -68,7 +68,8 @@ bool Copy::done() {
   return true;
 }
 
-// Not marked as a wait for other ranks. If it is one, the transport that is held up says so.
+// This is not recorded as a wait for other ranks. If the copy is held up by a transfer, the TransferWatchdog
+// records that.
 void Copy::wait(Activity& activity) {
   if (done()) return;
   poll_until([this] { return done(); });

@@ -10,7 +10,7 @@ int64_t peak_tensor_bytes(at::Device device) {
   if (device.is_cpu()) return tensor_pool::peak_bytes();
   constexpr auto kAllPools = static_cast<size_t>(c10::CachingAllocator::StatType::AGGREGATE);
   const auto stats = c10::getDeviceAllocator(device.type())->getDeviceStats(device.index());
-  // The cudaMallocAsync back end counts only the second.
+  // The cudaMallocAsync back end counts allocated bytes, but not requested bytes.
   const int64_t requested = stats.requested_bytes[kAllPools].peak;
   return requested > 0 ? requested : stats.allocated_bytes[kAllPools].peak;
 }

@@ -1,6 +1,6 @@
 #pragma once
 
-// The memory of the device that a rank computes on, be it the CPU or a GPU.
+// Statistics and control of the allocator of the device that a rank computes on, whether the CPU or a GPU.
 
 #include <ATen/core/Tensor.h>
 
@@ -14,14 +14,14 @@ inline std::span<std::byte> memory_of(const at::Tensor& contiguous) {
   return {static_cast<std::byte*>(contiguous.data_ptr()), contiguous.nbytes()};
 }
 
-// The most that this process's tensors have held there since `reset_peak_tensor_bytes`.
+// The peak size of this process's tensors on `device` since `reset_peak_tensor_bytes`.
 int64_t peak_tensor_bytes(at::Device device);
 void reset_peak_tensor_bytes(at::Device device);
 
-// Gives up the memory that is kept for later tensors.
+// Frees the memory that the allocators have cached for later tensors.
 void release_kept_memory(at::Device device);
 
-// What no process has taken of a GPU's memory.
+// The GPU's memory that no process has allocated.
 int64_t free_gpu_bytes(at::Device device);
 
 }  // namespace baton

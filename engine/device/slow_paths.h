@@ -14,7 +14,7 @@ class Kernels;
 // Tells the user, once each, of the slow paths that any rank's kernels have taken.
 class SlowPathNotices {
  public:
-  // What the kernels did before this, such as their self-check, does not count.
+  // Slow paths that were taken earlier, for instance in the kernels' self-check, are not reported.
   SlowPathNotices(std::shared_ptr<const Kernels> kernels, Notify notify);
 
   // All of `ranks` call it together.

@@ -1,5 +1,8 @@
 #pragma once
 
+// The interface for point-to-point messages, on which the pipeline's transfers and all collectives of tensors
+// are built. engine/transport/ implements it over MPI and over NCCL.
+
 #include <ATen/core/Tensor.h>
 
 #include <memory>
@@ -15,22 +18,23 @@ struct Message {
   at::Tensor tensor;  // Contiguous. An empty one is not sent.
 };
 
-// Messages under way. Keeps their tensors alive.
+// Messages in flight. It keeps their tensors alive.
 class Transfer {
  public:
   virtual ~Transfer() = default;
 
-  // Does not block, and moves the transfer along.
+  // Tests for completion without blocking, and lets the transfer make progress.
   virtual bool done() = 0;
 
-  // Whatever is computed on the tensors' device afterwards finds the transfer done. The host may go on
-  // sooner.
+  // Work that is queued on the tensors' device after this call sees the transfer complete. On a GPU the call
+  // itself may return sooner.
   virtual void wait() = 0;
 };
 
-// Moves tensors within one group of ranks. There are no tags and there may be no buffering: two ranks must
-// start the same transfers between them in the same order, and the order over all of a job's transports must
-// work if `start` blocks until done.
+// Moves tensors within one group of ranks. Messages have no tags and may not be buffered, so callers must
+// keep two rules. Two ranks start the transfers between them in the same order. And the order of all
+// transfers, over all of a job's transports, must be free of deadlock even if `start` blocks until its
+// transfer is done.
 class Transport {
  public:
   virtual ~Transport() = default;
@@ -40,7 +44,7 @@ class Transport {
                                           std::vector<Message> receives) = 0;
 };
 
-// Such as "receiving " and `what`, for the watchdog.
+// Describes a transfer in the watchdog's messages: "sending", "receiving" or "exchanging", and then `what`.
 inline std::string describe_transfer(const std::string& what, const std::vector<Message>& sends,
                                      const std::vector<Message>& receives) {
   return (receives.empty() ? "sending " : sends.empty() ? "receiving " : "exchanging ") + what;

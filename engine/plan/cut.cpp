@@ -1,3 +1,15 @@
+// The linear partition problem: cut a sequence of weighted units into consecutive chunks so that the heaviest
+// rank, which sets the pipeline's pace, is as light as possible.
+//
+// With one chunk on each rank, dynamic programming solves it exactly. The best value for chunks c onwards,
+// when chunk c begins at unit b, is the minimum over its end e of
+//
+//   combine(weight of units b to e in chunk c, best value for chunks c + 1 onwards beginning at e)
+//
+// It runs twice: with max, to find the least possible weight of the heaviest chunk, and then with the sum of
+// squares, to find the most even cut within that weight. With several chunks on a rank, that cut is the start
+// of a local search, which is followed by a branch-and-bound search of all cuts if there are few enough.
+
 #include "engine/plan/cut.h"
 
 #include <algorithm>
@@ -49,15 +61,17 @@ class Cutter {
   }
 
  private:
-  // The heaviest rank, the sum of the ranks' squares, and that of the chunks'.
+  // Compared in order: the heaviest rank's weight, the sum of squares of the ranks' weights, and that of the
+  // chunks' weights.
   using Score = std::tuple<int64_t, Wide, Wide>;
 
   int64_t weight(int chunk, int begin, int end) const { return sums_[chunk][end] - sums_[chunk][begin]; }
 
-  // Leaves a unit for each later chunk.
+  // The latest end of `chunk` that leaves a unit for each later chunk.
   int last_end(int chunk) const { return units_ - (chunks_ - 1 - chunk); }
 
-  // For each bound, the units at which it can lie if no chunk is empty or above `limit`. Some cut must be so.
+  // For each bound, the units at which it can lie if no chunk is empty or heavier than `limit`. At least one
+  // such cut must exist.
   std::vector<UnitRange> bound_ranges(int64_t limit) const {
     std::vector<UnitRange> ranges(chunks_ + 1);
     for (int chunk = 0; chunk < chunks_; ++chunk) {
@@ -75,8 +89,9 @@ class Cutter {
     return ranges;
   }
 
-  // Minimises `combine(a chunk's weight, the value of the chunks after it)`, whose optimum has no chunk above
-  // `limit`. Of two ends for a chunk, the later is taken if `prefers(its value, the earlier one's)`.
+  // Minimises `combine(a chunk's weight, the value of the chunks after it)`. The caller knows that the
+  // optimum has no chunk heavier than `limit`. Of two ends for a chunk, the later one is taken if
+  // `prefers(its value, the earlier one's value)`.
   template <typename Value>
   std::pair<Value, Bounds> minimise(int64_t limit, const auto& combine, const auto& prefers) const {
     const std::vector<UnitRange> ranges = bound_ranges(limit);
@@ -84,8 +99,8 @@ class Cutter {
     std::vector<Value> values(units_ + 1);
     std::vector<std::vector<int>> ends(chunks_, std::vector<int>(units_));
     for (int chunk = chunks_ - 1; chunk >= 0; --chunk) {
-      // The best end never moves back as the begin moves on. So the best end for the middle begin divides the
-      // range of ends for the begins on either side, and a chunk takes n log n steps in place of n^2.
+      // Divide and conquer: a later begin never has an earlier best end. So the best end for the middle begin
+      // bounds the ends for the begins on either side of it, and a chunk takes n log n steps instead of n^2.
       const auto solve = [&](const auto& self, UnitRange begins, UnitRange candidates) -> void {
         if (begins.first > begins.last) return;
         const int begin = std::midpoint(begins.first, begins.last);
@@ -118,7 +133,7 @@ class Cutter {
     const auto heavier = [](int64_t own, int64_t rest) { return std::max(own, rest); };
     const int64_t heaviest = minimise<int64_t>(upper_bound, heavier, std::less()).first;
 
-    // The weight above `heaviest`, which the optimum has none of, and the sum of squares.
+    // The total weight in excess of `heaviest`, which is zero at the optimum, and then the sum of squares.
     using Unevenness = std::pair<int64_t, Wide>;
     const auto add = [&](int64_t own, const Unevenness& rest) {
       return Unevenness{std::max<int64_t>(own - heaviest, 0) + rest.first, square(own) + rest.second};
@@ -147,7 +162,8 @@ class Cutter {
     return true;
   }
 
-  // One sweep over the moves of units between two chunks. Two units move a block that is cut in halves.
+  // Tries every move of one or two units from one chunk to another, and keeps those that improve the score.
+  // Two units are a whole block when blocks are cut in halves.
   bool move_units() {
     bool improved = false;
     Bounds bounds;

@@ -19,8 +19,8 @@ char letter_at(const std::vector<Task>& tasks, const std::vector<Interval>& time
   return letters[static_cast<size_t>(task.pass)];
 }
 
-// The time in one column if the middle is left out: little enough to tell tasks apart, but enough to show
-// all of the pipeline's filling and draining.
+// The time that one column stands for when the middle of the step is left out. It is short enough to tell
+// tasks apart, unless it must be longer to show all of the warm-up and the cool-down.
 double close_up(const Timeline& timeline) {
   const auto tasks = static_cast<double>(timeline.tasks.front().size());
   const auto length = static_cast<double>(timeline.length);

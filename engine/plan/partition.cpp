@@ -1,3 +1,14 @@
+// Partitions the model into pipeline stages, as `partition_method` does in DeepSpeed. The model is a list of
+// units (its layer specs), and each chunk of the schedule gets a run of consecutive units. Most methods give
+// every unit a weight, and let `best_cut` balance the ranks:
+//
+//   uniform         1
+//   parameters      the number of its parameters
+//   cost, profile   its work in one step, recomputation included
+//   memory          its weights and other resident bytes, plus its activations for each micro-batch in flight
+//
+// A weighted partition and a list of counts state the cut directly.
+
 #include "engine/plan/partition.h"
 
 #include <fmt/ranges.h>
@@ -54,7 +65,7 @@ Counts weighted(double weight, std::span<const LayerSpec> specs, int64_t chunks)
   const double last = std::floor(average * weight);
   const double nearest = std::clamp(last, 1.0, static_cast<double>(units - chunks + 1));
   if (last != nearest) {
-    // Aim just inside the weights that work, at enough digits to stay there.
+    // Suggest a weight just inside the range that works, with enough digits that rounding keeps it there.
     const double edge = last < nearest ? nearest + 0.01 : nearest + 0.99;
     const int digits = 2 + static_cast<int>(std::ceil(std::log10(average)));
     throw InputError(
@@ -71,7 +82,8 @@ Counts weighted(double weight, std::span<const LayerSpec> specs, int64_t chunks)
   return counts;
 }
 
-// Fills empty entries, then takes from the longest or gives to the shortest until the sum is right.
+// The nearest valid counts. Raises empty entries to 1, and then shortens the longest or lengthens the
+// shortest until they sum to `units`.
 Counts repaired(Counts counts, int64_t units) {
   for (int64_t& count : counts) count = std::clamp<int64_t>(count, 1, units);
   int64_t sum = std::reduce(counts.begin(), counts.end());
@@ -120,7 +132,8 @@ Counts unit_counts(const Config& config, const ModelSizes& model, const Plan& pl
   return balance(step_work(specs, plan), plan);
 }
 
-// The most stages, up to `most`, that suit the ranks and the batch; failing that, on fewer ranks.
+// Advice for an error message: the most stages, up to `most`, that suit the ranks and the batch. If there is
+// no such number, it suggests fewer ranks.
 std::string fewer_stages(const Config& config, int64_t ranks, int64_t most) {
   const int64_t places = ranks / config.tensor_parallel_size;
   for (int64_t stages = most; stages >= 1; --stages) {

@@ -14,7 +14,8 @@ void require_enough_units(const Config& config, std::span<const LayerSpec> specs
 // does not suit the model, naming the nearest that does.
 std::vector<LayerRange> partition(const Config& config, const ModelSizes& model, const Plan& plan);
 
-// Runs of `interval` blocks, and each other layer by itself.
+// Divides a chunk into segments for activation checkpointing: runs of `interval` recomputable blocks, and
+// every other layer by itself.
 std::vector<Segment> make_segments(std::span<const LayerSpec> specs, const LayerRange& chunk,
                                    int64_t interval);
 

@@ -1,11 +1,15 @@
+// Makes a plan in this order: divide the ranks and the batch, generate the schedule, partition the layers
+// into its chunks, simulate it to get each stage's program, and predict the memory. For the `auto` schedule
+// it does this for every kind, and keeps the best.
+
 #include "engine/plan/plan.h"
 
 #include <exception>
 #include <string_view>
 #include <unordered_set>
 
-#include "configs/resolve.h"
 #include "base/units.h"
+#include "configs/resolve.h"
 #include "engine/plan/memory.h"
 #include "engine/plan/partition.h"
 #include "engine/plan/timing.h"
@@ -59,7 +63,7 @@ bool is_better(const TimedPlan& candidate, const TimedPlan& best, int64_t device
 Plan plan_best_schedule(Config config, const ModelSizes& model, int64_t ranks, int64_t device_memory) {
   std::optional<TimedPlan> best;
   std::exception_ptr first_refusal;
-  // Simplest first, which settles a full tie.
+  // The simplest schedule comes first, so that it wins if both time and memory tie.
   for (const ScheduleKind kind : {ScheduleKind::OneFOneB, ScheduleKind::GPipe, ScheduleKind::ZeroBubble,
                                   ScheduleKind::Interleaved, ScheduleKind::ZeroBubbleV}) {
     config.pipeline.schedule = kind;

@@ -1,20 +1,21 @@
 #pragma once
 
+#include <baton/config.h>
+#include <baton/spec.h>
+
 #include <algorithm>
 #include <cstdint>
 #include <span>
 #include <vector>
 
-#include <baton/config.h>
 #include "base/error.h"
 #include "engine/plan/rounds.h"
 #include "engine/schedule/program.h"
-#include <baton/spec.h>
 
 namespace baton {
 
-// How many of each a rank has under way at most: starting one more waits for the oldest. More would hide more
-// of a slow link, and hold more memory.
+// The most pipeline sends, and the most gradient exchanges, that a rank has in flight. Starting one more
+// waits for the oldest. Higher limits would hide more of a slow link's delay, but hold more memory.
 inline constexpr size_t kSendsInFlight = 2;
 inline constexpr size_t kExchangesInFlight = 2;
 
@@ -29,8 +30,9 @@ struct LayerRange {
   bool operator==(const LayerRange&) const = default;
 };
 
-// Consecutive layers of one chunk. When a micro-batch is recomputed, a `recomputable` segment keeps only its
-// input and runs forward again just before its backward pass; the others keep what they saved.
+// The unit of activation checkpointing: consecutive layers of one chunk. When a micro-batch is recomputed, a
+// `recomputable` segment keeps only its input, and runs forward again just before its backward pass. Other
+// segments keep their saved activations.
 struct Segment {
   LayerRange layers;
   bool recomputable = false;
@@ -47,7 +49,7 @@ struct RankMemory {
   int64_t peak() const { return weights + gradients + optimizer + activations + buffers; }
 };
 
-// Where a rank stands in the layout.
+// A rank's index on the data-parallel, pipeline-parallel and tensor-parallel axes of the device mesh.
 struct MeshCoordinate {
   int replica = 0;
   int stage = 0;
@@ -58,8 +60,8 @@ struct MeshCoordinate {
 struct Plan {
   int stages = 1;
   int replicas = 1;
-  int tensor_size = 1;     // Ranks that divide each layer among them.
-  int expert_size = 1;     // Consecutive replicas that divide the experts among them.
+  int tensor_size = 1;     // The size of a tensor-parallel group.
+  int expert_size = 1;     // The size of an expert-parallel group, made of consecutive replicas.
   int64_t parameters = 0;  // A shared weight counts once.
   Rounds rounds;
 
@@ -79,11 +81,14 @@ struct Plan {
   double bubble_fraction = 0;      // Idle time over step time with free transfers, averaged over the stages.
   std::vector<RankMemory> memory;  // By stage.
 
-  // The ranks that talk most are neighbours, and so share a node: first a layer's, then a pipeline's.
+  // Ranks are numbered with the tensor axis innermost, then the pipeline, then the replicas. The ranks that
+  // communicate most are therefore neighbours, and tend to share a node.
   MeshCoordinate coordinate_of(int rank) const {
     return {rank / tensor_size / stages, rank / tensor_size % stages, rank % tensor_size};
   }
-  int rank_at(const MeshCoordinate& at) const { return (at.replica * stages + at.stage) * tensor_size + at.tensor; }
+  int rank_at(const MeshCoordinate& at) const {
+    return (at.replica * stages + at.stage) * tensor_size + at.tensor;
+  }
   ModelParallelRank mp_rank_at(const MeshCoordinate& at) const {
     return {{at.tensor, tensor_size}, {at.replica % expert_size, expert_size}};
   }
@@ -103,20 +108,20 @@ struct Plan {
 // The most micro-batches x chunks in one pipeline's step. A plan's size grows with it.
 inline constexpr int64_t kMostForwardPasses = int64_t{1} << 21;
 
-// Needs the config's batch and precision resolved. The `profile` partition reads the specs' costs like
-// `cost`: the caller measures them first. An impossible layout throws InputError naming the nearest that
-// works. The `auto` schedule is the fastest within `device_memory` bytes a rank (0 is unlimited), or else
-// the smallest.
+// The config's batch and precision must be resolved. The `profile` partition reads the specs' costs just as
+// `cost` does, so the caller must measure them first. An impossible layout throws an InputError that names
+// the nearest one that works. The `auto` schedule is the fastest that fits in `device_memory` bytes on each
+// rank (0 is unlimited), or the smallest if none fits.
 Plan make_plan(const Config& config, std::span<const LayerSpec> specs, int64_t ranks, const Notify& notify,
                int64_t device_memory = 0);
 
 // The part of a plan that needs no model: stages, replicas, rounds, recomputation and sharding.
 Plan outline_plan(const Config& config, int64_t ranks);
 
-// The costs of all their passes together.
+// The cost of all passes of all these layers.
 double total_cost(std::span<const LayerSpec> layers);
 
-// These come before all the others.
+// The number of frozen layers, which always come before the others.
 int frozen_count(std::span<const LayerSpec> layers);
 
 // The elements of the layers' parameters, a shared weight counting once for each layer that uses it.

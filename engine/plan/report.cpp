@@ -6,9 +6,9 @@
 #include <functional>
 #include <numeric>
 
-#include "configs/names.h"
-#include "base/wording.h"
 #include "base/units.h"
+#include "base/wording.h"
+#include "configs/names.h"
 #include "engine/plan/drawing.h"
 #include "engine/plan/memory.h"
 #include "engine/plan/table.h"
@@ -18,7 +18,8 @@
 namespace baton {
 namespace {
 
-// Whole blocks run together. Any other layer, and half of a block, goes by its name.
+// Consecutive whole blocks are written as a range. Any other layer, and half of a block, is called by its
+// name.
 std::string describe_layers(std::span<const LayerSpec> specs, const LayerRange& range) {
   const auto in_whole_block = [&](int layer) {
     const int64_t block = specs[layer].block;

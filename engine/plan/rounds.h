@@ -7,9 +7,20 @@
 
 namespace baton {
 
-// How a step's micro-batches are dealt to the replicas. Group g is summed from zero by replica g mod R in
-// round g / R, and the replicas exchange gradients after each round. All of them run the same schedule over
-// the same slots; one whose group is shorter than the round's longest, or absent, leaves slots empty.
+// How a step's micro-batches are divided among the R data-parallel replicas.
+//
+// The micro-batches are cut into gradient groups of consecutive ones. Replica g mod R accumulates the
+// gradients of group g, starting from zero, in round g / R, and the replicas reduce their gradients after
+// each round. The groups do not depend on R, so the sums have the same order on any number of replicas.
+//
+// All replicas run the same schedule, whose micro-batch numbers are called slots. A round has as many slots
+// as its longest group has micro-batches, and a replica with a shorter group, or with none, leaves slots
+// empty. For 7 micro-batches in the groups {0, 1}, {2, 3} and {4, 5, 6}, on 2 replicas:
+//
+//   round       0  0 | 1  1  1
+//   slot        0  1 | 2  3  4
+//   replica 0   0  1 | 4  5  6
+//   replica 1   2  3 | .  .  .
 class Rounds {
  public:
   Rounds() = default;
@@ -32,7 +43,7 @@ class Rounds {
   }
   bool ends_round(int64_t slot) const { return slot + 1 == first_slot_[round_of(slot) + 1]; }
 
-  // Only then can a layer's gradient leave as soon as it is computed, as ZeRO 2 needs.
+  // ZeRO 2 needs this, because only then can a layer's gradient be reduced as soon as it is computed.
   bool one_micro_batch_per_group() const { return micro_batches_ <= groups_; }
 
   int64_t group_size(int64_t round, int64_t replica) const {

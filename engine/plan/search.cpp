@@ -1,3 +1,10 @@
+// Searches for the fastest layouts that fit in memory, by branch and bound. It lists every combination of
+// parallel sizes, ZeRO stage, offload, recomputation and micro-batch size, and finds cheap lower bounds on
+// the step time and the memory of each. It then tries them under each schedule, beginning with the groups of
+// candidates that have the best bound on time. A candidate is skipped if its bounds show that it cannot fit
+// or cannot enter the ranking. The others are previewed on a shortened step, and planned in full only if they
+// still look promising.
+
 #include "engine/plan/search.h"
 
 #include <algorithm>
@@ -6,8 +13,8 @@
 #include <numeric>
 #include <tuple>
 
-#include "configs/resolve.h"
 #include "base/units.h"
+#include "configs/resolve.h"
 #include "engine/plan/memory.h"
 #include "engine/plan/timing.h"
 #include "engine/plan/trials.h"
@@ -35,7 +42,7 @@ BatchConfig own_batch(Config config, int64_t ranks) {
   return config.batch;
 }
 
-// Each way of dividing the ranks, and of sharding and offloading state over them.
+// Every choice of tensor-parallel, pipeline and expert-parallel sizes, of ZeRO stage, and of offload.
 std::vector<Config> divisions(Config config, int64_t ranks, int64_t node_ranks, bool may_offload) {
   std::vector<Config> all;
   for (const int64_t tensor : tensor_sizes(config.model)) {
@@ -58,7 +65,7 @@ std::vector<Config> divisions(Config config, int64_t ranks, int64_t node_ranks, 
   return all;
 }
 
-// Simplest first. One stage has no bubble, so there the others have nothing to gain.
+// The schedules to try, simplest first. One stage has no bubble, so it needs only 1F1B.
 std::vector<PipelineConfig> pipelines(int64_t stages, int64_t units) {
   using enum ScheduleKind;
   std::vector<PipelineConfig> all{{stages, OneFOneB}};
@@ -76,17 +83,18 @@ bool ranks_above(const Layout& a, const Layout& b) {
          std::tuple(b.step_seconds, b.changes_bits.size(), b.peak_bytes);
 }
 
-// A layout short of its schedule, with bounds that hold for every schedule and partition.
+// A layout whose schedule is not chosen yet, with lower bounds that hold for every schedule and partition.
 struct Candidate {
   Config config;
   double least_seconds = 0;
   int64_t least_bytes = 0;
 };
 
-// The candidates with one division of the ranks: for each recomputation mode, from the leanest, the
-// micro-batch sizes in ascending order. A size that is too large rules out all larger ones from there on. It
-// is itself tried again in the next mode, since under a zero-bubble schedule recomputing may save nothing.
-struct Family {
+// The candidates that share their parallel sizes, ZeRO stage and offload. They are ordered by recomputation
+// mode, from the one that saves the most memory, and then by ascending micro-batch size. Once a size does not
+// fit, all larger sizes are skipped, in later modes too. The size itself is tried again in the next mode,
+// because under a zero-bubble schedule recomputation may save nothing.
+struct CandidateGroup {
   std::vector<Candidate> candidates;
   double least_seconds = std::numeric_limits<double>::infinity();
 };
@@ -103,20 +111,20 @@ class Search {
         result_{ranks, device_memory} {}
 
   SearchResult find(int64_t node_ranks) {
-    std::vector<Family> families;
-    // Offload only ever saves memory.
+    std::vector<CandidateGroup> candidate_groups;
+    // Offload saves memory but never time, so it is tried only if memory is limited.
     const bool may_offload = result_.device_memory > 0 && user_.device != DeviceChoice::Cpu;
     for (const Config& division : divisions(user_, result_.ranks, node_ranks, may_offload)) {
       if (is_out_of_time()) break;
-      families.push_back(make_family(division));
+      candidate_groups.push_back(make_candidates(division));
     }
-    std::erase_if(families, [](const Family& family) { return family.candidates.empty(); });
-    std::ranges::stable_sort(families, {}, &Family::least_seconds);
-    for (const Family& family : families) {
-      const Config& first = family.candidates.front().config;
+    std::erase_if(candidate_groups, [](const CandidateGroup& group) { return group.candidates.empty(); });
+    std::ranges::stable_sort(candidate_groups, {}, &CandidateGroup::least_seconds);
+    for (const CandidateGroup& group : candidate_groups) {
+      const Config& first = group.candidates.front().config;
       for (const PipelineConfig& pipeline :
            pipelines(first.pipeline.stages, std::ssize(trials_.model(first).specs)))
-        explore(family, pipeline);
+        explore(group, pipeline);
     }
 
     if (result_.ranked.empty() && !goal_.closest) return result_;
@@ -144,10 +152,10 @@ class Search {
     return true;
   }
 
-  Family make_family(Config config) {
+  CandidateGroup make_candidates(Config config) {
     const int64_t replicas = result_.ranks / replica_ranks(config);
     const int64_t stated_groups = user_.batch.gradient_groups;
-    Family family;
+    CandidateGroup group;
     for (const Recompute mode : {Recompute::Always, Recompute::ExceptLast, Recompute::Never}) {
       config.recompute = {mode, 1};
       for (const int64_t micro : divisors(batch_.global)) {
@@ -162,30 +170,31 @@ class Search {
         } catch (const InputError&) {  // Too many micro-batches.
           continue;
         }
-        if (config.pipeline.stages > std::ssize(trials_.model(config).specs)) return family;
+        if (config.pipeline.stages > std::ssize(trials_.model(config).specs)) return group;
         if (mode == Recompute::ExceptLast && outline.rounds.slots() == 1) continue;  // The same as Never.
         const double least_seconds = step_seconds_bound(config, trials_.model(config), outline);
-        family.candidates.push_back(
+        group.candidates.push_back(
             {config, least_seconds, peak_bytes_bound(config, trials_.model(config), outline)});
-        family.least_seconds = std::min(family.least_seconds, least_seconds);
+        group.least_seconds = std::min(group.least_seconds, least_seconds);
       }
     }
-    return family;
+    return group;
   }
 
-  void explore(const Family& family, const PipelineConfig& pipeline) {
+  void explore(const CandidateGroup& group, const PipelineConfig& pipeline) {
     std::vector<Layout>& ranked = result_.ranked;
     int64_t too_large = std::numeric_limits<int64_t>::max();  // A micro-batch size.
-    for (const Candidate& candidate : family.candidates) {
+    for (const Candidate& candidate : group.candidates) {
       const int64_t micro = candidate.config.batch.micro;
       const int64_t tensor_size = candidate.config.tensor_parallel_size;
-      const auto rival = rival_of(pipeline, tensor_size);
+      const auto to_beat = layout_to_beat(pipeline, tensor_size);
       const auto is_beaten = [&](double seconds) {
-        return rival != ranked.end() && seconds > rival->step_seconds;
+        return to_beat != ranked.end() && seconds > to_beat->step_seconds;
       };
       const bool may_be_closest = goal_.closest && ranked.empty() && candidate.least_bytes < smallest_miss_;
       if (candidate.least_bytes > limit_ && !may_be_closest) continue;
-      // Too few micro-batches to fill a V put off fewer weight passes, so there larger ones can need less.
+      // A step with too few micro-batches to fill ZB-V's pipeline puts off fewer weight-gradient passes.
+      // There a larger micro-batch can need less memory, so it is not skipped.
       const bool short_v = pipeline.schedule == ScheduleKind::ZeroBubbleV &&
                            candidate.config.batch.micro_batches() < 2 * result_.ranks / tensor_size;
       if ((micro > too_large && !short_v) || is_beaten(candidate.least_seconds)) continue;
@@ -203,8 +212,8 @@ class Search {
         too_large = std::min(too_large, micro);
         smallest_miss_ = std::min(smallest_miss_, layout->peak_bytes);
         if (ranked.empty()) misses_.emplace(layout->peak_bytes, config);
-      } else if (rival == ranked.end() || ranks_above(*layout, *rival)) {
-        if (rival != ranked.end()) ranked.erase(rival);
+      } else if (to_beat == ranked.end() || ranks_above(*layout, *to_beat)) {
+        if (to_beat != ranked.end()) ranked.erase(to_beat);
         ranked.insert(std::ranges::upper_bound(ranked, *layout, ranks_above), *layout);
       }
     }
@@ -224,7 +233,8 @@ class Search {
     return layout;
   }
 
-  // A miss may have been only previewed, and so may turn out to fit after all.
+  // Finds the smallest layout among those that did not fit. Some of them were only previewed, so one may turn
+  // out to fit after all.
   void find_closest() {
     std::optional<Layout>& closest = result_.closest;
     for (const auto& [least_bytes, config] : misses_) {
@@ -236,7 +246,7 @@ class Search {
   }
 
   // The ranked layout that one with this pipeline would have to displace.
-  std::vector<Layout>::iterator rival_of(const PipelineConfig& pipeline, int64_t tensor_size) {
+  std::vector<Layout>::iterator layout_to_beat(const PipelineConfig& pipeline, int64_t tensor_size) {
     std::vector<Layout>& ranked = result_.ranked;
     const auto same = std::ranges::find_if(ranked, [&](const Layout& layout) {
       return layout.config.pipeline.stages == pipeline.stages &&
@@ -252,7 +262,8 @@ class Search {
   int64_t limit_;
   Trials trials_;
   SearchResult result_;
-  std::multimap<int64_t, Config> misses_;  // By their bytes; while nothing fits.
+  // Layouts that did not fit, by their peak bytes. Filled only while none fits.
+  std::multimap<int64_t, Config> misses_;
   int64_t smallest_miss_ = std::numeric_limits<int64_t>::max();
 };
 

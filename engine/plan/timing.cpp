@@ -1,3 +1,14 @@
+// The time model. Each pass of a chunk gets a duration, the schedule is simulated with those durations, and
+// the optimizer's update is added at the end:
+//
+//   compute      FLOPs / rate * (1 + idle_tokens / tokens in a micro-batch)
+//   blocking     bytes / bandwidth + latency, for each tensor-parallel or expert-parallel collective
+//   overlapped   bytes / bandwidth, for ZeRO 3's all-gathers and for the reduction of gradients
+//   a pass       max(compute + blocking, overlapped)
+//   a step       the simulated schedule, with its pipeline transfers, + the slowest stage's update
+//
+// Durations are integers, called ticks, so that every rank and every machine gets the same timeline.
+
 #include "engine/plan/timing.h"
 
 #include <algorithm>
@@ -27,8 +38,8 @@ struct Ticks {
   }
 };
 
-// Ticks to a unit of cost, so that a micro-batch takes about 2^32 of them whatever the unit. A power of two
-// keeps costs that are whole numbers in their exact proportions.
+// The number of ticks in one unit of cost, chosen so that a micro-batch takes about 2^32 ticks whatever the
+// unit is. It is a power of two, so that costs that are whole numbers keep their exact proportions.
 double tick_scale(std::span<const LayerSpec> specs) {
   const double total = total_cost(specs);
   return total > 0 ? std::ldexp(1.0, 32 - std::ilogb(total)) : 1;
@@ -56,10 +67,11 @@ std::vector<Ticks> chunk_ticks(std::span<const LayerSpec> specs, const Plan& pla
   return ticks;
 }
 
-// What a run of layers takes of a rank at the assumed rates.
-struct Load {
-  Ticks passes;                // With the waits for the layers' peers.
-  int64_t gather_forward = 0;  // These three occupy the link to the replicas, beside the passes.
+// The ticks that a run of layers takes on one rank, at the assumed rates.
+struct LayerTimes {
+  Ticks passes;  // With the tensor-parallel and expert-parallel collectives.
+  // The next three are data-parallel traffic, which overlaps the passes.
+  int64_t gather_forward = 0;
   int64_t gather_backward = 0;
   int64_t exchange = 0;
   int64_t update = 0;
@@ -74,9 +86,9 @@ struct Load {
 };
 
 // Turns costs and bytes into ticks, and ticks into seconds.
-class Clock {
+class TimeModel {
  public:
-  Clock(const Config& config, const ModelSizes& model, const Plan& plan)
+  TimeModel(const Config& config, const ModelSizes& model, const Plan& plan)
       : config_(config),
         model_(model),
         plan_(plan),
@@ -90,23 +102,23 @@ class Clock {
   double seconds(int64_t ticks) const { return static_cast<double>(ticks) * tick_; }
   int64_t transfer(int64_t bytes) const { return ticks(bytes, rates_.link_bytes); }
 
-  Load load(const LayerRange& layers) const {
-    Load load{ticks_of(layers.of(model_.specs), scale_)};
+  LayerTimes times(const LayerRange& layers) const {
+    LayerTimes times{ticks_of(layers.of(model_.specs), scale_)};
     for (int layer = layers.begin; layer < layers.end; ++layer) {
       const LayerSpec& spec = model_.specs[layer];
       const int64_t wait = wait_for(traffic_of_pass(spec, spec.tensor_traffic), rates_.node_bytes) +
                            wait_for(traffic_of_pass(spec, spec.expert_traffic), rates_.link_bytes);
       const ParameterTraffic traffic(config_, model_, plan_, layer);
-      load.passes.forward += wait;
-      load.gather_forward += transfer(traffic.per_pass);
+      times.passes.forward += wait;
+      times.gather_forward += transfer(traffic.per_pass);
       if (spec.frozen) continue;
-      if (is_recomputable(spec)) load.passes.recompute += wait;
-      load.passes.backward_input += wait;
-      load.gather_backward += transfer(traffic.per_pass);
-      load.exchange += transfer(traffic.per_round);
-      load.update += update(traffic);
+      if (is_recomputable(spec)) times.passes.recompute += wait;
+      times.passes.backward_input += wait;
+      times.gather_backward += transfer(traffic.per_pass);
+      times.exchange += transfer(traffic.per_round);
+      times.update += update(traffic);
     }
-    return load;
+    return times;
   }
 
  private:
@@ -118,7 +130,9 @@ class Clock {
     return ticks(traffic.bytes, rate) + traffic.exchanges * std::llround(rates_.latency / tick_);
   }
 
-  // The optimizer's pass over its tensors, which hides offload's copies, and the gathering of its results.
+  // The optimizer step, and then the all-gather of its results. The step is bound by memory bandwidth: for
+  // each element it reads a gradient, and reads and writes the master weight and the optimizer state, all in
+  // fp32. Offload's copies are assumed to overlap with it.
   int64_t update(const ParameterTraffic& traffic) const {
     const int64_t touched = traffic.updated * (4 + 8 * (1 + config_.optimizer.state_count()));
     return ticks(touched, plan_.offloads_optimizer ? rates_.host_bytes : rates_.memory_bytes) +
@@ -169,45 +183,45 @@ HardwareRates assumed_rates(const Config& config) {
 }
 
 double step_seconds(const Config& config, const ModelSizes& model, const Plan& plan) {
-  const Clock clock(config, model, plan);
+  const TimeModel timing(config, model, plan);
   Costs costs;
-  std::vector<Load> loads;  // By chunk.
+  std::vector<LayerTimes> chunk_times;  // By chunk.
   std::vector<int64_t> updates(plan.stages);
   for (int chunk = 0; chunk < plan.schedule.chunks(); ++chunk) {
     const LayerRange& layers = plan.chunks[chunk];
-    costs.transfer.push_back(clock.transfer(layers.of(model.specs).back().memory.output));
-    updates[plan.schedule.rank_of_chunk[chunk]] += loads.emplace_back(clock.load(layers)).update;
+    costs.transfer.push_back(timing.transfer(layers.of(model.specs).back().memory.output));
+    updates[plan.schedule.rank_of_chunk[chunk]] += chunk_times.emplace_back(timing.times(layers)).update;
   }
-  costs.task = [&](const Task& task) { return loads[task.chunk].of(task, plan); };
-  return clock.seconds(simulate(plan.schedule, costs).length + std::ranges::max(updates));
+  costs.task = [&](const Task& task) { return chunk_times[task.chunk].of(task, plan); };
+  return timing.seconds(simulate(plan.schedule, costs).length + std::ranges::max(updates));
 }
 
 double slot_seconds(const Config& config, const ModelSizes& model, const Plan& plan) {
-  const Clock clock(config, model, plan);
+  const TimeModel timing(config, model, plan);
   std::vector<int64_t> busy(plan.stages);
   for (int chunk = 0; chunk < plan.schedule.chunks(); ++chunk) {
-    const Load load = clock.load(plan.chunks[chunk]);
+    const LayerTimes times = timing.times(plan.chunks[chunk]);
     for (const Pass pass : {Pass::Forward, Pass::Backward})
-      busy[plan.schedule.rank_of_chunk[chunk]] += load.of({pass, chunk, 0}, plan);
+      busy[plan.schedule.rank_of_chunk[chunk]] += times.of({pass, chunk, 0}, plan);
   }
-  return clock.seconds(std::ranges::max(busy));
+  return timing.seconds(std::ranges::max(busy));
 }
 
 double step_seconds_bound(const Config& config, const ModelSizes& model, const Plan& outline) {
-  const Clock clock(config, model, outline);
+  const TimeModel timing(config, model, outline);
   const int64_t slots = outline.rounds.slots();
   int64_t heaviest = 0;
   int64_t busy = 0;
   int64_t link = 0;
   int64_t update = 0;
   for (int layer = 0; layer < std::ssize(model.specs); ++layer) {
-    const Load load = clock.load({layer, layer + 1});
-    heaviest = std::max(heaviest, load.passes.in_step(outline));
-    busy += load.passes.in_step(outline);
-    link += slots * (load.gather_forward + load.gather_backward) + outline.rounds.count() * load.exchange;
-    update += load.update;
+    const LayerTimes times = timing.times({layer, layer + 1});
+    heaviest = std::max(heaviest, times.passes.in_step(outline));
+    busy += times.passes.in_step(outline);
+    link += slots * (times.gather_forward + times.gather_backward) + outline.rounds.count() * times.exchange;
+    update += times.update;
   }
-  return clock.seconds(std::max(heaviest, std::max(busy, link) / outline.stages) + update / outline.stages);
+  return timing.seconds(std::max(heaviest, std::max(busy, link) / outline.stages) + update / outline.stages);
 }
 
 }  // namespace baton

@@ -23,13 +23,13 @@ Timeline compute_timeline(std::span<const LayerSpec> specs, const Plan& plan);
 
 // The hardware that step times assume: a data-centre GPU, or a CPU core if the config's device is cpu.
 struct HardwareRates {
-  double operations = 0;    // A second, in the config's precision.
-  double memory_bytes = 0;  // A second, between a device and its memory.
-  double link_bytes = 0;    // A second, from one rank to others.
+  double operations = 0;    // Per second, in the config's precision.
+  double memory_bytes = 0;  // Per second, between a device and its memory.
+  double link_bytes = 0;    // Per second, from one rank to others.
   double idle_tokens = 0;   // Moving the weights costs each micro-batch as much as this many more tokens.
-  double node_bytes = 0;    // A second, from one rank to others on its node.
-  double host_bytes = 0;    // A second, between a GPU and the host, and through a rank's share of its memory.
-  double latency = 0;       // Seconds that each exchange with a layer's peers takes besides.
+  double node_bytes = 0;    // Per second, from one rank to others on its node.
+  double host_bytes = 0;    // Per second, between a GPU and the host, and for a rank in host memory.
+  double latency = 0;       // Seconds added to each tensor-parallel or expert-parallel collective.
 };
 HardwareRates assumed_rates(const Config& config);
 
@@ -37,10 +37,11 @@ HardwareRates assumed_rates(const Config& config);
 // costs must be floating-point operations.
 double step_seconds(const Config& config, const ModelSizes& model, const Plan& plan);
 
-// What the first micro-batch takes of the busiest rank: the pace of the pipeline once it is full.
+// The time that the busiest rank spends on the first micro-batch. This is the pipeline's pace in the steady
+// state.
 double slot_seconds(const Config& config, const ModelSizes& model, const Plan& plan);
 
-// No schedule or partition that completes `outline` gives a shorter `step_seconds`.
+// A lower bound on `step_seconds`, for every schedule and partition that could be added to `outline`.
 double step_seconds_bound(const Config& config, const ModelSizes& model, const Plan& outline);
 
 }  // namespace baton

@@ -49,8 +49,8 @@ std::vector<StepTraffic> predict_traffic(const Config& config, const ModelSizes&
     sent.pipeline += slots * spec.memory.output;
     if (!spec.frozen) stages[stage_of[layer + 1]].pipeline += slots * spec.memory.output;
   }
-  // A segment's last layer goes from its recomputation straight into its backward pass, and keeps its
-  // weights.
+  // Under ZeRO 3, a recomputation all-gathers the weights again. A segment's last layer is the exception,
+  // because it goes straight on to its backward pass and keeps them.
   for (const std::vector<Segment>& segments : plan.segments) {
     for (const auto& [layers, recomputable] : segments) {
       for (int layer = layers.begin; recomputable && layer + 1 < layers.end; ++layer) {

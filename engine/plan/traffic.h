@@ -1,6 +1,6 @@
 #pragma once
 
-// The bytes that a plan moves.
+// Predicts the bytes that each rank sends in one step, for each kind of parallelism.
 
 #include <utility>
 #include <vector>
@@ -20,8 +20,9 @@ struct ParameterTraffic {
   int64_t updated = 0;    // Not bytes, but the elements that its optimizer updates.
 };
 
-// A layer's traffic with its peers comes in two like halves, one in each pass; a frozen layer has only the
-// first. A recomputation repeats it.
+// The part of a layer's tensor-parallel or expert-parallel traffic that one pass causes. The forward and the
+// backward pass each cause half, and a recomputation repeats the forward half. A frozen layer has no backward
+// pass, so all of its traffic is the forward pass's.
 LayerTraffic traffic_of_pass(const LayerSpec& spec, const LayerTraffic& both);
 
 // How many of a replica's micro-batches are recomputed in a step.

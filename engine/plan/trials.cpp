@@ -8,10 +8,11 @@
 namespace baton {
 namespace {
 
-// A preview errs on the layout's side by this factor, for what a longer step may do differently.
-constexpr double kBenefitOfTheDoubt = 0.998;
+// A preview's time and memory are scaled down by this factor, so that its error does not rule out a good
+// layout.
+constexpr double kPreviewDiscount = 0.998;
 
-// Enough to fill a V, the slowest schedule to reach its steady state.
+// Enough micro-batches for ZB-V, which is the slowest schedule to reach its steady state.
 int64_t preview_slots(const Config& config) { return 2 * config.pipeline.stages + 2; }
 
 }  // namespace
@@ -43,7 +44,8 @@ Layout Trials::exactly(const Config& config) {
 }
 
 Layout Trials::roughly(const Config& config) {
-  // Interleaving deals out micro-batches in runs of one for each stage, so this keeps the last run's length.
+  // The interleaved schedule takes micro-batches in groups of one for each stage, so the shortened step keeps
+  // the same remainder.
   const int64_t stages = config.pipeline.stages;
   const bool interleaved = config.pipeline.schedule == ScheduleKind::Interleaved;
   const int64_t few = interleaved ? 2 * stages + slots(config) % stages : preview_slots(config);
@@ -51,21 +53,22 @@ Layout Trials::roughly(const Config& config) {
   const Plan part = plan(brief);
 
   int64_t peak = part.peak_bytes();
-  if (config.pipeline.schedule == ScheduleKind::GPipe) {  // Only it holds more with each micro-batch.
+  if (config.pipeline.schedule == ScheduleKind::GPipe) {  // Only its memory grows with the step.
     const int64_t growth = peak - plan(shortened(config, few / 2)).peak_bytes();
     peak += std::max<int64_t>(growth, 0) / (few / 2) * (slots(config) - few);
   }
   Layout layout{.config = config,
-                .peak_bytes = static_cast<int64_t>(kBenefitOfTheDoubt * static_cast<double>(peak))};
+                .peak_bytes = static_cast<int64_t>(kPreviewDiscount * static_cast<double>(peak))};
   if (layout.peak_bytes > limit_) return layout;
 
   const ModelSizes& sizes = model(config);
   const double rest = static_cast<double>(slots(config) - few) * slot_seconds(brief, sizes, part);
-  layout.step_seconds = kBenefitOfTheDoubt * (step_seconds(brief, sizes, part) + rest);
+  layout.step_seconds = kPreviewDiscount * (step_seconds(brief, sizes, part) + rest);
   return layout;
 }
 
-// Longer segments and the memory partition can save memory but not time.
+// Tries longer recomputed segments and the memory partition until the layout fits. They can save memory but
+// not time, so a layout that already fits is returned as it is.
 std::optional<Layout> Trials::shrink(Config config, Measure measure) {
   try {
     Layout smallest = (this->*measure)(config);
@@ -94,7 +97,7 @@ int64_t Trials::slots(const Config& config) const {
 Config Trials::shortened(Config config, int64_t slots) const {
   const int64_t replicas = ranks_ / replica_ranks(config);
   BatchConfig& batch = config.batch;
-  // A second round holds all that any further one does.
+  // Two rounds are enough, because later rounds need no more memory than the second.
   const bool group_each = batch.gradient_groups == batch.micro_batches();
   batch.gradient_groups = group_each ? slots * replicas : std::min(batch.gradient_groups, 2 * replicas);
   batch.global = slots * replicas * batch.micro;

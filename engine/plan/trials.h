@@ -17,12 +17,14 @@ class Trials {
 
   const ModelSizes& model(const Config& config);
 
-  // If the layout exceeds the limit, this goes on to longer recomputed segments and the memory partition,
-  // and gives the first that fits or else the smallest. Gives nothing for a step of too many passes.
+  // Plans the layout in full. If it exceeds the memory limit, this tries longer recomputed segments and the
+  // memory partition, and returns the first that fits, or else the smallest. Returns nothing if the step has
+  // too many passes.
   std::optional<Layout> run(const Config& config);
 
-  // A pipeline soon settles into a steady state, so a few of a long step's micro-batches tell much about it.
-  // Gives a little less than `run` is expected to, for the config as it is; or nothing for a short step.
+  // Estimates what `run` would return from a step of only a few micro-batches, which works because a pipeline
+  // soon reaches a steady state. The estimate is slightly low on purpose, and the result has `config`
+  // unchanged. Returns nothing if the step is short already.
   std::optional<Layout> preview(const Config& config);
 
  private:

@@ -8,7 +8,7 @@ namespace {
 
 struct Event {
   int64_t time = 0;
-  int order = 0;  // At one time: transfers by their sender, then the task.
+  int order = 0;  // Breaks ties in time: transfers come first, by their sender's rank, and then the task.
   Instruction instruction;
 
   bool operator<(const Event& other) const {
@@ -28,7 +28,8 @@ std::optional<Task> consumer(const Schedule& schedule, Task task) {
 
 std::vector<Program> lower(const Schedule& schedule, const Timeline& timeline) {
   using Kind = Instruction::Kind;
-  // A rank's own events, and those that one other rank causes on it, each arise in order.
+  // The events that one rank causes, on itself or on another rank, arise in sorted order, so a merge is
+  // enough.
   std::vector<std::vector<Event>> events(schedule.ranks());
   for (int rank = 0; rank < schedule.ranks(); ++rank) {
     std::vector<std::vector<Event>> caused(schedule.ranks());
@@ -61,7 +62,7 @@ std::vector<Program> lower(const Schedule& schedule, const Timeline& timeline) {
 std::vector<Program> evaluation_programs(const std::vector<int>& rank_of_chunk, int micro_batches) {
   Schedule schedule{micro_batches, rank_of_chunk};
   schedule.tasks.resize(std::ranges::max(rank_of_chunk) + 1);
-  // Each wave moves every micro-batch in the pipeline on by one chunk, so it needs only the wave before.
+  // A wave moves every micro-batch in the pipeline on by one chunk, so it depends only on the wave before it.
   for (int wave = 0; wave < micro_batches + schedule.chunks() - 1; ++wave) {
     for (int chunk = std::min(wave, schedule.chunks() - 1); chunk >= 0 && wave - chunk < micro_batches;
          --chunk) {

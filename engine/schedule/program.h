@@ -1,5 +1,14 @@
 #pragma once
 
+// Turns a schedule into a program for each rank, by adding the sends and receives between pipeline stages.
+//
+// Blocking transfers deadlock if ranks disagree about their order: for instance, if one sends an activation
+// while its neighbour sends a gradient. So every rank runs the same simulation, which puts all tasks and
+// transfers of the step into one global order, and a rank's program is its own part of that order. The
+// earliest unfinished event in the global order is then next on every rank that takes part in it, and its
+// inputs are ready, so it can always finish. The programs therefore cannot deadlock, even if each transfer
+// blocks both of its ends. Two ranks also meet their transfers in the same order, so messages need no tags.
+
 #include <vector>
 
 #include "engine/schedule/schedule.h"
@@ -16,16 +25,15 @@ struct Instruction {
   int peer = -1;  // The other rank of a transfer.
 };
 
-// One rank's share of a single global order of all tasks and transfers. The earliest unfinished event in
-// that order can always finish, so the programs cannot deadlock even if every transfer blocks both ends,
-// and two ranks name their transfers in the same order, so messages need no tags.
+// One rank's part of the global order.
 using Program = std::vector<Instruction>;
 
-// The global order is that of `timeline`, a simulation of `schedule`: a task stands where it starts, and a
-// transfer where its producer ends, before the tasks that start then.
+// Returns the programs by rank. `timeline` is a simulation of `schedule`, and sets the global order: a task
+// is placed at its start time, and a transfer at the end time of the task that produces its tensor. At equal
+// times, transfers come before tasks.
 std::vector<Program> lower(const Schedule& schedule, const Timeline& timeline);
 
-// A forward-only pass of `micro_batches` through the chunks, by rank.
+// The programs, by rank, that take `micro_batches` through the chunks with forward passes only.
 std::vector<Program> evaluation_programs(const std::vector<int>& rank_of_chunk, int micro_batches);
 
 }  // namespace baton

@@ -1,12 +1,17 @@
 #pragma once
 
+// A pipeline schedule as data: for each rank, the list of passes that it computes in one step. gpipe.cpp,
+// one_f_one_b.cpp, interleaved_one_f_one_b.cpp and zero_bubble.cpp generate such lists. simulator.h gives
+// every task a time, and program.h uses those times to add the sends and receives.
+
 #include <cstdint>
 #include <string>
 #include <vector>
 
 namespace baton {
 
-// Backward is BackwardInput and BackwardWeight together, a layer at a time, so that nothing stays pending.
+// BackwardInput computes the gradient of a chunk's input, and BackwardWeight those of its weights. Backward
+// does both, one layer at a time, so it keeps nothing for a later pass.
 enum class Pass : uint8_t { Forward, Backward, BackwardInput, BackwardWeight };
 
 // A chunk is a run of consecutive layers, numbered in the model's order. A rank holds one or several.
@@ -18,8 +23,9 @@ struct Task {
   bool operator==(const Task&) const = default;
 };
 
-// What each rank of one pipeline computes, in order. On every chunk each pass takes the micro-batches in
-// ascending order, which is what keeps the bits the same.
+// What each rank of one pipeline computes, in order. On every chunk, each kind of pass takes the
+// micro-batches in ascending order. Gradients are therefore summed in one order, and all schedules give the
+// same bits.
 struct Schedule {
   int micro_batches = 0;
   std::vector<int> rank_of_chunk;

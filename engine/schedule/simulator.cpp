@@ -17,7 +17,7 @@ class Results {
         outputs_(static_cast<size_t>(schedule.chunks()) * schedule.micro_batches),
         gradients_(outputs_.size()) {}
 
-  // When all that `task` needs is on its rank, or nothing if some of it is yet to be computed.
+  // The time at which the input of `task` is on its rank, or nothing if that input has not been computed yet.
   std::optional<int64_t> ready(const Task& task) const {
     if (task.pass == Pass::Forward) return task.chunk == 0 ? 0 : arrival(outputs_, task.chunk - 1, task);
     if (task.pass == Pass::BackwardWeight) return arrival(gradients_, task.chunk, task);

@@ -1,5 +1,14 @@
 #pragma once
 
+// Simulates a schedule, to find when each task would start and end. A rank runs its tasks in order, and a
+// task needs one result for its micro-batch:
+//
+//   forward on chunk c           the forward pass on chunk c - 1
+//   backward on chunk c          the input gradient of chunk c + 1 (on the last chunk, its own forward pass)
+//   weight gradient on chunk c   the input gradient of chunk c
+//
+// If tasks remain and no rank can start its next one, the schedule deadlocks.
+
 #include <cstdint>
 #include <functional>
 #include <vector>
@@ -10,9 +19,11 @@ namespace baton {
 
 // Times are integers, so that every rank computes the same timeline and so the same order of transfers.
 struct Costs {
-  std::function<int64_t(const Task&)> task;  // Less than 1 counts as 1, so that a rank's tasks never tie.
+  // A task's duration. Less than 1 counts as 1, so that no two tasks of a rank start at the same time.
+  std::function<int64_t(const Task&)> task;
 
-  // The delay of a tensor between chunks c and c + 1, either way, if their ranks differ. Empty is none.
+  // Entry c is the time that a tensor takes between chunks c and c + 1, in either direction, if they are on
+  // different ranks. An empty vector means that transfers take no time.
   std::vector<int64_t> transfer;
 };
 

@@ -1,3 +1,11 @@
+// The transport over MPI. A transfer posts its receives and then its sends, without blocking. MPI is given
+// only host memory, so tensors on a GPU are staged through pinned buffers:
+//
+//   sender's GPU -> pinned buffer -> MPI -> pinned buffer -> receiver's GPU
+//
+// The first copy finishes before `start` returns. The last one begins when `done` or `wait` finds that all of
+// the transfer's messages have completed.
+
 #include "engine/transport/mpi_transport.h"
 
 #include <utility>
@@ -11,7 +19,7 @@ namespace {
 
 using CopyList = std::vector<std::pair<at::Tensor, at::Tensor>>;  // To and from.
 
-// Puts pinned memory in the place of each tensor that is on a GPU. Returns the pairs, the GPU's first.
+// Replaces each tensor that is on a GPU with a pinned buffer. Returns the pairs (GPU tensor, buffer).
 CopyList stage(std::vector<Message>& messages) {
   CopyList staged;
   for (auto& [peer, tensor] : messages) {
@@ -40,7 +48,8 @@ class MpiTransfer final : public Transfer {
       stream_ = stream;
     }
     if (!downloads.empty()) {
-      // The host waits, as a send that was put off would go nowhere while it waits for something else.
+      // The host waits for the copy here. If it put the send off instead, nothing would post the send while
+      // the host was blocked on something else, and the peer could wait forever.
       for (auto& [on_gpu, pinned] : downloads) std::swap(on_gpu, pinned);
       stream_->copy(downloads).wait(activity_);
     }
@@ -56,7 +65,7 @@ class MpiTransfer final : public Transfer {
   }
 
  private:
-  // In the host's memory, from where it then goes on to the GPU.
+  // Whether MPI has finished. The first time that it has, this starts the copies to the GPU.
   bool has_arrived() {
     if (!requests_.done()) return false;
     if (!uploads_.empty()) upload_ = stream_->copy(std::exchange(uploads_, {}));

@@ -6,8 +6,8 @@
 
 namespace baton {
 
-// Takes tensors on any device; a GPU's pass through pinned memory. A `strict` transport does block in
-// `start`, and checks that both sides mean the same message.
+// A transport for tensors on any device. A `strict` one checks that callers keep Transport's rules: it blocks
+// in `start` until the transfer is done, and verifies that both sides give a message the same name and size.
 std::unique_ptr<Transport> mpi_transport(const Communicator& ranks, bool strict);
 
 }  // namespace baton

@@ -1,3 +1,8 @@
+// The transport between GPUs, over a Link such as NCCL's. Transfers are queued on a high-priority stream of
+// their own, so they overlap with computation. Events order the two streams: a transfer waits for the work
+// that was on the compute stream when it started, and `wait` makes the compute stream wait for the transfer.
+// The host waits for neither, so a TransferWatchdog follows the GPU's progress.
+
 #include "engine/transport/stream_transport.h"
 
 #include <exception>
@@ -24,8 +29,8 @@ class StreamTransfer final : public Transfer {
   Copy copy_;
 };
 
-// All of a group's transfers share one stream, so they run in the order in which they were started, which by
-// Transport's contract cannot deadlock.
+// All transfers of a group share one stream, so they run in the order in which they were started. Transport's
+// rules guarantee that this order cannot deadlock.
 class StreamTransport final : public Transport {
  public:
   StreamTransport(std::unique_ptr<Link> link, at::Device device, Activity& activity, FailJob fail)
@@ -36,7 +41,8 @@ class StreamTransport final : public Transport {
         watchdog_(std::in_place, *link_, device, activity, std::move(fail)) {}
 
   ~StreamTransport() override {
-    // Closing a link waits for other ranks. One that is failing leaves its link open, and gets to say why.
+    // Closing a link waits for the other ranks. A rank that is failing leaves its link open, so that it can
+    // report its error without hanging here.
     if (std::uncaught_exceptions() > 0) {
       watchdog_.reset();
       [[maybe_unused]] const Link* abandoned = link_.release();

@@ -9,11 +9,12 @@
 
 namespace baton {
 
-// Ends the job. It is called on another thread than the one that computes, which may be blocked for good.
+// Ends the job. It is called from the watchdog's thread, because the thread that computes may be blocked
+// forever.
 using FailJob = std::function<void(const std::string& message)>;
 
-// Moves tensors on `device` over a link, on a stream of its own. A transfer begins after the computing that
-// was queued before it, and waiting for it holds up the compute stream but not the host.
+// Moves tensors on `device` over `link`, on a stream of its own. A transfer begins after the computation that
+// was queued before it. Waiting for a transfer blocks the compute stream, but not the host.
 std::unique_ptr<Transport> stream_transport(std::unique_ptr<Link> link, at::Device device, Activity& activity,
                                             FailJob fail);
 

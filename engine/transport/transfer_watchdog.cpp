@@ -76,7 +76,8 @@ void TransferWatchdog::inspect() {
   if (!held_up) return;
   if (!waiting_) waiting_.emplace(activity_);
 
-  // Announcing counts as progress, so it is done once, when the host has come to a stop.
+  // Naming an operation counts as progress, which would hide a hang if it were repeated. So each transfer is
+  // named only once, after the host has stopped making progress.
   const int64_t beats = activity_.status().beats;
   if (beats == std::exchange(beats_, beats) && !std::exchange(oldest.announced, true))
     activity_.begin(oldest.operation);

@@ -12,9 +12,10 @@
 
 namespace baton {
 
-// The transfers that a GPU has yet to finish. The host runs ahead of them, so when one is stuck the host
-// stops somewhere else: at the step's wait, or inside the driver. A thread here tells the watchdog what the
-// GPU is really waiting for, and ends the job if the link breaks.
+// Follows the transfers that a GPU has not finished yet. The host runs ahead of the GPU, so when a transfer
+// is stuck, the host blocks somewhere else: at the end of the step, or inside the driver. A thread polls the
+// transfers' events and records in the rank's Activity what the GPU is really waiting for, so that the job's
+// watchdog can name it. The thread also ends the job if the link fails.
 class TransferWatchdog {
  public:
   TransferWatchdog(const Link& link, at::Device device, Activity& activity, FailJob fail);
@@ -23,7 +24,7 @@ class TransferWatchdog {
   // Follows the transfer that `queue` puts on the current stream.
   void track(std::string operation, const std::function<void()>& queue);
 
-  // Blocks until all have finished.
+  // Blocks until all tracked transfers have finished.
   void drain();
 
  private:
@@ -45,7 +46,7 @@ class TransferWatchdog {
   std::condition_variable changed_;
   std::deque<Entry> entries_;
   std::optional<Activity::Waiting> waiting_;
-  int64_t beats_ = 0;  // The rank's, at the last look.
+  int64_t beats_ = 0;  // The rank's count of progress when it was last inspected.
   bool stopping_ = false;
   std::thread thread_;
 };

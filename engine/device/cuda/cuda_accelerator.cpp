@@ -82,7 +82,7 @@ class CudaAccelerator final : public Accelerator {
   }
 
   GpuInfo open(int index) const override {
-    // The runtime's own call, as it makes the context now and on no other GPU.
+    // The CUDA runtime is called directly, because it creates the context at once, and only on this GPU.
     if (const cudaError_t result = cudaSetDevice(index); result != cudaSuccess) {
       throw Error("cannot open GPU {}: {}. `nvidia-smi` shows what else is using it.", index,
                   cudaGetErrorString(result));
@@ -96,13 +96,13 @@ class CudaAccelerator final : public Accelerator {
 
     cudaDeviceProp gpu{};
     C10_CUDA_CHECK(cudaGetDeviceProperties(&gpu, index));
-    return {
-        .device = {at::kCUDA, static_cast<c10::DeviceIndex>(index)},
-        .name = fmt::format("{} (sm_{}{})", gpu.name, gpu.major, gpu.minor),
-        .uuid = fmt::format("{:02x}", fmt::join(std::span(reinterpret_cast<const uint8_t*>(gpu.uuid.bytes),
-                                                          sizeof gpu.uuid.bytes),
-                                                "")),
-        .has_bf16 = gpu.major >= 8};
+    return {.device = {at::kCUDA, static_cast<c10::DeviceIndex>(index)},
+            .name = fmt::format("{} (sm_{}{})", gpu.name, gpu.major, gpu.minor),
+            .uuid = fmt::format(
+                "{:02x}",
+                fmt::join(std::span(reinterpret_cast<const uint8_t*>(gpu.uuid.bytes), sizeof gpu.uuid.bytes),
+                          "")),
+            .has_bf16 = gpu.major >= 8};
   }
 
   c10::DataPtr pin(size_t bytes, at::Device device) const override {

@@ -1,3 +1,7 @@
+// The link between GPUs, over NCCL. It uses only ncclSend and ncclRecv. NCCL's own reductions promise no
+// order of addition, so Baton builds all-reduce and reduce-scatter from messages, and adds in a fixed order
+// itself.
+
 #include "engine/device/cuda/nccl_link.h"
 
 #include <ATen/ops/zeros.h>
@@ -21,8 +25,8 @@ void check_nccl(ncclResult_t result) {
   if (result != ncclSuccess) throw Error("{}", describe_nccl_failure(result));
 }
 
-// Only sends and receives: NCCL's reductions promise no order of addition. They match in order between each
-// pair of ranks, and a rank with no part in a group makes no call. The two must group them alike, as NCCL may
+// Between each pair of ranks, sends and receives match in order. A rank with no part in a transfer makes no
+// call. Both ranks must put the same messages into one ncclGroupStart and ncclGroupEnd, because NCCL may
 // connect both directions in one handshake.
 class NcclLink final : public Link {
  public:
@@ -57,7 +61,8 @@ class NcclLink final : public Link {
   }
 
  private:
-  // NCCL connects two ranks, and allocates all their buffers, at the first message in each direction.
+  // NCCL connects two ranks, and allocates their buffers, at the first message in each direction. Sending one
+  // now makes that happen before the GPU's memory is full.
   void connect(const std::vector<int>& peers) {
     std::vector<Message> sends;
     std::vector<Message> receives;
@@ -79,8 +84,8 @@ int nccl_release() {
 }
 
 // A rank has a communicator for each kind of parallelism, and their kernels overlap. NCCL allows that only if
-// all GPUs launch them in one agreed order. The hosts queue them in such an order, by Transport's contract,
-// and this setting makes each GPU keep to it. NCCL reads it once, at the first launch.
+// all GPUs launch the kernels in the same order. Transport's rules make the hosts queue them in such an
+// order, and this setting makes each GPU follow it. NCCL reads the setting once, at the first launch.
 void keep_launch_order() {
   if (nccl_release() < NCCL_VERSION(2, 26, 0)) {
     throw InputError(
@@ -95,7 +100,8 @@ void keep_launch_order() {
 }  // namespace
 
 std::unique_ptr<Link> nccl_link(const Communicator& ranks, const std::vector<int>& peers) {
-  // A call could then return before it has queued anything. The variable overrides any argument.
+  // With non-blocking communicators, a call could return before it has queued anything. The variable
+  // overrides any argument, so it has to be refused.
   if (const char* blocking = std::getenv("NCCL_COMM_BLOCKING"); blocking != nullptr && *blocking == '0')
     throw InputError("NCCL_COMM_BLOCKING is 0, but Baton needs NCCL's calls to block. Unset it.");
   keep_launch_order();
