@@ -1,3 +1,9 @@
+// The initial values of parameters. Each element is a pure function of the seed, the parameter's name and the
+// element's index, so a rank can initialize just its own shard and get the same values under any layout.
+// Philox gives uniform words, and the Box-Muller transform turns two uniform numbers into two normal ones:
+//
+//   r = sqrt(-2 ln u1)      z1 = r cos(2 pi u2)      z2 = r sin(2 pi u2)
+
 #include "layers/random.h"
 
 #include <xxhash.h>
@@ -18,7 +24,7 @@ constexpr int64_t kBatch = 256;
 constexpr int64_t kBatchesWorthThreads = 256;
 using Batch = std::array<float, kBatch>;
 
-// Within (-1, 1), from the top 24 bits.
+// A uniform number in (-1, 1), from the word's top 24 bits.
 float symmetric(uint32_t word) { return static_cast<float>(static_cast<int32_t>(word) >> 7 | 1) * 0x1p-24F; }
 
 // The series below are good to fp32's precision. Unlike libm's functions, they vectorise, and they give the
@@ -57,7 +63,8 @@ Batch draw(Initializer::Kind kind, uint64_t key, int64_t batch) {
     std::ranges::transform(words, values.begin(), symmetric);
     return values;
   }
-  // Box and Muller's transform. The angle covers half a turn, and a spare bit picks the half.
+  // The Box-Muller transform. The angle covers only (-pi/2, pi/2), where the series are accurate, and a spare
+  // bit gives the cosine its sign to cover the other half of the circle.
   for (int64_t i = 0, j = kBatch / 2; j < kBatch; ++i, ++j) {
     const float unit = static_cast<float>(static_cast<int32_t>(words[i] >> 1 | 1)) * 0x1p-31F;
     const float radius = std::sqrt(-2 * logarithm(unit));

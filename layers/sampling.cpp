@@ -1,3 +1,8 @@
+// Samples the next token from logits [vocabulary]. A token's weight is exp((logit - the largest logit) /
+// temperature). Top-k keeps the k likeliest tokens, and top-p (nucleus sampling; Holtzman et al., 2020) then
+// keeps the fewest of those that hold the fraction p of their weight. One uniform number picks a token from
+// the cumulative weights of those that remain.
+
 #include "layers/sampling.h"
 
 #include <algorithm>
@@ -43,7 +48,7 @@ std::vector<int64_t> likeliest(std::span<const float> logits, int64_t count) {
   return tokens;
 }
 
-// Within [0, 1).
+// A uniform number in [0, 1), from 53 random bits.
 double uniform(uint64_t seed, int64_t draw) {
   const auto words = philox(RngTracker(seed).stream("sampling"), draw, 0);
   return static_cast<double>((uint64_t{words[0]} << 32 | words[1]) >> 11) * 0x1p-53;

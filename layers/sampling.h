@@ -20,8 +20,9 @@ class NonFiniteLogits : public Error {
   using Error::Error;
 };
 
-// The next token, a pure function of the arguments; `draw` numbers the tokens of one text. Throws InputError
-// for an option out of range, and NonFiniteLogits.
+// Samples the next token. The result is a pure function of the arguments, and `draw` is the index of the
+// token among those generated for one text. Throws InputError if an option is out of range, and
+// NonFiniteLogits if a logit is not finite.
 int64_t sample_token(std::span<const float> logits, const SamplingOptions& options, int64_t draw);
 
 }  // namespace baton

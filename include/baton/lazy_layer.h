@@ -1,13 +1,13 @@
 #pragma once
 
+#include <baton/layer.h>
+
 #include <functional>
 #include <map>
 #include <memory>
 #include <string>
 #include <utility>
 #include <vector>
-
-#include <baton/layer.h>
 
 namespace baton {
 namespace modules {
@@ -22,33 +22,35 @@ class LazyLayer {
   struct Use {
     std::string name;  // The layer's own; a second use is "name-2".
     bool is_first = false;
-    bool gives_loss = false;                            // It is the last, and no loss function follows it.
-    bool is_replicated = false;                         // Other ranks run the same layer on other rows.
-    std::shared_ptr<modules::ParameterRegistry> registry = nullptr;  // Baton's own.
+    bool gives_loss = false;     // It is the last, and no loss function follows it.
+    bool is_replicated = false;  // Other ranks run the same layer on other rows.
+    std::shared_ptr<modules::ParameterRegistry> registry = nullptr;  // For Baton's own use.
   };
 
   struct Recipe {
     std::string name;
     std::function<LayerSpec(const Config&, const Use&)> describe;
 
-    // On the CPU, by parameter. Without this, the spec's initializers give them.
+    // The parameters' initial values on the CPU, by name. If this is empty, the spec's initializers are used.
     std::function<std::map<std::string, at::Tensor>(const Config&, const Use&)> initial_values;
 
-    // Of one sample, where the layer takes nothing else. The layer before it is held to that.
+    // The shape of one sample's input, if the layer accepts only one shape. The previous layer's output must
+    // then have it.
     std::vector<int64_t> input_shape;
 
-    // Throw if the layer, as the first or as the last, cannot work on a batch.
+    // These throw if the layer cannot accept a batch's inputs (as the first layer) or its targets (as the
+    // last).
     std::function<void(const Payload&)> check_inputs;
     std::function<void(const Payload&)> check_targets;
   };
 
   explicit LazyLayer(Recipe recipe) : recipe_(std::make_shared<const Recipe>(std::move(recipe))) {}
 
-  // A layer that writes out its own backward passes.
+  // A layer that implements its own backward passes.
   LazyLayer(LayerSpec spec);  // NOLINT(google-explicit-constructor)
 
-  // This layer, with its parameter `own` being an earlier layer's `other`: `tied("head.weight",
-  // "embed.weight")`.
+  // Returns this layer with its parameter `own` tied to an earlier layer's parameter `other`, as in
+  // `tied("head.weight", "embed.weight")`.
   LazyLayer tied(const std::string& own, const std::string& other) const;
 
   const std::string& name() const { return recipe_->name; }
@@ -56,7 +58,8 @@ class LazyLayer {
   const std::map<std::string, std::string>& ties() const { return ties_; }
 
  private:
-  std::shared_ptr<const Recipe> recipe_;  // Its address tells a second use from a clash of names.
+  // Its address distinguishes a second use of one layer from two layers with the same name.
+  std::shared_ptr<const Recipe> recipe_;
   std::map<std::string, std::string> ties_;
 };
 

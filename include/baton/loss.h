@@ -1,10 +1,10 @@
 #pragma once
 
+#include <baton/layer.h>
+
 #include <functional>
 #include <type_traits>
 #include <utility>
-
-#include <baton/layer.h>
 
 namespace baton {
 
@@ -13,11 +13,12 @@ namespace baton {
 struct Loss {
   using Function = std::function<at::Tensor(const Payload& output, const Payload& targets)>;
 
-  // How many items of some rows of the batch count, such as their tokens that are not padding.
+  // Counts the items that the loss averages over in some rows of the batch, such as the tokens that are not
+  // padding.
   using Count = std::function<int64_t(const Payload& targets)>;
 
-  // For a function that averages over its rows, or over what `count` counts. Each micro-batch weighs as much
-  // as it counts, so the result is the mean over the whole batch however that is split.
+  // For a function that averages over its rows, or over the items that `count` counts. Each micro-batch is
+  // weighted by its count, so the result is the mean over the whole batch, however the batch is split.
   template <typename F>
   static Loss mean(F function, Count count = {}) {
     return {on_payloads(std::move(function)), std::move(count), true};
@@ -34,7 +35,7 @@ struct Loss {
   static Loss of_last_layer(Count count = {});
 
   Function function;
-  Count count;  // Without one, rows.
+  Count count;  // If it is empty, the rows are counted.
   bool averages = true;
 
  private:

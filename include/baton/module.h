@@ -5,16 +5,16 @@
 // A `forward`, or a function, takes tensors as separate arguments, or `Tensors`, or a `Payload`. It returns a
 // tensor, a tuple of them, `Tensors` or a `Payload`. Metadata passes through unless it returns a `Payload`.
 
+#include <baton/lazy_layer.h>
+
 #include <stdexcept>
 #include <tuple>
 #include <type_traits>
 
-#include <baton/lazy_layer.h>
-
 namespace baton {
 namespace modules {
 
-// A module without its type.
+// A type-erased module.
 struct Module {
   std::function<Payload(const Payload&)> forward;
   std::function<void(bool)> set_training;

@@ -1,5 +1,17 @@
 #pragma once
 
+// Counter-based random numbers, and the dropout mask that is made from them.
+//
+// Philox has no state: it maps a key and a counter to four random 32-bit words, by ten rounds of
+// multiplication and xor. Dropout uses it like this:
+//
+//   key       the stream of the dropout site, a hash of its name under the run's seed
+//   counter   the sample's index (high half), and the element's index in the sample / 4 (low half)
+//   result    element e is kept if word e mod 4 is at least probability * 2^32
+//
+// So no mask is ever stored. The backward pass and a recomputation draw it again, and a sample gets the same
+// mask on any rank and in any micro-batch.
+
 #include <array>
 #include <cstdint>
 
@@ -36,7 +48,7 @@ struct Dropout {
   constexpr uint32_t threshold() const { return static_cast<uint32_t>(probability * 4294967296.0); }
   constexpr float scale() const { return static_cast<float>(1 / (1 - probability)); }
 
-  // `element` counts within the sample in row `row` of the micro-batch.
+  // Whether to keep element number `element` of the sample that is in row `row` of the micro-batch.
   constexpr bool keeps(int64_t row, int64_t element) const {
     return philox(stream, element / 4, first_sample + row)[element % 4] >= threshold();
   }

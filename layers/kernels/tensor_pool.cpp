@@ -27,28 +27,30 @@ constexpr size_t kSlack = size_t{32} << 20;
 
 struct Bin;
 
-// Lies just before the bytes that a tensor sees.
+// The header of an allocation. It lies just before the tensor's bytes.
 struct alignas(kAlignment) Block {
   Bin* bin;
   size_t requested = 0;
-  Block* next_kept = nullptr;
+  Block* next_cached = nullptr;
 };
 
-// The released blocks of one capacity, the latest first: it is the likeliest to be in cache.
+// The free list for one capacity. The block that was freed last comes first, since it is the most likely to
+// be in the CPU's cache.
 struct Bin {
   size_t capacity = 0;
-  Block* kept = nullptr;
+  Block* cached = nullptr;
   uint64_t last_use = 0;
 };
 
-// Sixteen capacities to each doubling, so that a size that creeps up mostly finds a block.
+// Rounds a size up to one of sixteen capacities for each power of two, so that a size that grows slowly can
+// usually reuse a block.
 size_t capacity_for(size_t bytes) {
   const size_t step = std::max(kAlignment, std::bit_floor(bytes) / 16);
   return (bytes + step - 1) / step * step;
 }
 
 // Tells AddressSanitizer that only the first `usable` bytes after the header belong to a tensor.
-void fence([[maybe_unused]] Block* block, [[maybe_unused]] size_t usable) {
+void mark_usable([[maybe_unused]] Block* block, [[maybe_unused]] size_t usable) {
 #ifdef __SANITIZE_ADDRESS__
   ASAN_POISON_MEMORY_REGION(block + 1, block->bin->capacity);
   ASAN_UNPOISON_MEMORY_REGION(block + 1, usable);
@@ -124,9 +126,10 @@ class Pool final : public c10::Allocator {
     Bin& bin = bins_.try_emplace(capacity, Bin{capacity}).first->second;
     bin.last_use = ++clock_;
 
-    Block* block = bin.kept != nullptr ? std::exchange(bin.kept, bin.kept->next_kept) : grow(bin, bytes);
+    Block* block =
+        bin.cached != nullptr ? std::exchange(bin.cached, bin.cached->next_cached) : grow(bin, bytes);
     block->requested = bytes;
-    fence(block, bytes);
+    mark_usable(block, bytes);
     live_ += bytes;
     peak_ = std::max(peak_, live_);
     most_needed_ = std::max(most_needed_, live_);
@@ -136,12 +139,13 @@ class Pool final : public c10::Allocator {
   void release(Block* block) {
     const std::scoped_lock lock(mutex_);
     live_ -= block->requested;
-    fence(block, 0);
-    block->next_kept = std::exchange(block->bin->kept, block);
+    mark_usable(block, 0);
+    block->next_cached = std::exchange(block->bin->cached, block);
   }
 
-  // A step's sizes do not all peak together, so the pool may hold half as much again as was ever live.
-  // Past that, sizes are changing rather than recurring.
+  // Takes a new block from the system. The blocks of different sizes are not all in use at once, so the pool
+  // may hold 1.5 times the most that was ever live. If it needs more, the sizes are changing and not
+  // recurring, so cached blocks are freed first.
   Block* grow(Bin& bin, size_t bytes) {
     const size_t needed = std::max(most_needed_, live_ + bytes);
     shrink_to(needed + needed / 2 + kSlack - bin.capacity);
@@ -151,21 +155,21 @@ class Pool final : public c10::Allocator {
       memory = take_from_system(bin.capacity);
     }
     if (memory == nullptr) throw_out_of_memory(bytes);
-    held_ += bin.capacity;
+    reserved_ += bin.capacity;
     return new (memory) Block{&bin};
   }
 
-  // Gives up kept blocks, starting with the size that has gone longest without a request.
+  // Frees cached blocks, starting with the size that has gone longest without a request.
   void shrink_to(size_t limit) {
-    while (held_ > limit) {
+    while (reserved_ > limit) {
       Bin* stalest = nullptr;
       for (auto& [capacity, bin] : bins_) {
-        if (bin.kept != nullptr && (stalest == nullptr || bin.last_use < stalest->last_use)) stalest = &bin;
+        if (bin.cached != nullptr && (stalest == nullptr || bin.last_use < stalest->last_use)) stalest = &bin;
       }
       if (stalest == nullptr) return;
-      fence(stalest->kept, stalest->capacity);
-      return_to_system(std::exchange(stalest->kept, stalest->kept->next_kept), stalest->capacity);
-      held_ -= stalest->capacity;
+      mark_usable(stalest->cached, stalest->capacity);
+      return_to_system(std::exchange(stalest->cached, stalest->cached->next_cached), stalest->capacity);
+      reserved_ -= stalest->capacity;
     }
   }
 
@@ -182,7 +186,7 @@ class Pool final : public c10::Allocator {
   size_t live_ = 0;
   size_t peak_ = 0;
   size_t most_needed_ = 0;  // The peak since the last trim.
-  size_t held_ = 0;         // The capacity of live and kept blocks.
+  size_t reserved_ = 0;     // The capacity of all live and cached blocks.
 };
 
 }  // namespace

@@ -1,13 +1,14 @@
 #pragma once
 
-// LibTorch has one CPU allocator for the whole process, so this pool is process-wide too. Thread-safe.
+// A caching allocator for CPU tensors. LibTorch has one CPU allocator for the whole process, so this pool is
+// process-wide too. Thread-safe.
 
 #include <cstdint>
 
 namespace baton::tensor_pool {
 
-// From now on, the memory of a released CPU tensor is kept for the next one of its size, so that a steady
-// step takes no page fault.
+// Makes the pool LibTorch's CPU allocator. The memory of a freed tensor is then cached for the next tensor of
+// its size, so that a step in the steady state causes no page faults.
 void install();
 
 // Bytes that live tensors have asked for: now, and at most since `reset_peak`.
@@ -15,7 +16,7 @@ int64_t live_bytes();
 int64_t peak_bytes();
 void reset_peak();
 
-// Returns what is kept to the system.
+// Returns the cached memory to the system.
 void trim();
 
 }  // namespace baton::tensor_pool

@@ -18,7 +18,7 @@ at::Tensor as_plain(const at::Tensor& tensor) {
 
 at::Tensor zeros_without_memory(const at::Tensor& like) { return like.new_zeros({}).expand(like.sizes()); }
 
-// The count is the length of a tensor that has no elements.
+// The list's length is stored as the first dimension of an empty tensor.
 void push_group(Tensors& saved, const Tensors& group) {
   saved.insert(saved.end(), group.begin(), group.end());
   saved.push_back(at::empty({std::ssize(group), 0}));
@@ -31,8 +31,8 @@ Tensors pop_group(Tensors& saved) {
   return group;
 }
 
-Start start_graph(const Payload& input, bool wants_gradients, std::optional<at::ScalarType> dtype) {
-  Start start{Payload(Tensors{}, input.metadata)};
+GraphInputs start_graph(const Payload& input, bool wants_gradients, std::optional<at::ScalarType> dtype) {
+  GraphInputs start{Payload(Tensors{}, input.metadata)};
   for (const at::Tensor& tensor : input.tensors) {
     const bool is_real = tensor.is_floating_point();
     const at::Tensor& leaf = start.leaves.emplace_back(tensor.detach());
@@ -44,8 +44,8 @@ Start start_graph(const Payload& input, bool wants_gradients, std::optional<at::
   return start;
 }
 
-Differentials differentiate(const Tensors& outputs, const Tensors& output_gradients, const Tensors& leaves,
-                            const Tensors& others) {
+GraphGradients differentiate(const Tensors& outputs, const Tensors& output_gradients, const Tensors& leaves,
+                             const Tensors& others) {
   Tensors roots;
   Tensors root_gradients;
   for (size_t i = 0; i < output_gradients.size(); ++i) {
@@ -64,7 +64,7 @@ Differentials differentiate(const Tensors& outputs, const Tensors& output_gradie
   }
 
   auto next = found.begin() + std::ssize(others);
-  Differentials result{.of_others = Tensors(found.begin(), next)};
+  GraphGradients result{.of_others = Tensors(found.begin(), next)};
   for (const at::Tensor& leaf : leaves) {
     at::Tensor& gradient = result.of_inputs.tensors.emplace_back();
     if (!leaf.requires_grad()) continue;

@@ -1,6 +1,6 @@
 #pragma once
 
-// Where Baton's explicit passes meet autograd.
+// Helpers for running autograd inside a Layer, whose forward and backward passes the engine calls separately.
 
 #include <baton/layer.h>
 
@@ -9,31 +9,31 @@ namespace baton::modules {
 // Whether it is a plain array of numbers, in any order.
 bool is_dense(const at::Tensor& tensor);
 
-// Outside any graph, and with its values lying in order in its memory, as a transport takes them. LibTorch
-// keeps some only as a flag: conjugates, negatives and zeros.
+// The tensor detached, dense and contiguous, as a transport needs it. This also writes out the values of
+// conjugated, negated and zero tensors, which LibTorch may represent by a flag alone.
 at::Tensor as_plain(const at::Tensor& tensor);
 
 at::Tensor zeros_without_memory(const at::Tensor& like);
 
-// Keep lists of any length at the end of what a layer saves.
+// Push a list of any length onto the end of a layer's saved tensors, and pop it off again.
 void push_group(Tensors& saved, const Tensors& group);
 Tensors pop_group(Tensors& saved);
 
-// Where a graph starts.
-struct Start {
+// The inputs of an autograd graph.
+struct GraphInputs {
   Payload arguments;  // Copies of the input, which the program's code may overwrite.
-  Tensors leaves;     // Where their gradients come out. They hold only zeros, and no memory.
+  Tensors leaves;  // The leaves to differentiate by. Their values are replaced by zeros that take no memory.
 };
 
 // Floating-point arguments are cast to `dtype`, if there is one.
-Start start_graph(const Payload& input, bool wants_gradients, std::optional<at::ScalarType> dtype);
+GraphInputs start_graph(const Payload& input, bool wants_gradients, std::optional<at::ScalarType> dtype);
 
-struct Differentials {
+struct GraphGradients {
   Payload of_inputs;  // Zeros for a leaf that the outputs do not depend on.
   Tensors of_others;  // Undefined in that case.
 };
 
-Differentials differentiate(const Tensors& outputs, const Tensors& output_gradients, const Tensors& leaves,
-                            const Tensors& others = {});
+GraphGradients differentiate(const Tensors& outputs, const Tensors& output_gradients, const Tensors& leaves,
+                             const Tensors& others = {});
 
 }  // namespace baton::modules

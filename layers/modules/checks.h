@@ -1,6 +1,7 @@
 #pragma once
 
-// A fault in a program's own code must be found where it is made, or the next layer would get the blame.
+// Checks on what a user's layer returns. A mistake must be caught in the layer that makes it, or the error
+// would name the next layer.
 
 #include <baton/layer.h>
 
@@ -12,7 +13,8 @@ std::string what_was_thrown();
 // Throws unless a layer's output can travel to another rank.
 void require_tensors(const Payload& output, at::Device device);
 
-// A layer with its passes written out, held to the rules of layer.h. One that `gives_loss` has no output.
+// Wraps a layer that implements its own backward pass, to check that it keeps the rules of layer.h. A layer
+// that `gives_loss` needs no output.
 LayerSpec with_checks(LayerSpec spec, bool gives_loss);
 
 }  // namespace baton::modules

@@ -5,9 +5,9 @@
 
 namespace baton::modules {
 
-// Runs a program's own layer with ATen's deterministic algorithms, without which its bits would vary from one
-// run to the next. An operator that has no such algorithm is refused by name, unless the config gives up the
-// same bits.
+// Runs a user's layer with ATen's deterministic algorithms, without which its bits would vary from run to
+// run. An operator that has no such algorithm is refused by name. If the config's `deterministic` is false,
+// the spec is returned unchanged.
 LayerSpec with_determinism(LayerSpec spec, const Config& config);
 
 }  // namespace baton::modules

@@ -6,9 +6,9 @@
 #include <set>
 
 #include "base/error.h"
-#include "layers/modules/parameter_registry.h"
 #include "layers/modules/checks.h"
 #include "layers/modules/deterministic.h"
+#include "layers/modules/parameter_registry.h"
 #include "layers/random.h"
 
 namespace baton {
@@ -30,11 +30,13 @@ void require_plain_name(const std::string& name) {
 
 using Declared = std::map<std::string, ParameterSpec>;
 
-// What each parameter so far is called in the model, by the name that its own layer gives it.
+// Maps the name that a layer gives a parameter to its name in the model. The two differ for a tied parameter.
 using Renamed = std::map<std::string, std::string>;
 
-// A parameter is an earlier layer's if the program says so, or has given both modules the same tensor.
-void apply_ties(const LazyLayer& layer, const modules::ParameterRegistry& registry, Renamed& renamed, LayerSpec& spec) {
+// A parameter is tied to an earlier layer's if the program called `tied`, or if it gave both modules the same
+// tensor.
+void apply_ties(const LazyLayer& layer, const modules::ParameterRegistry& registry, Renamed& renamed,
+                LayerSpec& spec) {
   std::vector<std::string> names(spec.parameters.size());
   std::ranges::transform(spec.parameters, names.begin(), &ParameterSpec::name);
   for (const auto& [own, other] : layer.ties()) {
@@ -128,7 +130,8 @@ std::vector<LayerSpec> LayerList::describe(const Config& config) {
     for (const ParameterSpec& parameter : spec.parameters) declared_by_.try_emplace(parameter.name, i);
     if (i > 0 && specs[i - 1].output_shape.empty()) specs[i - 1].output_shape = recipe.input_shape;
 
-    // Blocks are numbered afresh. A module is one of its own, and two halves stay one.
+    // Renumber the blocks in the order of the list. Each module is a block of its own, and the two halves of
+    // a transformer block keep one number.
     const bool is_module = static_cast<bool>(recipe.initial_values);
     const bool continues = !is_module && spec.block == previous_block;
     previous_block = is_module ? -1 : spec.block;
@@ -137,7 +140,9 @@ std::vector<LayerSpec> LayerList::describe(const Config& config) {
   return specs;
 }
 
-size_t LayerList::fingerprint(const std::string& parameter) const { return registry_->fingerprint(parameter); }
+size_t LayerList::fingerprint(const std::string& parameter) const {
+  return registry_->fingerprint(parameter);
+}
 
 void LayerList::initialize(const Config& config, const ParameterSpec& parameter, int64_t offset,
                            std::span<float> values) {

@@ -1,8 +1,8 @@
 #pragma once
 
-#include <span>
-
 #include <baton/lazy_layer.h>
+
+#include <span>
 
 namespace baton {
 
@@ -24,11 +24,11 @@ class LayerList {
   // Throws InputError, naming the layer.
   std::vector<LayerSpec> describe(const Config& config);
 
-  // Tells a parameter's initial value from another, after `describe`.
+  // A hash of a parameter's initial value. Call `describe` first.
   size_t fingerprint(const std::string& parameter) const;
 
-  // Elements `offset` onward of a parameter's initial value, after `describe`. It holds the values of one
-  // module at a time, until `forget_values`.
+  // Fills `values` with a parameter's initial value, from element `offset` on. Call `describe` first. The
+  // values of the last module that was needed stay cached until `forget_values`.
   void initialize(const Config& config, const ParameterSpec& parameter, int64_t offset,
                   std::span<float> values);
   void forget_values() { values_.clear(); }

@@ -1,13 +1,13 @@
 #include <fmt/ranges.h>
 
 #include "base/error.h"
-#include "layers/modules/layer_list.h"
 #include "layers/gpt.h"
+#include "layers/modules/layer_list.h"
 
 namespace baton {
 namespace {
 
-// The tuned kernels index raw memory with these.
+// The tuned kernels index raw memory with token ids, so the ids must be in range.
 void require_tokens(const ModelConfig& model, const char* what, bool may_be_negative,
                     const Payload& payload) {
   const at::Tensor tokens = payload.tensor();
@@ -27,7 +27,8 @@ void require_tokens(const ModelConfig& model, const char* what, bool may_be_nega
 }  // namespace
 
 Layers lazy_gpt(const Config& config, const std::shared_ptr<const Kernels>& kernels) {
-  // The layers share their specs, which a cast to another precision replaces.
+  // The layers share one list of specs for each precision, because the program may cast the model to another
+  // precision later.
   const auto by_precision = std::make_shared<std::map<Precision, std::vector<LayerSpec>>>();
   const auto specs_in = [by_precision, config,
                          kernels](Precision precision) -> const std::vector<LayerSpec>& {

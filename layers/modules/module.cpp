@@ -1,15 +1,19 @@
-#include <baton/module.h>
+// Runs a torch::nn module as a Layer. The forward pass records an autograd graph and saves its leaves and its
+// outputs. The backward pass differentiates that graph, and adds the weights' gradients to the engine's.
+// Autograd finds the input's and the weights' gradients together, so `backward_weight` has nothing left to
+// do.
 
 #include <ATen/core/grad_mode.h>
+#include <baton/module.h>
 
 #include <algorithm>
 
 #include "base/error.h"
 #include "layers/modules/autograd.h"
-#include "layers/modules/parameter_registry.h"
 #include "layers/modules/checks.h"
 #include "layers/modules/deterministic.h"
 #include "layers/modules/parameter_binder.h"
+#include "layers/modules/parameter_registry.h"
 #include "layers/modules/seeded_generators.h"
 #include "layers/modules/with_loss.h"
 #include "layers/random.h"
@@ -27,7 +31,7 @@ class ModuleLayer final : public Layer {
         is_first_(use.is_first),
         is_replicated_(use.is_replicated) {}
 
-  // Saves the two ends of the graph, and the buffers.
+  // Saves the graph's leaves, its outputs, and the module's buffers.
   Forward forward(const Payload& input, const MicroBatch& batch) const override {
     const at::AutoGradMode autograd(batch.training);
     const at::Device device = input.tensor().device();
@@ -106,7 +110,7 @@ LayerSpec describe_module(const SeededFactory& factory, const Config& config, co
         {.name = name, .shape = tensor.sizes().vec(), .decays = tensor.dim() > 1, .role = role});
     if (role != Role::Buffer) weights += tensor.numel();
   }
-  // As if every weight were in a matmul over the rows, or in a GPT over the tokens.
+  // Estimate the cost as if every weight were in a matmul over the rows, or over the tokens in a GPT.
   const int64_t rows = config.batch.micro * std::max<int64_t>(config.model.seq_length, 1);
   const double forward = 2 * static_cast<double>(rows) * static_cast<double>(weights + 1);
   spec.cost = {.forward = forward, .backward_input = 2 * forward};

@@ -21,7 +21,7 @@ void require_storable(const Member& member) {
 
 void set_version(const at::Tensor& tensor, int64_t version) {
   c10::VariableVersion counter =
-      torch::autograd::impl::version_counter(tensor);  // A handle to the one count.
+      torch::autograd::impl::version_counter(tensor);  // It shares the tensor's counter.
   counter.set_version(version);
 }
 
@@ -42,17 +42,17 @@ std::vector<Member> members_of(const Module& module, const std::string& name, co
   return members;
 }
 
-ParameterBinder::ParameterBinder(std::vector<Member> members, const std::vector<const Parameter*>& held, const ParameterRegistry& registry,
-               const Config& config)
+ParameterBinder::ParameterBinder(std::vector<Member> members, const std::vector<const Parameter*>& parameters,
+                                 const ParameterRegistry& registry, const Config& config)
     : may_recompute_(config.recompute.mode != Recompute::Never) {
   for (size_t i = 0; i < members.size(); ++i) {
     const at::Tensor own = members[i].tensor.detach();
-    const at::Tensor at_rest = registry.knows(members[i].tensor) ? own : own.new_empty({0});
+    const at::Tensor unbound_value = registry.knows(members[i].tensor) ? own : own.new_empty({0});
     bound_.push_back({.member = std::move(members[i]),
-                     .held = held[i],
-                     .dtype = own.is_floating_point() ? compute_dtype(config.precision) : own.scalar_type(),
-                     .at_rest = at_rest});
-    bound_.back().member.tensor.set_data(at_rest);
+                      .parameter = parameters[i],
+                      .dtype = own.is_floating_point() ? compute_dtype(config.precision) : own.scalar_type(),
+                      .unbound_value = unbound_value});
+    bound_.back().member.tensor.set_data(unbound_value);
   }
 }
 
@@ -71,7 +71,7 @@ ParameterBinder::Binding::Binding(ParameterBinder& binder, const MicroBatch& bat
   const bool replays = batch.recomputing && earlier != binder.earlier_buffers_.end();
   for (Bound& bound : binder.bound_) {
     const Member& member = bound.member;
-    at::Tensor value = bound.held->value;
+    at::Tensor value = bound.parameter->value;
     if (replays && earlier->second.contains(member.name)) value = earlier->second.at(member.name);
     bound.bind(value.to(bound.dtype, /*non_blocking=*/false, /*copy=*/member.role == Role::Buffer));
   }
@@ -84,13 +84,13 @@ ParameterBinder::Binding::Binding(ParameterBinder& binder, const Tensors& buffer
       set_version(bound.member.tensor, buffer->_version());
       bound.bind(*buffer++);
     } else {
-      bound.bind(bound.held->value.to(bound.dtype));
+      bound.bind(bound.parameter->value.to(bound.dtype));
     }
   }
 }
 
 ParameterBinder::Binding::~Binding() {
-  for (const Bound& bound : binder_.bound_) bound.member.tensor.set_data(bound.at_rest);
+  for (const Bound& bound : binder_.bound_) bound.member.tensor.set_data(bound.unbound_value);
 }
 
 Tensors ParameterBinder::buffers() const {
@@ -113,10 +113,11 @@ const Member* ParameterBinder::changed_parameter() const {
 void ParameterBinder::keep_buffers(const MicroBatch& batch) {
   for (const Bound& bound : bound_) {
     if (bound.member.role != Role::Buffer) continue;
-    const at::Tensor& kept = bound.held->value;
+    const at::Tensor& kept = bound.parameter->value;
     const at::Tensor now = bound.member.tensor.detach();
     if (now.sizes() != kept.sizes()) throw Error("it changed the shape of its buffer {}", bound.member.name);
-    // Under bf16, a constant must not be rounded just for having been lent.
+    // Elements that the module did not change keep their fp32 value. Otherwise binding a constant in bf16
+    // would round it.
     const at::Tensor updated = kept.where(now.eq(kept.to(now.scalar_type())), now.to(at::kFloat));
     if (may_recompute_ && !updated.equal(kept))
       earlier_buffers_[batch.first_sample][bound.member.name] = kept.clone();
@@ -127,8 +128,8 @@ void ParameterBinder::keep_buffers(const MicroBatch& batch) {
 std::vector<std::pair<at::Tensor, at::Tensor>> ParameterBinder::trained() const {
   std::vector<std::pair<at::Tensor, at::Tensor>> pairs;
   for (const Bound& bound : bound_) {
-    if (bound.held->gradient.defined() && bound.member.tensor.requires_grad())
-      pairs.emplace_back(bound.member.tensor, bound.held->gradient);
+    if (bound.parameter->gradient.defined() && bound.member.tensor.requires_grad())
+      pairs.emplace_back(bound.member.tensor, bound.parameter->gradient);
   }
   return pairs;
 }

@@ -1,12 +1,11 @@
 #pragma once
 
+#include <baton/module.h>
 #include <torch/csrc/autograd/variable.h>
 
 #include <map>
 #include <string>
 #include <vector>
-
-#include <baton/module.h>
 
 namespace baton::modules {
 
@@ -21,15 +20,17 @@ struct Member {
 // different ranks.
 std::vector<Member> members_of(const Module& module, const std::string& name, const LazyLayer::Use& use);
 
-// Lends the engine's tensors to a module, one pass at a time.
+// Points a module's parameters and buffers at the engine's tensors, for one pass at a time. The engine owns
+// the values, and may shard or move them between passes.
 class ParameterBinder {
  public:
-  // Takes them back when it ends.
+  // The tensors are bound for as long as this lives.
   class Binding {
    public:
-    Binding(ParameterBinder& binder, const MicroBatch& batch);  // For a forward pass.
-    Binding(ParameterBinder& binder,
-         const Tensors& buffers);  // For a backward pass, with its forward pass's `buffers()`.
+    // For a forward pass.
+    Binding(ParameterBinder& binder, const MicroBatch& batch);
+    // For a backward pass, with the `buffers()` of its forward pass.
+    Binding(ParameterBinder& binder, const Tensors& buffers);
     ~Binding();
     Binding(const Binding&) = delete;
     Binding& operator=(const Binding&) = delete;
@@ -38,20 +39,21 @@ class ParameterBinder {
     ParameterBinder& binder_;
   };
 
-  // Frees the module's own values, but for those that the program holds too and must find as they were.
-  ParameterBinder(std::vector<Member> members, const std::vector<const Parameter*>& held, const ParameterRegistry& registry,
-         const Config& config);
+  // Frees the module's own values, except for tensors that the program also holds, which keep their values
+  // between passes.
+  ParameterBinder(std::vector<Member> members, const std::vector<const Parameter*>& parameters,
+                  const ParameterRegistry& registry, const Config& config);
 
-  // The buffers as they are now, which is how the graph of this pass needs them, whatever later passes do.
+  // A snapshot of the buffers. This pass's graph needs these values, even if later passes change the buffers.
   Tensors buffers() const;
 
-  // A parameter that the module has written to during this loan, or null.
+  // A parameter that the module has modified in place during this binding, or null.
   const Member* changed_parameter() const;
 
-  // During a loan, the module changes only copies of the buffers. This makes the changes last.
+  // A bound module changes only copies of its buffers. This writes the changes to the engine's tensors.
   void keep_buffers(const MicroBatch& batch);
 
-  // The micro-batch will not be recomputed any more.
+  // Drops the buffers that were kept for recomputing this micro-batch.
   void forget(const MicroBatch& batch) { earlier_buffers_.erase(batch.first_sample); }
 
   // The module's tensors that are to be trained, and where their gradients go.
@@ -60,13 +62,14 @@ class ParameterBinder {
  private:
   struct Bound {
     Member member;
-    const Parameter* held = nullptr;
+    const Parameter* parameter = nullptr;
     at::ScalarType dtype = at::kFloat;  // In which the module computes with it.
-    at::Tensor at_rest;
-    int64_t version = 0;  // Autograd's count of writes, as the loan began.
+    at::Tensor unbound_value;
+    int64_t version = 0;  // Autograd's version counter when the binding began.
 
-    // Where the graphs in flight end. The tensor forgets it with every change of dtype or device.
-    decltype(torch::autograd::impl::grad_accumulator(at_rest)) accumulator;
+    // The AccumulateGrad node at which the graphs in flight end. It is kept here because the tensor drops it
+    // whenever its dtype or device changes.
+    decltype(torch::autograd::impl::grad_accumulator(unbound_value)) accumulator;
 
     void bind(const at::Tensor& value);
   };

@@ -7,8 +7,9 @@
 
 namespace baton::modules {
 
-// The tensors of the modules that were made to describe a list of layers. Those modules are dropped at once,
-// so a tensor that turns up again is one that the program holds.
+// Records the tensors of the modules that were made only to describe a list of layers. Those modules are
+// destroyed at once, so a tensor that is seen a second time must be one that the program itself holds. This
+// is how shared parameters are detected.
 class ParameterRegistry {
  public:
   void add_parameter(const std::string& name, const at::Tensor& tensor);
@@ -24,7 +25,7 @@ class ParameterRegistry {
 
  private:
   struct Seen {
-    // Keeps other tensors from getting the same address, but none of the values alive.
+    // A weak pointer stops another tensor from reusing the address, without keeping the values alive.
     c10::weak_intrusive_ptr<c10::TensorImpl, c10::UndefinedTensorImpl> tensor;
     std::string name;  // Empty for a buffer.
   };

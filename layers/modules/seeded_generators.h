@@ -8,8 +8,8 @@
 
 namespace baton::modules {
 
-// For as long as it lives, LibTorch's generators for the CPU and for `device` start from `seed`. Afterwards
-// the program's own draws go on where they were, and so stay the same on all ranks.
+// Seeds LibTorch's generators for the CPU and for `device` with `seed`, and restores their states when it is
+// destroyed. The program's own random numbers are thus unaffected, and stay the same on all ranks.
 class SeededGenerators {
  public:
   SeededGenerators(uint64_t seed, at::Device device);

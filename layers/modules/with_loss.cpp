@@ -36,7 +36,7 @@ class LayerWithLoss final : public Layer {
     const auto is_double = [](const at::Tensor& tensor) { return tensor.scalar_type() == at::kDouble; };
     const auto [arguments, leaves] = modules::start_graph(
         output, batch.training, std::ranges::any_of(output.tensors, is_double) ? at::kDouble : at::kFloat);
-    // The mean of nothing is not a number, but it weighs nothing.
+    // A mean over no items would be NaN, so such a micro-batch adds zero and the function is not called.
     const int64_t items = loss_.averages ? count_items(loss_, batch.inputs, batch.targets) : 1;
     const at::Tensor sum = items == 0 ? zero : evaluate(arguments, batch).to(at::kDouble).mul(items);
     if (!batch.training) return {.output = sum};

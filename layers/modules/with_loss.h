@@ -5,13 +5,13 @@
 
 namespace baton {
 
-// The items of some rows that count towards `loss`.
+// How many items in these rows of a batch count towards `loss`.
 int64_t count_items(const Loss& loss, const Payload& inputs, const Payload& targets);
 
-// Is offered the output of each micro-batch. If it returns true, no loss is wanted.
+// Is called with the output of each micro-batch in evaluation. If it returns true, the loss is not computed.
 using OutputTaker = std::function<bool(const Payload& output, const MicroBatch& batch)>;
 
-// The last layer with the loss behind it, as one unit: a partition counts only the program's own layers.
+// Joins the last layer and the loss into one unit, so that a partition counts only the program's own layers.
 LayerSpec with_loss(LayerSpec last, Loss loss, const Config& config, OutputTaker take_output = {});
 
 }  // namespace baton

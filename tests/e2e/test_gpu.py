@@ -1,4 +1,4 @@
-"""The GPU path, on the fake_gpu of tests/fake_gpu; and `baton selftest`, on whatever this machine has."""
+"""The GPU path, on the fake GPU of tests/fake_gpu; and `baton selftest`, on whatever this machine has."""
 
 import json
 import os
@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 from harness import GPUS, THOROUGH, finish, the_error
 
-# The fake_gpu takes its time over every operator.
+# The fake GPU takes its time over every operator.
 SMALL = {"model.num_layers": 2, "model.attention_dropout": 0, "train_batch_size": 4, "eval_steps": 1}
 
 # It computes with the CPU's operators, so the portable kernels must give the CPU's very bits on it.
@@ -23,7 +23,7 @@ PORTABLE = SMALL | {
 
 
 def fake_gpu(**variables):
-    """The environment in which `baton` is the one that has the fake_gpu for a GPU."""
+    """The environment in which `baton` is the one that has the fake GPU for a GPU."""
     folder = Path(shutil.which("baton")).parent.parent / "tests" / "fake_gpu"
     assert (folder / "baton").exists(), f"{folder}/baton is built with the tests"
     settings = {f"FAKE_GPU_{name.upper()}": str(value) for name, value in variables.items()}
@@ -40,7 +40,7 @@ def cpu_bits(shared_baton):
 
 
 @pytest.mark.parametrize(
-    "ranks, cards, transport, layout",
+    "ranks, gpus, transport, layout",
     [
         (1, 1, "NCCL", {}),
         (2, 2, "NCCL", {"pipeline.stages": 2, "pipeline.schedule": "zero_bubble"}),
@@ -50,11 +50,11 @@ def cpu_bits(shared_baton):
         (2, 1, "MPI", {"zero_optimization.stage": 1}),
     ],
 )
-def test_training_saving_and_resuming_give_the_cpus_bits(baton, cpu_bits, ranks, cards, transport, layout):
-    env = fake_gpu(cards=cards)
+def test_training_saving_and_resuming_give_the_cpus_bits(baton, cpu_bits, ranks, gpus, transport, layout):
+    env = fake_gpu(count=gpus)
     first = baton.train("run", PORTABLE | layout | {"stop.at_step": 2}, ranks, env=env).result
     assert f"Fake GPU, portable kernels, {transport}" in first.stdout
-    assert ("2 ranks share a GPU" in first.stderr) == (cards < ranks)
+    assert ("2 ranks share a GPU" in first.stderr) == (gpus < ranks)
     assert baton.train("run", PORTABLE | layout, ranks, env=env).bits() == cpu_bits
 
 
@@ -78,8 +78,8 @@ if THOROUGH:
 @pytest.mark.parametrize("feature", FEATURES)
 def test_each_feature_gives_the_cpus_bits(baton, feature):
     settings = PORTABLE | FEATURES[feature]
-    on_card = baton.train("card", settings, ranks=2, env=fake_gpu(cards=2))
-    assert on_card.bits() == baton.train("cpu", settings | {"device": "cpu"}, ranks=2).bits()
+    on_gpu = baton.train("gpu", settings, ranks=2, env=fake_gpu(count=2))
+    assert on_gpu.bits() == baton.train("cpu", settings | {"device": "cpu"}, ranks=2).bits()
 
 
 def test_packed_documents_reach_the_tuned_kernels_with_their_cu_seqlens(baton):
@@ -88,14 +88,14 @@ def test_packed_documents_reach_the_tuned_kernels_with_their_cu_seqlens(baton):
 
 @pytest.mark.parametrize("layout", [{}, {"pipeline.schedule": "interleaved", "model.tie_embeddings": False}])
 def test_a_stage_is_connected_at_the_start_to_each_that_it_talks_to(baton, layout):
-    # The first and the last of three share the embedding, or pass activations round. The fake_gpu checks.
+    # The first and the last of three share the embedding, or pass activations round. The fake GPU checks.
     settings = PORTABLE | {
         "pipeline.stages": 3,
         "model.num_layers": 4,
         "train_batch_size": 6,
         "train_steps": 1,
     }
-    baton.train("run", settings | layout, ranks=3, env=fake_gpu(cards=3))
+    baton.train("run", settings | layout, ranks=3, env=fake_gpu(count=3))
 
 
 def test_ranks_that_share_a_gpu_use_nccl_under_different_host_ids(baton):
@@ -107,14 +107,14 @@ def test_ranks_that_share_a_gpu_use_nccl_under_different_host_ids(baton):
 
 def test_a_slow_path_on_any_rank_is_told_once(baton):
     run = baton.train(
-        "run", SMALL | {"pipeline.stages": 2}, ranks=2, env=fake_gpu(cards=2, plant="slow_path")
+        "run", SMALL | {"pipeline.stages": 2}, ranks=2, env=fake_gpu(count=2, plant="slow_path")
     )
     assert run.result.stderr.count("notice: the head is slow") == 1
 
 
 @pytest.mark.parametrize("memory, recomputes", [("1GB", False), ("20MB", True)])
 def test_init_on_gpus_takes_bf16_and_recomputes_only_where_it_must(baton, memory, recomputes):
-    assert "mpirun -np 4 baton" in baton("init", env=fake_gpu(cards=4, bytes=memory)).stdout
+    assert "mpirun -np 4 baton" in baton("init", env=fake_gpu(count=4, bytes=memory)).stdout
     config = json.loads((baton.folder / "config.json").read_text())
     assert config["bf16"] == {"enabled": "auto"}
     assert ("activation_checkpointing" in config) == recomputes
@@ -125,16 +125,14 @@ def test_eval_and_generate_give_what_the_cpu_does(shared_baton, cpu_bits, text_f
     evaluate = ["eval", "cpu", "--data", tmp_path / "short.txt"]
     generate = ["generate", "cpu", "--prompt", "the ", "--max-new-tokens", 8, "--temperature", 0]
     for command in [evaluate, generate]:
-        on_card = shared_baton(*command, env=fake_gpu())
-        assert "the host waited" in on_card.stderr and "warning" not in on_card.stderr
+        on_gpu = shared_baton(*command, env=fake_gpu())
+        assert "the host waited" in on_gpu.stderr and "warning" not in on_gpu.stderr
         on_cpu = shared_baton(*command, "--device", "cpu", env=fake_gpu())
         assert "the host waited" not in on_cpu.stderr
         if command is generate:
-            assert on_card.stdout == on_cpu.stdout
+            assert on_gpu.stdout == on_cpu.stdout
         else:
-            assert float(on_card.stdout.split()[1]) == pytest.approx(
-                float(on_cpu.stdout.split()[1]), abs=1e-4
-            )
+            assert float(on_gpu.stdout.split()[1]) == pytest.approx(float(on_cpu.stdout.split()[1]), abs=1e-4)
 
 
 def test_the_host_waits_once_a_step(baton):
@@ -155,7 +153,7 @@ def test_the_host_waits_once_a_step(baton):
     "mistake, words",
     [
         ("wrong_device", "Expected all tensors to be on the same device"),
-        ("host_read", "touched the card's memory"),
+        ("host_read", "touched the GPU's memory"),
     ],
 )
 def test_a_planted_mistake_ends_the_run(baton, mistake, words):
@@ -185,14 +183,14 @@ def test_a_planted_missing_wait_spoils_the_results(baton):
 )
 def test_a_stuck_transfer_ends_the_job_by_its_name(baton, mistake, words):
     settings = PORTABLE | {"pipeline.stages": 2, "timeout_seconds": 3 if mistake == "lost_message" else 120}
-    result = baton.train("run", settings, ranks=2, status=1, env=fake_gpu(cards=2, plant=mistake)).result
+    result = baton.train("run", settings, ranks=2, status=1, env=fake_gpu(count=2, plant=mistake)).result
     assert re.search(words, the_error(result))
 
 
 @pytest.mark.parametrize(
     "settings, variables, words",
     [
-        ({"device": "cuda"}, {"cards": 0}, 'device is "cuda", but the fake_gpu has faded'),
+        ({"device": "cuda"}, {"count": 0}, 'device is "cuda", but the fake GPU is switched off'),
         ({}, {"plant": "old_driver"}, "the GPU cannot be used: its driver is too old"),
         ({"bf16.enabled": True}, {"no_bf16": 1}, "bf16 is enabled, but the Fake GPU has none"),
         ({"transport": "nccl", "device": "cpu"}, {}, 'transport is "nccl", which needs GPUs'),
@@ -203,13 +201,13 @@ def test_what_the_device_cannot_do_is_refused(baton, settings, variables, words)
 
 
 def test_a_rank_without_a_gpu_is_named(baton):
-    ranks = [["-np", "1", "env", f"FAKE_GPU_CARDS={cards}", "baton", "tiny.json"] for cards in [1, 0]]
+    ranks = [["-np", "1", "env", f"FAKE_GPU_COUNT={gpus}", "baton", "tiny.json"] for gpus in [1, 0]]
     error = the_error(finish(baton.spawn(["mpirun", *ranks[0], ":", *ranks[1]], fake_gpu()), status=2))
     assert "rank 1" in error and "other ranks have a GPU" in error
 
 
 @pytest.mark.parametrize("variables, precision", [({}, "bf16"), ({"no_bf16": 1}, "fp32")])
-def test_automatic_precision_follows_the_card(baton, variables, precision):
+def test_automatic_precision_follows_the_gpu(baton, variables, precision):
     settings = SMALL | {"bf16.enabled": "auto", "kernels": "portable", "train_steps": 1}
     assert (
         f"NCCL, {precision}\n"
@@ -259,7 +257,7 @@ def test_selftest_passes_on_the_cpu(baton, ranks):
 
 
 def test_selftest_passes_on_the_fake_gpu(baton):
-    report = baton("selftest", ranks=2, env=fake_gpu(cards=2)).stdout
+    report = baton("selftest", ranks=2, env=fake_gpu(count=2)).stdout
     assert re.search(r"^ok +transport NCCL", report, re.M) and re.search(r"^ok +copies", report, re.M)
 
 

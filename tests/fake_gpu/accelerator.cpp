@@ -83,9 +83,9 @@ class FakeGpuLink final : public Link {
     std::vector<std::pair<at::Tensor, at::Tensor>> incoming;
     outgoing.reserve(sends.size());
     for (const Message& message : sends)
-      outgoing.emplace_back(borrow(message.tensor), behind(message.tensor).clone());
+      outgoing.emplace_back(queued_host_view(message.tensor), host_view(message.tensor).clone());
     for (size_t i = 0; i < receives.size(); ++i) {
-      const at::Tensor tensor = borrow(receives[i].tensor);
+      const at::Tensor tensor = queued_host_view(receives[i].tensor);
       incoming.emplace_back(tensor, ranks_.size() == 1 ? outgoing[i].second : tensor.clone());
       if (ranks_.size() > 1) ranks_.receive(receives[i].peer, memory_of(incoming[i].second), *requests);
     }
@@ -120,9 +120,9 @@ class FakeGpu final : public Accelerator {
 
   VisibleGpus visible_gpus() const override {
     if (is_planted("old_driver")) return {.why_none = "its driver is too old", .is_fault = true};
-    return {.gpus = std::stoi(setting("FAKE_GPU_CARDS", "1")), .why_none = "the fake_gpu has faded"};
+    return {.gpus = std::stoi(setting("FAKE_GPU_COUNT", "1")), .why_none = "the fake GPU is switched off"};
   }
-  std::string software() const override { return "a fake_gpu"; }
+  std::string software() const override { return "a fake GPU"; }
   std::shared_ptr<const Kernels> kernels(bool) const override { return std::make_shared<FakeGpuKernels>(); }
 
   GpuInfo open(int index) const override {

@@ -1,14 +1,15 @@
 #pragma once
 
-// The fake GPU is a GPU that is not there: a LibTorch device that computes with the CPU's operators, and is as
-// unforgiving as a GPU. Its addresses cannot be read, its tensors do not mix with the host's, and what is
-// queued beside the compute stream happens as late as the rules allow. tests/e2e/test_gpu.py runs on it.
+// A simulated GPU: a LibTorch device that computes with the CPU's operators, but fails on the mistakes that
+// would fail on a real GPU. The host cannot read its memory, its tensors cannot be mixed with the host's, and
+// work on any stream but the compute stream happens as late as CUDA's rules allow. tests/e2e/test_gpu.py runs
+// on it. These environment variables control it:
 //
-// FAKE_GPU_CARDS    How many GPUs each process sees (1).
-// FAKE_GPU_BYTES    A GPU's memory.
-// FAKE_GPU_NO_BF16  Makes the GPUs old ones.
-// FAKE_GPU_PLANT    A mistake to make; see accelerator.cpp.
-// FAKE_GPU_TRACE    Prints a stack for each wait of the host.
+//   FAKE_GPU_COUNT     how many GPUs each process sees (1)
+//   FAKE_GPU_BYTES     each GPU's memory (8GiB)
+//   FAKE_GPU_NO_BF16   if set, the GPUs have no bf16
+//   FAKE_GPU_PLANT     a fault to inject; see accelerator.cpp
+//   FAKE_GPU_TRACE     if set, prints a stack trace whenever the host waits for the GPU
 
 #include <ATen/core/Tensor.h>
 #include <c10/core/Allocator.h>
@@ -32,10 +33,10 @@ c10::Allocator& pinned_allocator();
 bool is_pinned(const at::Tensor& tensor);
 
 // The memory behind a tensor, as a CPU tensor. One that is on the CPU is returned as it is.
-at::Tensor behind(const at::Tensor& tensor);
+at::Tensor host_view(const at::Tensor& tensor);
 
-// The same, for work that is queued: to release the tensor while this lives is a mistake.
-at::Tensor borrow(const at::Tensor& tensor);
+// The same, for queued work. Freeing the tensor while this view lives is reported as an error.
+at::Tensor queued_host_view(const at::Tensor& tensor);
 
 // streams.cpp
 void install_streams();
@@ -43,7 +44,8 @@ at::Device current_gpu();
 bool on_compute_stream();
 void count_operation();
 
-// Puts off work on the current stream until something depends on it. It is tried until it returns true.
+// Queues `work` on the current stream. It runs only when something depends on it, and is retried until it
+// returns true.
 void defer(std::function<bool()> work);
 
 // Finishes the current stream's work, and counts a wait if the host had run ahead of the GPU.

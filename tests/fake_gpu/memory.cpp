@@ -16,7 +16,8 @@
 namespace baton::fake_gpu {
 namespace {
 
-// A GPU's addresses come from a range that nothing may touch, and are never used twice.
+// The GPU's addresses come from a range that is mapped with no access, so a read by the host faults. No
+// address is used twice.
 constexpr size_t kRange = size_t{1} << 42;
 char* forbidden = nullptr;
 
@@ -27,7 +28,7 @@ void* poisoned(size_t bytes) { return std::memset(std::aligned_alloc(512, rounde
 
 struct Block {
   std::shared_ptr<void> memory;
-  std::shared_ptr<int> loans = std::make_shared<int>();
+  std::shared_ptr<int> queued_uses = std::make_shared<int>();
   int64_t bytes = 0;
 };
 
@@ -72,7 +73,7 @@ class GpuAllocator final : public c10::DeviceAllocator {
  private:
   static void release(void* context) {
     const std::unique_ptr<Block> block(static_cast<Block*>(context));
-    if (block->loans.use_count() > 1 && std::uncaught_exceptions() == 0)
+    if (block->queued_uses.use_count() > 1 && std::uncaught_exceptions() == 0)
       die("a tensor was released while another stream still needed it");
     auto& self = static_cast<GpuAllocator&>(gpu_allocator());
     const std::scoped_lock lock(self.mutex_);
@@ -107,13 +108,13 @@ void on_bad_address(int signal, siginfo_t* fault, void*) {
   die("host code touched the GPU's memory");
 }
 
-at::Tensor expose(const at::Tensor& tensor, bool on_loan) {
+at::Tensor expose(const at::Tensor& tensor, bool is_queued) {
   if (tensor.is_cpu()) return tensor;
   const Block& block = *static_cast<Block*>(tensor.storage().data_ptr().get_context());
   char* first = static_cast<char*>(block.memory.get()) + tensor.storage_offset() * tensor.element_size();
   return at::from_blob(
       first, tensor.sizes(), tensor.strides(),
-      [memory = block.memory, binding = on_loan ? block.loans : nullptr](void*) {},
+      [memory = block.memory, use = is_queued ? block.queued_uses : nullptr](void*) {},
       at::TensorOptions(tensor.scalar_type()));
 }
 
@@ -156,7 +157,7 @@ bool is_pinned(const at::Tensor& tensor) {
   return tensor.storage().data_ptr().get_deleter() == release_pinned;
 }
 
-at::Tensor behind(const at::Tensor& tensor) { return expose(tensor, /*on_loan=*/false); }
-at::Tensor borrow(const at::Tensor& tensor) { return expose(tensor, /*on_loan=*/true); }
+at::Tensor host_view(const at::Tensor& tensor) { return expose(tensor, /*is_queued=*/false); }
+at::Tensor queued_host_view(const at::Tensor& tensor) { return expose(tensor, /*is_queued=*/true); }
 
 }  // namespace baton::fake_gpu

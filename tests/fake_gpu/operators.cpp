@@ -1,4 +1,5 @@
-// Making, viewing and copying tensors are written out. Every other operator is checked and run on the CPU.
+// The fake GPU's operators. Those that make, view and copy tensors are implemented here. Every other operator
+// has its arguments' devices checked, and then runs on the CPU.
 
 #include <ATen/EmptyTensor.h>
 #include <ATen/core/dispatch/Dispatcher.h>
@@ -26,8 +27,7 @@ constexpr c10::DispatchKeySet kKeys(c10::DispatchKey::PrivateUse1);
 Tensor make_strided(at::IntArrayRef size, at::IntArrayRef stride, optional<at::ScalarType> dtype,
                     optional<at::Layout>, optional<at::Device> device, optional<bool>) {
   const c10::OptionalDeviceGuard guard(device);
-  return at::detail::empty_strided_generic(size, stride, &gpu_allocator(), kKeys,
-                                           dtype.value_or(at::kFloat));
+  return at::detail::empty_strided_generic(size, stride, &gpu_allocator(), kKeys, dtype.value_or(at::kFloat));
 }
 
 Tensor make(at::IntArrayRef size, optional<at::ScalarType> dtype, optional<at::Layout>,
@@ -38,7 +38,7 @@ Tensor make(at::IntArrayRef size, optional<at::ScalarType> dtype, optional<at::L
 
 const Tensor& resize_in_place(const Tensor& self, at::IntArrayRef size, optional<at::MemoryFormat>) {
   if (c10::multiply_integers(size) > self.numel()) {
-    TORCH_CHECK(self.numel() == 0, "the fake_gpu grows only empty tensors");
+    TORCH_CHECK(self.numel() == 0, "the fake GPU grows only empty tensors");
     self.unsafeGetTensorImpl()->set_storage_keep_dtype(self.new_empty(size).storage());
   }
   if (self.sizes() != size) self.unsafeGetTensorImpl()->set_sizes_contiguous(size);
@@ -53,13 +53,13 @@ Tensor copy_from(const Tensor& from, const Tensor& to, bool non_blocking) {
   };
   if (crosses && !(non_blocking && is_pinned(from.is_cpu() ? from : to))) {
     if (to.is_cpu() || !non_blocking) wait_for_stream(to.is_cpu() ? "a download" : "an upload");
-    behind(to).copy_(behind(from));
+    host_view(to).copy_(host_view(from));
   } else if (!on_compute_stream()) {
-    put_off(borrow(to), borrow(from));
+    put_off(queued_host_view(to), queued_host_view(from));
   } else if (to.is_cpu()) {
-    put_off(to, behind(from).clone());
+    put_off(to, host_view(from).clone());
   } else {
-    behind(to).copy_(behind(from));
+    host_view(to).copy_(host_view(from));
     count_operation();
   }
   return to;
@@ -67,7 +67,7 @@ Tensor copy_from(const Tensor& from, const Tensor& to, bool non_blocking) {
 
 at::Scalar read_scalar(const Tensor& self) {
   wait_for_stream("item");
-  return behind(self).item();
+  return host_view(self).item();
 }
 
 // What CUDA does differently in an operator, given its arguments on the host.
@@ -93,11 +93,11 @@ void run_on_host(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
                 "Expected all tensors to be on the same device, but ", schema.name(), " got one on ",
                 tensor.device());
     gpu = tensor.device();
-    if (!is_written) return behind(tensor);
+    if (!is_written) return host_view(tensor);
     // The operator may resize an empty result.
     const bool is_empty = tensor.numel() == 0;
     return written
-        .emplace_back(tensor, is_empty ? at::empty(tensor.sizes(), tensor.scalar_type()) : behind(tensor))
+        .emplace_back(tensor, is_empty ? at::empty(tensor.sizes(), tensor.scalar_type()) : host_view(tensor))
         .second;
   };
 
@@ -106,7 +106,7 @@ void run_on_host(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
     c10::IValue& argument = torch::jit::peek(*stack, i, count);
     const c10::AliasInfo* alias = schema.arguments()[i].alias_info();
     const bool is_written = alias != nullptr && alias->isWrite();
-    TORCH_CHECK(alias == nullptr || is_written, "the fake_gpu lacks the view ", schema.name());
+    TORCH_CHECK(alias == nullptr || is_written, "the fake GPU lacks the view ", schema.name());
     if (argument.isTensor()) {
       argument = lower(argument.toTensor(), is_written);
     } else if (argument.isDevice()) {
@@ -125,7 +125,7 @@ void run_on_host(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
   op.redispatchBoxed(c10::DispatchKeySet(c10::DispatchKey::CPU), stack);
 
   for (const auto& [on_gpu, on_host] : written) {
-    if (on_gpu.numel() == 0) behind(resize_in_place(on_gpu, on_host.sizes(), {})).copy_(on_host);
+    if (on_gpu.numel() == 0) host_view(resize_in_place(on_gpu, on_host.sizes(), {})).copy_(on_host);
   }
   const size_t results = schema.returns().size();
   for (size_t i = 0; i < results; ++i) {
@@ -138,7 +138,7 @@ void run_on_host(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
       result = same->first;
     } else {
       result = make_strided(on_host.sizes(), on_host.strides(), on_host.scalar_type(), {}, gpu, {});
-      behind(result.toTensor()).copy_(on_host);
+      host_view(result.toTensor()).copy_(on_host);
     }
   }
 }

@@ -1,5 +1,6 @@
-// The compute stream does its work at once, and the others at the last moment. So a missing wait reads
-// poison, and a tensor that is overwritten too soon is copied wrong.
+// The fake GPU's streams and events. The compute stream does its work at once, and every other stream at the
+// last possible moment. So code that forgets to wait for a copy reads NaNs, and a copy whose source is
+// overwritten too soon gets the wrong values.
 
 #include <ATen/detail/PrivateUse1HooksInterface.h>
 #include <c10/core/impl/DeviceGuardImplInterface.h>
@@ -19,8 +20,8 @@ namespace {
 
 constexpr c10::StreamId kCompute = 0;
 
-// To ask about an event this often, with nothing computed in between, is to wait for it.
-constexpr int kPatience = 20;
+// Polling an event this many times, with nothing computed in between, counts as waiting for it.
+constexpr int kPollsInAWait = 20;
 
 struct Queue {
   std::deque<std::function<bool()>> work;
@@ -49,7 +50,7 @@ State& state() {
   return shared;
 }
 
-// Like a GPU's, each thread starts on the first.
+// As in CUDA, each thread starts on GPU 0.
 thread_local c10::DeviceIndex gpu_index = 0;
 thread_local c10::StreamId stream_id = kCompute;
 
@@ -73,7 +74,8 @@ void count_wait(const Mark& mark, std::string_view reason) {
   if (!is_main_thread() || mark.operations <= state().known_done) return;
   state().known_done = mark.operations;
   ++state().waits[std::string(reason)];
-  if (!setting("FAKE_GPU_TRACE").empty()) fmt::print(stderr, "fake_gpu: {}\n{}", reason, c10::get_backtrace());
+  if (!setting("FAKE_GPU_TRACE").empty())
+    fmt::print(stderr, "fake_gpu: {}\n{}", reason, c10::get_backtrace());
 }
 
 void wait_for(const Mark& mark, std::string_view reason) {
@@ -124,7 +126,7 @@ struct Driver final : c10::impl::DeviceGuardImplInterface {
     const bool is_reached = state().queues[mark.stream].finished >= mark.position;
     if (is_reached && (!is_main_thread() || mark.operations <= state().known_done)) return true;
     if (std::exchange(mark.last_asked, state().operations) != state().operations) mark.times_asked = 0;
-    if (++mark.times_asked < kPatience || !advance_to(mark)) return false;
+    if (++mark.times_asked < kPollsInAWait || !advance_to(mark)) return false;
     count_wait(mark, "an event");
     return true;
   }

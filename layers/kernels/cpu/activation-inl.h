@@ -1,4 +1,13 @@
-// The activations and their derivatives.
+// The MLP's activation functions and their derivatives. With Phi and phi the standard normal distribution and
+// density, and s the sigmoid:
+//
+//   GELU        f = x Phi(x)                                         f' = Phi(x) + x phi(x)
+//   tanh GELU   f = x s(u), u = 2 sqrt(2 / pi) (x + 0.044715 x^3)    f' = s(u) + x s(u) (1 - s(u)) u'
+//   SiLU        the same with u = x
+//   ReLU        f = max(x, 0)
+//
+// The gated forms (GeGLU and SwiGLU; Shazeer, 2020) take x as [rows, 2 features], a gate and then a value,
+// and give y = f(gate) * value as [rows, features].
 
 #if defined(BATON_CPU_ACTIVATION_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef BATON_CPU_ACTIVATION_INL_H
@@ -14,10 +23,10 @@
 HWY_BEFORE_NAMESPACE();
 namespace baton::cpu::HWY_NAMESPACE {
 
-// Inlining drops whichever of the two a pass does not use.
+// f(x) and f'(x). After inlining, the compiler drops whichever one a pass does not use.
 struct Activated {
   Vector value;
-  Vector slope;
+  Vector derivative;
 };
 
 struct Gelu {
@@ -31,14 +40,15 @@ struct Gelu {
     p = hn::MulAdd(p, t, splat(0.024258096f));
     p = hn::MulAdd(p, t, splat(0.11230189f));
     p = hn::MulAdd(p, t, splat(0.0988111798f));
-    const Vector bell = exponential(x * x * splat(-0.5f));
-    const Vector tail = p * t * bell;
-    const Vector below = hn::IfNegativeThenElse(x, tail, splat(1) - tail);
-    return {x * below, hn::MulAdd(x * splat(0.398942280f), bell, below)};
+    const Vector gaussian = exponential(x * x * splat(-0.5f));
+    const Vector tail = p * t * gaussian;
+    const Vector cdf = hn::IfNegativeThenElse(x, tail, splat(1) - tail);
+    return {x * cdf, hn::MulAdd(x * splat(0.398942280f), gaussian, cdf)};
   }
 };
 
-// x sigmoid(u), where u rises with x at `du`.
+// x sigmoid(u) and its derivative, where `du` is du/dx. The exponent is never positive, so it cannot
+// overflow.
 HWY_INLINE Activated times_sigmoid(Vector x, Vector u, Vector du) {
   const Vector e = exponential(hn::Neg(hn::Abs(u)));
   const Vector larger = splat(1) / (splat(1) + e);
@@ -64,7 +74,7 @@ struct Silu {
 
 struct Relu {
   HWY_INLINE Activated operator()(Vector x) const {
-    const auto off = x <= splat(0);  // False for NaN, which so passes through.
+    const auto off = x <= splat(0);  // False for NaN, so a NaN passes through.
     return {hn::IfThenZeroElse(off, x), hn::IfThenZeroElse(off, splat(1))};
   }
 };
@@ -72,7 +82,7 @@ struct Relu {
 template <class Function, bool Gated, bool Backward>
 void activate_rows(const Activate& a) {
   parallel_runs(a.rows, a.features, [&](int64_t begin, int64_t end) HWY_ATTR {
-    // Without a gate, the rows are one run.
+    // Without a gate, the task's rows are treated as one long row.
     const int64_t n = Gated ? a.features : (end - begin) * a.features;
     for (int64_t row = begin; row < (Gated ? end : begin + 1); ++row) {
       const int64_t output = row * a.features;
@@ -84,10 +94,10 @@ void activate_rows(const Activate& a) {
           store(Gated ? f.value * load(x, n + i, 2 * n) : f.value, y, i, n);
         } else if constexpr (Gated) {
           const Vector gradient = load(dy, i, n);
-          store(gradient * load(x, n + i, 2 * n) * f.slope, dx, i, n);
+          store(gradient * load(x, n + i, 2 * n) * f.derivative, dx, i, n);
           store(gradient * f.value, dx, n + i, 2 * n);
         } else {
-          store(load(dy, i, n) * f.slope, dx, i, n);
+          store(load(dy, i, n) * f.derivative, dx, i, n);
         }
       }
     }

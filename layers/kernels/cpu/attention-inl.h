@@ -1,5 +1,19 @@
-// Causal attention a block of scores at a time, with a running softmax (Dao et al., FlashAttention, 2022).
-// A task takes one query head of one sample through all its blocks of queries, in order.
+// The forward pass of causal attention, as in FlashAttention (Dao et al., 2022). For one head, with Q, K and
+// V each [length, head_dim]:
+//
+//   O = softmax(scale * Q K^T, masked) V
+//
+// The [length, length] scores are never stored. A block of queries meets one run of keys at a time, and an
+// online softmax keeps three things for each query: the largest score m so far, the sum l of the
+// exponentials, and the output o before its division by l. For the scores s of each new run:
+//
+//   m' = max(m, max(s))
+//   p  = exp(scale * (s - m'))
+//   l  = l * exp(scale * (m - m')) + sum(p)
+//   o  = o * exp(scale * (m - m')) + dropout(p) V
+//
+// At the end O = o / l, and logsumexp = scale * m + log(l) is saved for the backward pass. A task takes one
+// query head of one sample through all its blocks of queries, in order.
 
 #if defined(BATON_CPU_ATTENTION_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef BATON_CPU_ATTENTION_INL_H
@@ -30,7 +44,7 @@ inline HeadViews views_of(const Heads& s, Array qkv, Array output, int64_t sampl
           Matrix{output, s.heads * s.head_dim}.from(sample * s.length, head * s.head_dim)};
 }
 
-// A task's working space. A row of `width` is head_dim rounded up to whole vectors.
+// The number of floats in one task's HeadScratch.
 inline int64_t head_scratch_size(const Heads& s, bool backward) {
   const int64_t length = round_up(s.length, 2);
   return (backward ? 4 * length + 5 * kQueries : 2 * (length + kQueries)) * round_up(s.head_dim, kLanes);
@@ -52,18 +66,19 @@ struct HeadScratch {
   }
 
   int64_t length, width;
-  ByKey<Operands> keys, values;
-  // [head_dim, kQueries]. `queries` are words, and so, going backward, is `output`, which is then its
-  // gradient.
+  KeyValueRows<Operands> keys, values;
+  // Each is [head_dim, kQueries]. `queries` is packed in words. In the backward pass `output` holds the
+  // output's gradient, and is packed in words too.
   float *queries{}, *output{}, *dqueries{};
   float *dkeys{}, *dvalues{};            // [length, width]
   float *query_rows{}, *doutput_rows{};  // [kQueries, width], in words
 };
 
-// Copies the keys and values of the block's own positions, and asks for the inputs of the next block.
+// Copies the keys and values at the block's own positions into the scratch, which already holds the earlier
+// ones, and sets up the prefetching of the next block's inputs.
 template <class Operands>
-void advance(const Heads& s, const QueryBlock<Operands>& block, const HeadViews& in,
-             const HeadScratch<Operands>& scratch, Lookahead& lookahead) {
+void load_block(const Heads& s, const QueryBlock<Operands>& block, const HeadViews& in,
+                const HeadScratch<Operands>& scratch, Lookahead& lookahead) {
   const int64_t first = block.first(), next = first + block.count();
   scratch.keys.copy(in.keys, first, block.count(), s.head_dim);
   scratch.values.copy(in.values, first, block.count(), s.head_dim);
@@ -84,11 +99,13 @@ void attend_block(const Attention& a, const QueryBlock<Operands>& block, const H
   const int64_t dim = a.shape.head_dim;
   float* output = s.output;
   alignas(64) float scores[kKeys * kQueries], factors[kKeys * kQueries];
-  alignas(64) float peaks[kQueries], totals[kQueries] = {};  // Peaks are of the scores before their scale.
+  // m and l for each query. m is of the scores before they are scaled.
+  alignas(64) float maxima[kQueries], sums[kQueries] = {};
   block.to_lanes(in.queries.from(block.first(), 0), s.queries);
   std::fill_n(output, dim * kQueries, 0.f);
-  // Finite, so that a query that sees no key of a run subtracts no infinity from another.
-  std::fill_n(peaks, kQueries, std::numeric_limits<float>::lowest());
+  // m starts finite, so that a query whose first keys are all masked does not compute infinity minus
+  // infinity.
+  std::fill_n(maxima, kQueries, std::numeric_limits<float>::lowest());
 
   block.for_each_run([&](const KeyRun& run) HWY_ATTR {
     block.score(run, s.keys, s.queries, scores);
@@ -98,36 +115,36 @@ void attend_block(const Attention& a, const QueryBlock<Operands>& block, const H
     const int64_t end = run.count * kQueries;
     const Vector scale = splat(a.scale);
     for (int64_t lane = run.lane; lane < block.lanes(); lane += kLanes) {
-      Vector peak = load(peaks + lane), total = splat(0);
+      Vector maximum = load(maxima + lane), sum = splat(0);
       for (int64_t i = lane; i < end; i += 2 * kQueries) {
-        peak = hn::Max(peak, hn::Max(load(scores + i), load(scores + i + kQueries)));
+        maximum = hn::Max(maximum, hn::Max(load(scores + i), load(scores + i + kQueries)));
       }
       const auto weigh = [&](int64_t i) HWY_ATTR {
-        const Vector weight = exponential((load(scores + i) - peak) * scale);
-        total += weight;
+        const Vector weight = exponential((load(scores + i) - maximum) * scale);
+        sum += weight;
         return drops ? weight * load(factors + i) : weight;
       };
       for (int64_t i = 0; i < end; i += 2 * kQueries) {
         const Vector even = weigh(i + lane), odd = weigh(i + kQueries + lane);
         Operands::store_across(even, odd, scores + i / Operands::kNumbers + lane, kQueries);
       }
-      const Vector shrink = exponential((load(peaks + lane) - peak) * scale);
-      scale_lanes(output + lane, dim, shrink);
-      store(hn::MulAdd(load(totals + lane), shrink, total), totals + lane);
-      store(peak, peaks + lane);
+      const Vector rescale = exponential((load(maxima + lane) - maximum) * scale);
+      scale_lanes(output + lane, dim, rescale);
+      store(hn::MulAdd(load(sums + lane), rescale, sum), sums + lane);
+      store(maximum, maxima + lane);
     }
-    block.gather(run, s.values, scores, output);
+    block.add_to_queries(run, s.values, scores, output);
   });
 
   for (int64_t lane = 0; lane < block.lanes(); lane += kLanes) {
-    scale_lanes(output + lane, dim, splat(1) / load(totals + lane));
+    scale_lanes(output + lane, dim, splat(1) / load(sums + lane));
   }
   block.from_lanes(output, in.output.from(block.first(), 0));
-  for (int64_t i = 0; i < block.count(); ++i) block.logsumexp()[i] = peaks[i] * a.scale + std::log(totals[i]);
+  for (int64_t i = 0; i < block.count(); ++i) block.logsumexp()[i] = maxima[i] * a.scale + std::log(sums[i]);
 }
 
-// There is room for every task, so that the planner's figure does not depend on the threads. But where it
-// can, a thread keeps to one slot, which stays in its cache.
+// There is scratch for every task, so that the planner's figure does not depend on the number of threads. But
+// where it can, a thread reuses one slot, which then stays in its cache.
 inline int64_t attend_scratch(const Heads& s) { return s.batch * s.heads * head_scratch_size(s, false); }
 inline int64_t attend_backward_scratch(const Heads& s) {
   return s.batch * s.heads * head_scratch_size(s, true);
@@ -144,7 +161,7 @@ void attend_in(const Attention& a) {
     Lookahead lookahead;
     for (int64_t first = 0; first < s.length; first += kQueries) {
       const QueryBlock<Operands> block(a, sample, head, first, lookahead);
-      advance(s, block, in, scratch, lookahead);
+      load_block(s, block, in, scratch, lookahead);
       lookahead.add(region_of(in.output.from(first, 0), block.count(), s.head_dim));
       attend_block(a, block, in, scratch);
     }

@@ -1,4 +1,15 @@
-// Attention's backward pass, which finds each block of probabilities again from the rows' logsumexp.
+// FlashAttention's backward pass (Dao et al., 2022). The forward pass saved only the output O and each
+// query's logsumexp, so the probabilities are recomputed, one block of queries and one run of keys at a time.
+// For one head, with Q, K, V, O and their gradients each [length, head_dim]:
+//
+//   delta = rowsum(dO * O)                       [queries]
+//   P     = exp(scale * Q K^T - logsumexp)       [queries, keys], and zero where masked
+//   dP    = dropout(dO V^T)
+//   dS    = scale * P * (dP - delta)
+//   dQ += dS K      dK += dS^T Q      dV += dropout(P)^T dO
+//
+// The softmax's gradient needs rowsum(P * dP) over all keys. That equals delta, which needs no keys at all.
+// One task owns a query head's dK and dV and adds to them in order, so there are no atomics.
 
 #if defined(BATON_CPU_ATTENTION_BACKWARD_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef BATON_CPU_ATTENTION_BACKWARD_INL_H
@@ -20,13 +31,13 @@ void attend_block_backward(const Attention& a, const QueryBlock<Operands>& block
   const Matrix doutput = gradients.output.from(block.first(), 0);
   alignas(64) float scores[kKeys * kQueries], dscores[kKeys * kQueries], factors[kKeys * kQueries];
   alignas(64) float logsumexp[kQueries] = {};
-  alignas(64) float expected[kQueries] = {};  // A probability's gradient, averaged under the probabilities.
+  alignas(64) float deltas[kQueries] = {};
   for (int64_t query = 0; query < block.count(); ++query) {
     const Array gradient = doutput.at(query, 0), value = output.at(query, 0);
     Vector sum = splat(0);
     for (int64_t i = 0; i < dim; i += kLanes)
       sum = hn::MulAdd(load(gradient, i, dim), load(value, i, dim), sum);
-    expected[query] = sum_of(sum);
+    deltas[query] = sum_of(sum);
     logsumexp[query] = block.logsumexp()[query];
   }
   copy_across<Operands>(queries, block.count(), dim, s.query_rows, s.width);
@@ -35,11 +46,10 @@ void attend_block_backward(const Attention& a, const QueryBlock<Operands>& block
   block.to_lanes(doutput, s.output);
   std::fill_n(s.dqueries, dim * kQueries, 0.f);
 
-  // The probabilities and the scores' gradient, in words along the queries. In fp32 they replace their
-  // sources.
+  // dropout(P) and dS, packed in words along the queries. In fp32 they overwrite `scores` and `dscores`.
   alignas(64) float halves[2][kKeys * kQueries / 2];
   float* const weights = Operands::kNumbers == 1 ? scores : halves[0];
-  float* const slopes = Operands::kNumbers == 1 ? dscores : halves[1];
+  float* const dscore_words = Operands::kNumbers == 1 ? dscores : halves[1];
 
   block.for_each_run([&](const KeyRun& run) HWY_ATTR {
     block.score(run, s.keys, s.queries, scores);
@@ -49,25 +59,25 @@ void attend_block_backward(const Attention& a, const QueryBlock<Operands>& block
     if (drops) block.draw_dropout(run, factors);
     const int64_t end = run.count * kQueries;
     const Vector scale = splat(a.scale);
-    const Array weights_to{weights, Operands::kDtype}, slopes_to{slopes, Operands::kDtype};
+    const Array weights_to{weights, Operands::kDtype}, dscores_to{dscore_words, Operands::kDtype};
     for (int64_t lane = run.lane; lane < block.lanes(); lane += kLanes) {
-      const Vector offset = load(logsumexp + lane), mean = load(expected + lane);
+      const Vector offset = load(logsumexp + lane), delta = load(deltas + lane);
       const auto differentiate = [&](int64_t i) HWY_ATTR {
         const Vector probability = exponential(load(scores + i) * scale - offset);
         const Vector gradient = drops ? load(dscores + i) * load(factors + i) : load(dscores + i);
-        const Vector slope = probability * (gradient - mean) * scale;
+        const Vector dscore = probability * (gradient - delta) * scale;
         store_whole(kFloats, drops ? probability * load(factors + i) : probability, weights_to, i);
-        if constexpr (Operands::kNumbers > 1) store_whole(kFloats, slope, slopes_to, i);
-        return slope;
+        if constexpr (Operands::kNumbers > 1) store_whole(kFloats, dscore, dscores_to, i);
+        return dscore;
       };
       for (int64_t i = 0; i < end; i += 2 * kQueries) {
         const Vector even = differentiate(i + lane), odd = differentiate(i + kQueries + lane);
         Operands::store_across(even, odd, dscores + i / Operands::kNumbers + lane, kQueries);
       }
     }
-    block.gather(run, s.keys, dscores, s.dqueries);
-    block.scatter(run, slopes, s.query_rows, s.dkeys);
-    block.scatter(run, weights, s.doutput_rows, s.dvalues);
+    block.add_to_queries(run, s.keys, dscores, s.dqueries);
+    block.add_to_keys(run, dscore_words, s.query_rows, s.dkeys);
+    block.add_to_keys(run, weights, s.doutput_rows, s.dvalues);
   });
   block.from_lanes(s.dqueries, gradients.queries.from(block.first(), 0));
 }
@@ -90,7 +100,7 @@ void attend_backward_in(const Attention& a) {
     Lookahead lookahead;
     for (int64_t first = 0; first < s.length; first += kQueries) {
       const QueryBlock<Operands> block(a, sample, head, first, lookahead);
-      advance(s, block, in, scratch, lookahead);
+      load_block(s, block, in, scratch, lookahead);
       lookahead.add(region_of(gradients.queries.from(first, 0), block.count(), s.head_dim));
       if (const int64_t next = first + kQueries; next < s.length) {
         for (const Matrix& matrix : {in.output, gradients.output}) {
@@ -106,7 +116,8 @@ void attend_backward_in(const Attention& a) {
   });
   if (group == 1) return;
 
-  // A shared key and value head's gradient is the sum, in order, over its query heads.
+  // Under grouped-query attention, the gradient of a key and value head is the sum over its query heads, in
+  // order.
   parallel_for(s.batch * s.kv_heads, [&](int64_t task) HWY_ATTR {
     const HeadScratch<Operands> scratch(s, a.scratch + task * group * size, true);
     for (int64_t member = 1; member < group; ++member) {

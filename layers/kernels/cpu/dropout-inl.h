@@ -1,4 +1,5 @@
-// Dropout, with the masks of layers/kernels/philox.h drawn a vector of counters at a time.
+// Dropout: y = x / (1 - p) where an element is kept, and 0 elsewhere. The mask is that of `Dropout::keeps` in
+// layers/kernels/philox.h, but Philox runs here on a whole vector of counters at once.
 
 #if defined(BATON_CPU_DROPOUT_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef BATON_CPU_DROPOUT_INL_H
@@ -17,10 +18,12 @@ namespace baton::cpu::HWY_NAMESPACE {
 // The floats that `dropout_factors` may use beyond its `count`.
 inline constexpr int64_t kDropoutSlack = 2 * kLanes + 4;
 
-// What `count` elements of a sample, from `first` on, are multiplied by. The result points into `buffer`.
+// The factors, 0 or 1 / (1 - p), for `count` elements from `first` of the sample in row `row`. The result
+// points into `buffer`.
 HWY_NOINLINE inline float* dropout_factors(const Dropout& dropout, int64_t row, int64_t first, int64_t count,
                                            float* buffer) {
-  // Each of a counter's four words is the low half of a 64-bit lane, where its full product fits.
+  // Each of Philox's four state words is kept in the low half of a 64-bit lane, so its 64-bit product fits in
+  // the same lane.
   const hn::Repartition<uint64_t, Floats> pairs;
   const hn::RebindToUnsigned<Floats> words;
   using Pairs = hn::Vec<decltype(pairs)>;

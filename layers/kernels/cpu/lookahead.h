@@ -1,8 +1,8 @@
 #pragma once
 
-// A matrix product leaves the memory bus idle, while the copies and elementwise passes around it do
-// little but wait for memory. So the product's inner loop fetches, a few cache lines at a time, what
-// will be needed next.
+// Software prefetching. A matrix product leaves the memory bus idle, while the copies and elementwise passes
+// around it mostly wait for memory. So the product's inner loop prefetches what they will need next, a few
+// cache lines at a time.
 
 #include <algorithm>
 #include <array>
@@ -33,7 +33,7 @@ inline Region region_of(const Matrix& matrix, int64_t rows, int64_t columns) {
   return {first, columns, rows * size, matrix.column_stride * size};
 }
 
-// Only a hint: no result depends on it.
+// A queue of regions to prefetch. Each `step` asks for the next few cache lines. No result depends on it.
 class Lookahead {
  public:
   void clear() { next_ = end_ = offset_ = 0; }

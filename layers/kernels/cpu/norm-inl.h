@@ -1,4 +1,18 @@
-// LayerNorm, and RMSNorm as the case whose mean is taken to be zero.
+// LayerNorm (Ba et al., 2016) and RMSNorm (Zhang and Sennrich, 2019). x and y are [rows, features], gain and
+// bias are [features], and each mean is over one row:
+//
+//   rstd = 1 / sqrt(mean((x - mean(x))^2) + eps)
+//   u    = (x - mean(x)) * rstd
+//   y    = u * gain + bias
+//
+// The backward pass recomputes u from the saved mean and rstd, each [rows]. With g = dy * gain:
+//
+//   dx    = rstd * (g - mean(g) - u * mean(g * u))
+//   dgain = the sum over the rows of dy * u
+//   dbias = the sum over the rows of dy
+//
+// In dx, mean(g) is the gradient through the row's mean, and the last term is the gradient through rstd.
+// RMSNorm subtracts no mean, so it has neither mean(x) nor mean(g), and it has no bias.
 
 #if defined(BATON_CPU_NORM_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef BATON_CPU_NORM_INL_H
@@ -50,7 +64,8 @@ inline void norm(const Norm& arguments) {
   });
 }
 
-// Each group of rows has its own sums for dgain and dbias, and these are added in order.
+// Each group of rows has its own partial sums of dgain and dbias, which are then added in order. The number
+// of groups depends only on the rows, so the bits do not depend on the threads.
 inline int64_t norm_groups(int64_t rows) { return std::min<int64_t>(divide_up(rows, 64), 32); }
 
 inline int64_t norm_backward_scratch(int64_t rows, int64_t features) {
@@ -71,7 +86,6 @@ inline void norm_backward(const Norm& arguments) {
                   residual = a.residual + row * n;
       const Vector mean = splat(a.mean ? a.mean[row] : 0);
       const Vector rstd = splat(a.rstd[row]);
-      // With u the normalized row and g its gradient, dx = rstd (g - mean(g) - u mean(g u)).
       Vector sum_g = splat(0), sum_gu = splat(0);
       for (int64_t i = 0; i < n; i += kLanes) {
         const Vector u = centered(x, i, n, mean) * rstd;

@@ -45,13 +45,15 @@ std::optional<Matmul> make_matmul(const dnnl::engine& engine, const Product& p) 
     if (p.bias) matmul.arguments.emplace(DNNL_ARG_BIAS, dnnl::memory(bias, engine, DNNL_MEMORY_NONE));
     return matmul;
   } catch (const dnnl::error& error) {
-    // Falling back after a passing fault, such as a lack of memory, would change the bits silently.
+    // Only an unsupported product may fall back. Doing so after a transient error, such as a lack of memory,
+    // would silently change the bits.
     if (error.status != dnnl_unimplemented && error.status != dnnl_invalid_arguments) throw;
     return std::nullopt;
   }
 }
 
-constexpr size_t kMostPrimitives = 512;  // Experts meet ever new numbers of rows.
+// An expert's number of rows keeps changing, so the cache needs a limit.
+constexpr size_t kMostPrimitives = 512;
 
 struct ThreadState {
   dnnl::engine engine{dnnl::engine::kind::cpu, 0};

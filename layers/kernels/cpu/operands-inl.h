@@ -1,7 +1,11 @@
-// The operands of a matrix product are made of 32-bit words, each of which holds one fp32 number or, where
-// the CPU multiplies those, two bf16 numbers that are neighbours in depth. Words travel as floats. A source
-// lies either along the depth, so that a word's numbers are adjacent, or across it, so that they are in two
-// rows.
+// Packs the operands of a GEMM. The micro-kernel works on 32-bit words. A word holds one fp32 number or, on a
+// CPU with a bf16 dot-product instruction, two bf16 numbers that are neighbours in depth (the dimension that
+// is summed over). Either kind is stored and moved as a float.
+//
+// A source matrix is read in one of two directions:
+//
+//   along    its rows run along the depth, so the two numbers of a word are adjacent
+//   across   its rows run across the depth, so the two numbers come from two consecutive rows
 
 #if defined(BATON_CPU_OPERANDS_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef BATON_CPU_OPERANDS_INL_H
@@ -17,19 +21,20 @@ namespace baton::cpu::HWY_NAMESPACE {
 
 struct Fp32Operands {
   static constexpr int64_t kNumbers = 1;
-  static constexpr Dtype kDtype = Dtype::Fp32;  // Though a source may have any.
+  static constexpr Dtype kDtype = Dtype::Fp32;  // The source may have any dtype, and is converted.
 
   static HWY_INLINE Vector multiply_add(Vector a, Vector b, Vector sum) { return hn::MulAdd(a, b, sum); }
 
-  // Both read a row from number `i` on, and give zeros from `end` on. `below` is the distance to the next
-  // row, or 0 if there is none.
+  // Each reads a vector of words from a row, starting at number `i`, with zeros from `end` on. `below` is the
+  // distance to the next row, or 0 if there is none.
   static HWY_INLINE Vector along(Array from, int64_t i, int64_t end) { return load(from, i, end); }
   template <class D>
   static HWY_INLINE hn::Vec<D> across(D d, Array from, int64_t i, int64_t end, int64_t /*below*/) {
     return load(from, i, end, d);
   }
 
-  // Writes parts of an even row and the next as they would be read across, into rows of `stride` words.
+  // Stores one vector of an even row and one of the next row as words across the depth. Rows of `to` are
+  // `stride` words apart.
   static HWY_INLINE void store_across(Vector even, Vector odd, float* to, int64_t stride) {
     store(even, to);
     store(odd, to + stride);
@@ -85,7 +90,7 @@ constexpr int64_t words_in(int64_t numbers) {
   return divide_up(numbers, Operands::kNumbers);
 }
 
-// Each of the following reads a matrix that lies row by row.
+// All of the following read a row-major matrix.
 
 // Copies [rows, depth] to [rows, words].
 template <class Operands>
@@ -129,23 +134,24 @@ HWY_NOINLINE void pack_across(Matrix from, int64_t depth, int64_t columns, int64
 #pragma GCC unroll 32
         for (int64_t i = 0; i < kRun * Width; i += kCount) {
           const int64_t at = i / Width * kNumbers * stride + column + i % Width;
-          hn::StoreU(Operands::across(d, {source.data, Operands::kDtype}, at, at + kCount, stride), d, target + i);
+          hn::StoreU(Operands::across(d, {source.data, Operands::kDtype}, at, at + kCount, stride), d,
+                     target + i);
         }
         continue;
       }
       for (int64_t i = 0; i < std::min(Width, columns - column); i += kCount) {
         for (int64_t row = 0; row < rows; row += kNumbers) {
           const int64_t at = row * stride;
-          hn::StoreU(Operands::across(d, source, at + column + i, at + readable, row + 1 < rows ? stride : 0), d,
-                     target + row / kNumbers * Width + i);
+          hn::StoreU(Operands::across(d, source, at + column + i, at + readable, row + 1 < rows ? stride : 0),
+                     d, target + row / kNumbers * Width + i);
         }
       }
     }
   }
 }
 
-// Transposes kLanes x kLanes words, by shuffling the rows' two halves together once for each bit of a row's
-// number.
+// Transposes kLanes x kLanes words in log2(kLanes) rounds. Each round interleaves the first half of the rows
+// with the second half.
 HWY_INLINE void transpose_square(Array from, int64_t from_stride, Array to, int64_t to_stride) {
   Vector rows[kLanes], mixed[kLanes];
 #pragma GCC unroll 16
@@ -175,7 +181,7 @@ HWY_NOINLINE inline void transpose_squares(Matrix from, int64_t rows, int64_t co
   }
 }
 
-// Whether a matrix's rows of `depth` numbers can be read as words where they lie.
+// Whether a matrix's rows of `depth` numbers can be read as words in place, without packing.
 template <class Operands>
 bool holds_words(Matrix matrix, int64_t depth) {
   return matrix.first.dtype == Operands::kDtype && depth % Operands::kNumbers == 0 &&

@@ -1,4 +1,12 @@
-// The optimizer's two passes over memory.
+// The optimizer's two passes over flat fp32 arrays: the sums of squares for the gradient norm, and the update
+// of Adam (Kingma and Ba, 2015) or AdamW (Loshchilov and Hutter, 2019):
+//
+//   g = clamp(gradient * gradient_scale, -clip_value, clip_value) + l2 * w
+//   m = beta1 * m + (1 - beta1) * g
+//   v = beta2 * v + (1 - beta2) * g^2
+//   w = decay * w - step_size * m / (sqrt(v) * inverse_sqrt_correction + eps)
+//
+// The caller folds the learning rate and the bias corrections into `step_size` and `inverse_sqrt_correction`.
 
 #if defined(BATON_CPU_OPTIMIZER_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef BATON_CPU_OPTIMIZER_INL_H
@@ -33,7 +41,8 @@ inline void block_sums_of_squares(Array x, int64_t count, int64_t block, double*
   });
 }
 
-// Memory sets the pace, so it can afford to round after each operation, exactly as the portable form does.
+// This is bound by memory bandwidth, so it loses nothing by avoiding fused multiply-adds. It rounds after
+// each operation, exactly as the portable kernel does.
 inline void adam(const Adam& arguments) {
   parallel_runs(arguments.count, 1, [&](int64_t begin, int64_t end) HWY_ATTR {
     const Adam a = arguments;  // A local copy, which no store can alias.

@@ -1,5 +1,15 @@
-// One thread's matrix product. A block of b is packed as words to stay in the second-level cache, and strips
-// of a's rows pass over it.
+// One thread's GEMM, blocked and packed as in GotoBLAS and BLIS (Goto and van de Geijn, 2008; Van Zee and van
+// de Geijn, 2015). For c [rows, columns] = a [rows, depth] x b [depth, columns]:
+//
+//   for each kBlockColumns columns of b                                       (BLIS's NC)
+//     for each kBlockDepth of the depth: pack that block of b                 (KC)
+//       for each band of kBandRows rows of a: pack it, if it needs packing    (MC)
+//         for each strip of kTileRows rows in the band                        (MR)
+//           for each panel of kPanel columns: run the micro-kernel            (NR)
+//
+// Packing puts the numbers in the order in which the micro-kernel (register_tile-inl.h) reads them. Here it
+// is the block of b that stays in the second-level cache, while strips of a pass over it. operands-inl.h
+// explains the words in which both are packed.
 
 #if defined(BATON_CPU_PACKED_BLOCK_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef BATON_CPU_PACKED_BLOCK_INL_H
@@ -13,29 +23,31 @@
 HWY_BEFORE_NAMESPACE();
 namespace baton::cpu::HWY_NAMESPACE {
 
-inline constexpr int64_t kBlockWords =
-    256;  // Sums are grouped by this depth: the one size that the bits depend on.
+// Each sum is grouped in blocks of this depth, so it is the only size here that the bits depend on.
+inline constexpr int64_t kBlockWords = 256;
 inline constexpr int64_t kBlockColumns = 256;
 inline constexpr int64_t kBandRows = 8 * kTileRows;  // The rows of a that are packed at a time.
 inline constexpr int64_t kPackedStrip = 8;           // `kTileRows`, rounded up to a vector.
-inline constexpr int64_t kStagedRows = 512;          // Of a result that waits in fp32 to be rounded.
+// The rows of a 16-bit result that are kept in fp32 between blocks of the depth.
+inline constexpr int64_t kStagedRows = 512;
 
 template <class Operands>
 inline constexpr int64_t kBlockDepth = kBlockWords * Operands::kNumbers;
 
-// To [panel, words, kPanel].
+// Packs b [depth, columns] as [panels, words, kPanel].
 template <class Operands>
 void pack_block(Matrix b, int64_t depth, int64_t columns, float* packed_b) {
-  if (b.column_stride == 1) return pack_across<Operands, kPanel, kPanel>(b, depth, columns, columns, packed_b);
+  if (b.column_stride == 1)
+    return pack_across<Operands, kPanel, kPanel>(b, depth, columns, columns, packed_b);
   const int64_t words = words_in<Operands>(depth);
   if (columns % kLanes != 0) std::fill_n(packed_b + columns / kPanel * kPanel * words, kPanel * words, 0.f);
   for (int64_t column = 0; column < columns; column += kPanel) {
     transpose<Operands>(b.from(0, column).transposed(), std::min(kPanel, columns - column), depth,
-                     matrix_of(packed_b + column * words, kPanel));
+                        matrix_of(packed_b + column * words, kPanel));
   }
 }
 
-// A b that many products share can be packed once, in at most `packed_size` floats.
+// The floats that are enough to pack all of b, which is done once if many products share it.
 inline int64_t packed_size(int64_t depth, int64_t columns) { return depth * round_up(columns, kPanel); }
 
 template <class Operands>
@@ -44,8 +56,8 @@ int64_t block_offset(int64_t depth, int64_t columns, int64_t k, int64_t column) 
          packed_size(words_in<Operands>(k), std::min(kBlockColumns, columns - column));
 }
 
-// Points `strip` at a band of a, which it packs into `band` if it must. Returns the words from strip to
-// strip.
+// Points `strip` at the first strip of a band of a. If the band cannot be read in place, it is packed into
+// `band` first. Returns the distance in words from one strip to the next.
 template <class Operands>
 int64_t take_band(Matrix a, int64_t rows, int64_t readable, int64_t depth, float* band, Block& strip) {
   strip.a = band;
@@ -65,15 +77,15 @@ int64_t take_band(Matrix a, int64_t rows, int64_t readable, int64_t depth, float
   return kTileRows * strip.a_row;
 }
 
-// c = start + a b, for a product no larger than a block in depth and columns. `start` is fp32, or null for
-// zero. `then` is memory that the caller will need next.
+// BLIS's macro-kernel: c = start + a b, where b is one packed block. `start` is fp32, or null for zero.
+// `then` is memory that the caller will need next, and is prefetched.
 template <class Operands>
 HWY_NOINLINE void multiply_packed(const Product& p, const float* packed_b, Matrix start, const Region& then) {
   alignas(64) float band[kBandRows / kTileRows * kBlockWords * kPackedStrip];
-  alignas(
-      64) float detour[kTileRows * kBlockColumns];  // For a result that is rounded, or ends within a vector.
+  // A strip of c goes through this buffer if it must be rounded, or if its rows end within a vector.
+  alignas(64) float c_buffer[kTileRows * kBlockColumns];
   const bool ragged = p.columns % kLanes != 0, direct = !ragged && p.c.first.dtype == Dtype::Fp32;
-  if (ragged) std::ranges::fill(detour, 0.f);
+  if (ragged) std::ranges::fill(c_buffer, 0.f);
 
   Lookahead lookahead;
   const int64_t words = words_in<Operands>(p.depth);
@@ -94,11 +106,11 @@ HWY_NOINLINE void multiply_packed(const Product& p, const float* packed_b, Matri
         take_band<Operands>(p.a.from(first, 0), end - first, p.rows - first, p.depth, band, strip);
     for (int64_t row = first; row < end; row += kTileRows, strip.a += step) {
       strip.rows = std::min<int64_t>(kTileRows, end - row);
-      strip.c = direct ? p.c.at(row, 0).floats() : detour;
+      strip.c = direct ? p.c.at(row, 0).floats() : c_buffer;
       strip.start = start.at(row, 0).floats();
       if (ragged && strip.start) {
-        copy_rows(start.from(row, 0), strip.rows, p.columns, matrix_of(detour, kBlockColumns));
-        strip.start = detour;
+        copy_rows(start.from(row, 0), strip.rows, p.columns, matrix_of(c_buffer, kBlockColumns));
+        strip.start = c_buffer;
       }
       const int64_t next = row + strip.rows;
       lookahead.clear();
@@ -106,7 +118,7 @@ HWY_NOINLINE void multiply_packed(const Product& p, const float* packed_b, Matri
       lookahead.add(next_band.part((row - first) / kTileRows, band_runs));
       lookahead.add(then.part(row / kTileRows, then_runs));
       multiply_block<Operands>(strip);
-      if (!direct) copy_rows(matrix_of(detour, kBlockColumns), strip.rows, p.columns, p.c.from(row, 0));
+      if (!direct) copy_rows(matrix_of(c_buffer, kBlockColumns), strip.rows, p.columns, p.c.from(row, 0));
     }
   }
 }
@@ -128,11 +140,12 @@ Region block_at(const Product& p, int64_t k, int64_t column) {
                    std::min(kBlockColumns, p.columns - column));
 }
 
-// A product of any size, a block at a time. `packed` is null or holds b.
+// A product of any size, one block of b at a time. `packed` holds all of b already packed, or is null.
 template <class Operands>
-HWY_NOINLINE void multiply_all_packed(const Product& p, const Region& then, const float* packed) {
+HWY_NOINLINE void multiply_blocked(const Product& p, const Region& then, const float* packed) {
   constexpr int64_t kDepth = kBlockDepth<Operands>;
-  alignas(64) float packed_b[kBlockWords * kBlockColumns], staged[kStagedRows * kBlockColumns], bias[kBlockColumns];
+  alignas(64) float packed_b[kBlockWords * kBlockColumns], staged[kStagedRows * kBlockColumns],
+      bias[kBlockColumns];
   const bool stages = p.c.first.dtype != Dtype::Fp32 && p.depth > kDepth;
   const int64_t rows = stages ? kStagedRows : p.rows;
   for (int64_t row = 0; row < p.rows; row += rows) {
@@ -146,10 +159,11 @@ HWY_NOINLINE void multiply_all_packed(const Product& p, const Region& then, cons
         const Product part{whole.rows,         whole.columns,      std::min(kDepth, p.depth - k),
                            whole.a.from(0, k), whole.b.from(k, 0), last ? whole.c : sums};
         if (!packed) pack_block<Operands>(part.b, part.depth, part.columns, packed_b);
-        const Region next =
-            last ? block_at<Operands>(p, 0, column + kBlockColumns) : block_at<Operands>(p, k + kDepth, column);
-        multiply_packed<Operands>(part, packed ? packed + block_offset<Operands>(p.depth, p.columns, k, column) : packed_b,
-                             k == 0 ? start : sums, next.runs == 0 ? then : (packed ? Region() : next));
+        const Region next = last ? block_at<Operands>(p, 0, column + kBlockColumns)
+                                 : block_at<Operands>(p, k + kDepth, column);
+        multiply_packed<Operands>(
+            part, packed ? packed + block_offset<Operands>(p.depth, p.columns, k, column) : packed_b,
+            k == 0 ? start : sums, next.runs == 0 ? then : (packed ? Region() : next));
       }
     }
   }

@@ -1,7 +1,8 @@
 #pragma once
 
-// Work is spread over OpenMP's threads, the pool that LibTorch also uses. To keep the same bits on any number
-// of them, a task's results may depend on its number only, never on which thread runs it or when.
+// Work is spread over OpenMP's threads, the pool that LibTorch also uses. For the bits to be the same on any
+// number of threads, a task's results may depend only on its index, and never on which thread runs it or
+// when.
 
 #include <algorithm>
 #include <cstdint>
@@ -12,7 +13,8 @@ namespace baton::cpu {
 
 int thread_count();
 
-// Within a task, the number of the thread that runs it, below `thread_count()` as it was outside.
+// Within a task, the index of the thread that runs it. It is less than what `thread_count()` gave outside the
+// task.
 int thread_number();
 
 void run_tasks(int64_t count, void (*run)(const void* context, int64_t task), const void* context);
@@ -24,7 +26,8 @@ void parallel_for(int64_t count, const Task& task) {
   run_tasks(count, [](const void* context, int64_t i) { (*static_cast<const Task*>(context))(i); }, &task);
 }
 
-// Calls `task(begin, end)` on runs of `count` items of `item_size` elements, long enough to be worth a task.
+// Divides `count` items, each of `item_size` elements, into runs that are long enough to be worth a task, and
+// calls `task(begin, end)` for each run.
 template <class Task>
 void parallel_runs(int64_t count, int64_t item_size, const Task& task) {
   constexpr int64_t kTaskElements = 16384;

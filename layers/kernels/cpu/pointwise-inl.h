@@ -1,4 +1,5 @@
-// The kernels that only add and multiply their way through memory.
+// The small kernels that are bound by memory: the residual sum, the gradients of a bias and of an embedding,
+// and rotary position embedding.
 
 #if defined(BATON_CPU_POINTWISE_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef BATON_CPU_POINTWISE_INL_H
@@ -25,12 +26,13 @@ inline void add(Array a, Array b, Array c, int64_t count, Array sum) {
   });
 }
 
+// A bias's gradient: sums [columns] += the sum over the rows of x [rows, columns].
 inline void add_column_sums(Array x, int64_t rows, int64_t columns, float* sums) {
   parallel_for(divide_up(columns, kTaskColumns), [=](int64_t task) HWY_ATTR {
     const int64_t first = task * kTaskColumns;
     const int64_t width = std::min(kTaskColumns, columns - first);
     HWY_ALIGN float partial[kTaskColumns] = {};
-    constexpr int64_t kRows = 8;  // Read side by side, which keeps more of memory busy.
+    constexpr int64_t kRows = 8;  // Reading several rows together keeps more loads in flight.
     for (int64_t row = 0; row < rows; row += kRows) {
       const int64_t count = std::min(kRows, rows - row);
       for (int64_t i = 0; i < width; i += kLanes) {
@@ -44,8 +46,9 @@ inline void add_column_sums(Array x, int64_t rows, int64_t columns, float* sums)
   });
 }
 
+// An embedding's gradient: table[ids[row]] += x[row], for each row of x [rows, columns] in order.
 inline void add_rows_at(Array x, const int64_t* ids, int64_t rows, int64_t columns, float* table) {
-  // An id may recur, so the threads share out the columns.
+  // An id may occur twice, so the threads divide the columns and not the rows.
   parallel_for(divide_up(columns, kTaskColumns), [=](int64_t task) HWY_ATTR {
     const int64_t end = std::min(columns, (task + 1) * kTaskColumns);
     for (int64_t row = 0; row < rows; ++row) {
@@ -56,6 +59,8 @@ inline void add_rows_at(Array x, const int64_t* ids, int64_t rows, int64_t colum
   });
 }
 
+// RoPE (Su et al., 2021), in place. In each query and key head, channels i and i + pairs are a point (x, y),
+// which becomes (x cos - y sin, y cos + x sin) for the angle of its position and of i.
 inline void rotate(const Rotation& r) {
   const Heads& shape = r.shape;
   const int64_t heads = shape.heads + shape.kv_heads;

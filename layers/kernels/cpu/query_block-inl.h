@@ -1,6 +1,6 @@
-// What both passes of attention know about a block of queries: the keys that it sees, and its scores against
-// them. Scores are [keys, kQueries], a query to a lane, so that softmax never reduces across a vector and
-// head_dim need not fill one.
+// A block of queries, for both passes of attention: which keys it sees, its masks, and its matrix products
+// with one run of those keys. Scores are stored transposed, as [keys, kQueries], so each vector lane holds
+// one query. The softmax then never reduces across a vector, and head_dim need not fill one.
 
 #if defined(BATON_CPU_QUERY_BLOCK_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef BATON_CPU_QUERY_BLOCK_INL_H
@@ -20,19 +20,21 @@ namespace baton::cpu::HWY_NAMESPACE {
 
 inline constexpr int64_t kQueries = 64;
 inline constexpr int64_t kKeys = 64;
-inline constexpr int64_t kDiagonalKeys = 32;  // Finer steps where the causal mask begins.
+// Runs are shorter on the diagonal, where the causal mask hides half of the keys.
+inline constexpr int64_t kDiagonalKeys = 32;
 
-// An even number of keys from an even one on, and the first query of the block that can see any of them.
+// `count` consecutive keys from `first`; both numbers are even. `lane` is the block's first query that can
+// see any of them.
 struct KeyRun {
   int64_t first = 0;
   int64_t count = 0;
   int64_t lane = 0;
 };
 
-// A head's keys or values, [length, head_dim], as words in the forms that a pass needs. An odd length is
-// followed by a row of zeros.
+// A head's keys or values, [length, head_dim], packed in words in the directions that a pass needs. An odd
+// length is padded with a row of zeros.
 template <class Operands>
-struct ByKey {
+struct KeyValueRows {
   float* along = nullptr;   // Words run along head_dim.
   float* across = nullptr;  // Words run along the length. With Fp32Operands, the two may be one.
   int64_t width = 0;        // head_dim, rounded up to whole vectors.
@@ -83,7 +85,7 @@ class QueryBlock {
     transpose(matrix_of(columns, kQueries), a_.shape.head_dim, count(), rows);
   }
 
-  // Covers, in ascending order, every key that any of the queries sees.
+  // Calls `visit` with runs, in ascending order, that cover every key that any of the queries sees.
   template <class Visit>
   void for_each_run(const Visit& visit) const {
     const int64_t document = *std::min_element(document_, document_ + count()) & ~1;
@@ -99,69 +101,74 @@ class QueryBlock {
     }
   }
 
-  // scores = by_key[run] columns, for `columns` from `to_lanes`.
-  void score(const KeyRun& run, const ByKey<Operands>& by_key, const float* columns, float* scores) const {
+  // scores [keys, kQueries] = by_key[run] [keys, head_dim] x columns [head_dim, kQueries]. `columns` comes
+  // from `to_lanes`. This computes Q K^T and dO V^T, transposed.
+  void score(const KeyRun& run, const KeyValueRows<Operands>& by_key, const float* columns,
+             float* scores) const {
     multiply_block<Operands>({.rows = run.count,
-                           .columns = lanes() - run.lane,
-                           .depth = words_in<Operands>(a_.shape.head_dim),
-                           .a = by_key.along_at(run.first),
-                           .a_row = by_key.width / Operands::kNumbers,
-                           .b = columns + run.lane,
-                           .b_depth = kQueries,
-                           .c = scores + run.lane,
-                           .c_row = kQueries,
-                           .lookahead = lookahead_});
+                              .columns = lanes() - run.lane,
+                              .depth = words_in<Operands>(a_.shape.head_dim),
+                              .a = by_key.along_at(run.first),
+                              .a_row = by_key.width / Operands::kNumbers,
+                              .b = columns + run.lane,
+                              .b_depth = kQueries,
+                              .c = scores + run.lane,
+                              .c_row = kQueries,
+                              .lookahead = lookahead_});
   }
 
-  // columns += by_key[run]^T weights, where `weights` lie as scores do, in words across the keys.
-  void gather(const KeyRun& run, const ByKey<Operands>& by_key, const float* weights, float* columns) const {
+  // columns [head_dim, kQueries] += by_key[run]^T x weights [keys, kQueries]. `weights` is packed in words
+  // across the keys. This computes P V and dS K, transposed.
+  void add_to_queries(const KeyRun& run, const KeyValueRows<Operands>& by_key, const float* weights,
+                      float* columns) const {
     multiply_block<Operands>({.rows = a_.shape.head_dim,
-                           .columns = lanes() - run.lane,
-                           .depth = words_in<Operands>(run.count),
-                           .a = by_key.across_at(run.first),
-                           .a_row = 1,
-                           .a_depth = by_key.width,
-                           .b = weights + run.lane,
-                           .b_depth = kQueries,
-                           .c = columns + run.lane,
-                           .c_row = kQueries,
-                           .start = columns + run.lane,
-                           .start_row = kQueries,
-                           .lookahead = lookahead_});
+                              .columns = lanes() - run.lane,
+                              .depth = words_in<Operands>(run.count),
+                              .a = by_key.across_at(run.first),
+                              .a_row = 1,
+                              .a_depth = by_key.width,
+                              .b = weights + run.lane,
+                              .b_depth = kQueries,
+                              .c = columns + run.lane,
+                              .c_row = kQueries,
+                              .start = columns + run.lane,
+                              .start_row = kQueries,
+                              .lookahead = lookahead_});
   }
 
-  // by_key[run] += weights by_query, where `weights` lie as scores do, `by_query` is from `copy_across`, and
-  // its rows, like those of `by_key`, have head_dim rounded up to whole vectors.
-  void scatter(const KeyRun& run, const float* weights, const float* by_query, float* by_key) const {
+  // by_key[run] [keys, head_dim] += weights [keys, kQueries] x by_query [kQueries, head_dim]. `by_query`
+  // comes from `copy_across`. Its rows and those of `by_key` are padded to whole vectors. This computes dK
+  // and dV.
+  void add_to_keys(const KeyRun& run, const float* weights, const float* by_query, float* by_key) const {
     const int64_t width = round_up(a_.shape.head_dim, kLanes), word = run.lane / Operands::kNumbers;
     float* sums = by_key + run.first * width;
     multiply_block<Operands>({.rows = run.count,
-                           .columns = width,
-                           .depth = words_in<Operands>(count() - run.lane),
-                           .a = weights + word,
-                           .a_row = kQueries / Operands::kNumbers,
-                           .b = by_query + word * width,
-                           .b_depth = width,
-                           .c = sums,
-                           .c_row = width,
-                           .start = sums,
-                           .start_row = width,
-                           .lookahead = lookahead_});
+                              .columns = width,
+                              .depth = words_in<Operands>(count() - run.lane),
+                              .a = weights + word,
+                              .a_row = kQueries / Operands::kNumbers,
+                              .b = by_query + word * width,
+                              .b_depth = width,
+                              .c = sums,
+                              .c_row = width,
+                              .start = sums,
+                              .start_row = width,
+                              .lookahead = lookahead_});
   }
 
   // Sets the scores of the pairs that do not attend to minus infinity.
   void mask(const KeyRun& run, float* scores) const {
     if (run.first >= latest_local_ && run.first < first_) return;
     const hn::RebindToSigned<Floats> ints;
-    const Vector hidden = splat(-std::numeric_limits<float>::infinity());
+    const Vector minus_infinity = splat(-std::numeric_limits<float>::infinity());
     for (int64_t lane = run.lane; lane < lanes(); lane += kLanes) {
       const auto query = hn::Iota(ints, first_ + lane);
       const auto document = hn::LoadU(ints, document_ + lane), local = hn::LoadU(ints, local_ + lane);
       for (int64_t j = 0; j < run.count; ++j) {
         const auto key = hn::Set(ints, run.first + j);
-        const auto unseen = hn::Or(key > query, key < (run.first + j < a_.sparse_global ? document : local));
+        const auto masked = hn::Or(key > query, key < (run.first + j < a_.sparse_global ? document : local));
         float* score = scores + j * kQueries + lane;
-        store(hn::IfThenElse(hn::RebindMask(kFloats, unseen), hidden, load(score)), score);
+        store(hn::IfThenElse(hn::RebindMask(kFloats, masked), minus_infinity, load(score)), score);
       }
     }
   }
@@ -186,7 +193,7 @@ class QueryBlock {
   int64_t head_;
   int64_t first_;
   Lookahead* lookahead_;
-  // Query i sees the keys from local_ to i, and the global ones from document_ on.
+  // Query i sees the keys from local_[i] up to its own position, and the global keys from document_[i] on.
   int32_t document_[kQueries];
   int32_t local_[kQueries];
   int64_t latest_local_ = 0;

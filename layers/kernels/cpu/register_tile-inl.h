@@ -1,5 +1,6 @@
-// The innermost loops of every matrix product: a tile of the result stays in registers while the depth
-// goes by. Each element is summed in order of depth, so its bits do not depend on the tile that it falls in.
+// The GEMM's micro-kernel. A [kTileRows, kPanel] tile of the result stays in registers, and each step of the
+// depth adds the outer product of a column of a and a row of b to it. Every element is summed in order of
+// depth, so its bits do not depend on which tile it falls in.
 
 #if defined(BATON_CPU_REGISTER_TILE_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef BATON_CPU_REGISTER_TILE_INL_H
@@ -17,8 +18,8 @@ namespace baton::cpu::HWY_NAMESPACE {
 inline constexpr int kTileRows = 6;
 inline constexpr int kTileVectors = kIsAvx512 || HWY_ARCH_ARM_A64 ? 4 : 2;  // 32 or 16 registers.
 inline constexpr int64_t kPanel = kTileVectors * kLanes;                    // A tile's columns.
-inline constexpr int64_t kLookaheadDepth =
-    HWY_NATIVE_DOT_BF16 ? 4 : 32 / kTileVectors;  // About a hundred cycles.
+// The steps of depth between two prefetches, which take about a hundred cycles.
+inline constexpr int64_t kLookaheadDepth = HWY_NATIVE_DOT_BF16 ? 4 : 32 / kTileVectors;
 
 // c = start + a b, on operands that are already in the cache. The depth and the strides count words.
 struct Block {

@@ -1,7 +1,7 @@
-// Vectors of fp32 over arrays of any dtype. The last, partial vector of an array takes the same arithmetic as
-// the others, so an element's result does not depend on where it lies.
+// SIMD vectors of fp32, loaded from and stored to arrays of any dtype. An array's last, partial vector goes
+// through the same arithmetic as the others, so an element's result does not depend on its position.
 //
-// The guard below, Highway's own, lets an -inl.h file in once for each instruction set.
+// The include guard below is Highway's: it lets an -inl.h file be included once for each instruction set.
 
 #if defined(BATON_CPU_VECTORS_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef BATON_CPU_VECTORS_INL_H
@@ -113,7 +113,7 @@ HWY_INLINE void store(V v, Array to, int64_t i, int64_t end) {
   store_part(d, v, to + i, end - i);
 }
 
-// Both matrices lie row by row.
+// Copies [rows, columns] between two row-major matrices, converting the dtype.
 HWY_NOINLINE inline void copy_rows(Matrix from, int64_t rows, int64_t columns, Matrix to) {
   // Every bf16 product ends by rounding, so that case takes two vectors at a time.
   const bool rounds = from.first.dtype == Dtype::Fp32 && to.first.dtype == Dtype::Bf16;

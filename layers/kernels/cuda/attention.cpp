@@ -1,3 +1,13 @@
+// Chooses between fused and unfused attention, and implements the unfused path. B is the batch, S the length
+// and D the head size. That path takes one block of queries at a time, against all keys up to the block's
+// end, with batched GEMMs on either side of a softmax kernel (device/softmax.h):
+//
+//   forward    P = softmax(scale * Q K^T, masked)      O = dropout(P) V
+//   backward   dP = dropout(dO V^T)                    dS = P * (dP - rowsum(dO * O))
+//              dQ = scale * dS K     dK += scale * dS^T Q     dV += dropout(P)^T dO
+//
+// Both paths save only the output and each query's logsumexp, and recompute P in the backward pass.
+
 #include "layers/kernels/cuda/attention.h"
 
 #include <ATen/ops/cat.h>
@@ -31,7 +41,7 @@ Tensor fused_rows(const Tensor& x, const AttentionOptions& options) {
   return options.document_starts.defined() ? aligned(x).view({1, -1, x.size(2)}) : aligned(x);
 }
 
-// Cuts [B, heads, S] into `rows` rows of the same tokens.
+// Reshapes logsumexp [B, heads, S] to [rows, heads, B x S / rows], keeping the order of the tokens.
 Tensor with_rows(const Tensor& logsumexp, int64_t rows) {
   return aligned(
       logsumexp.transpose(0, 1).reshape({logsumexp.size(1), rows, -1}).transpose(0, 1).contiguous());
@@ -47,7 +57,7 @@ std::string_view obstacle_to_fusing(const Gpu& gpu, const CausalAttention& views
   const int64_t head_dim = options.layout.head_dim;
   if (views.q.scalar_type() == at::kFloat)
     return "the precision is fp32, and flash attention takes bf16 or fp16";
-  // A fused kernel would draw another mask than Baton's, which depends on the layout.
+  // A fused kernel would draw its own dropout mask, and that mask would depend on the parallel layout.
   if (options.dropout.active()) return "model.attention_dropout is not 0";
   if (options.sparse_block != 0) return "model.sparse_attention is on";
   if (head_dim % 8 != 0 || head_dim > 256) return "the head size is not a multiple of 8 up to 256";
@@ -70,17 +80,18 @@ std::optional<CausalAttention> fused_views(const Gpu& gpu, const Tensor& qkv,
   return std::nullopt;
 }
 
-// A block also finds the hidden scores above its diagonal, so a very long one wastes work.
+// The number of queries in a block. A block also computes the masked scores above its diagonal, so a very
+// long one wastes work.
 int64_t block_length(const Gpu& gpu, int64_t batch, int64_t heads, int64_t length) {
   const auto fitting =
       static_cast<uint64_t>(gpu.tile_elements() / 8 / std::max<int64_t>(batch * heads * length, 1));
   return std::min(length, std::clamp<int64_t>(static_cast<int64_t>(std::bit_floor(fitting)), 16, 256));
 }
 
-// With G query heads to a key head, a block of n queries is G x n rows of one batched product.
-class Blocks {
+// With G query heads for each key head, a block of n queries is G x n rows of one batched product.
+class UnfusedAttention {
  public:
-  Blocks(const Call& call, const CausalAttention& views, const AttentionOptions& options)
+  UnfusedAttention(const Call& call, const CausalAttention& views, const AttentionOptions& options)
       : call_(call),
         options_(options),
         q_(views.q),
@@ -97,12 +108,12 @@ class Blocks {
                                    call_.empty({batch, heads, length_}, at::kFloat)};
     const Tensor scores = buffer(at::kFloat), probabilities = buffer(q_.scalar_type());
     while (advance()) {
-      const Tensor q = gather(q_), out = call_.empty(q.sizes());
-      call_.multiply(q, transposed(so_far(k_)), tile(scores), {.scale = options_.scale});
+      const Tensor q = read_block(q_), out = call_.empty(q.sizes());
+      call_.multiply(q, transposed(visible(k_)), tile(scores), {.scale = options_.scale});
       call_.launch(
           Softmax{describe(scores), call_.values(probabilities), result.logsumexp.data_ptr<float>()});
-      call_.multiply(tile(probabilities), so_far(v_), out);
-      scatter(out, by_head(result.output, head_dim));
+      call_.multiply(tile(probabilities), visible(v_), out);
+      write_block(out, by_head(result.output, head_dim));
     }
     return result;
   }
@@ -113,9 +124,10 @@ class Blocks {
     const Tensor probabilities = buffer(q_.scalar_type()), dscores = buffer(q_.scalar_type());
     const Tensor dk = k_.new_zeros(k_.sizes(), at::kFloat), dv = v_.new_zeros(v_.sizes(), at::kFloat);
     while (advance()) {
-      const Tensor q = gather(q_), dout = gather(by_head(doutput, head_dim)), dq = call_.empty(q.sizes());
-      call_.multiply(q, transposed(so_far(k_)), tile(scores), {.scale = options_.scale});
-      call_.multiply(dout, transposed(so_far(v_)), tile(dprobabilities));
+      const Tensor q = read_block(q_), dout = read_block(by_head(doutput, head_dim)),
+                   dq = call_.empty(q.sizes());
+      call_.multiply(q, transposed(visible(k_)), tile(scores), {.scale = options_.scale});
+      call_.multiply(dout, transposed(visible(v_)), tile(dprobabilities));
       call_.launch(SoftmaxBackward{.tile = describe(scores),
                                    .head_dim = head_dim,
                                    .output = call_.values(attended.output, q_.numel()),
@@ -124,10 +136,11 @@ class Blocks {
                                    .dprobabilities = dprobabilities.data_ptr<float>(),
                                    .probabilities = call_.values(probabilities),
                                    .dscores = call_.values(dscores)});
-      call_.multiply(transposed(tile(probabilities)), dout, so_far(dv), {.accumulate = true});
-      call_.multiply(transposed(tile(dscores)), q, so_far(dk), {.scale = options_.scale, .accumulate = true});
-      call_.multiply(tile(dscores), so_far(k_), dq, {.scale = options_.scale});
-      scatter(dq, gradients.q);
+      call_.multiply(transposed(tile(probabilities)), dout, visible(dv), {.accumulate = true});
+      call_.multiply(transposed(tile(dscores)), q, visible(dk),
+                     {.scale = options_.scale, .accumulate = true});
+      call_.multiply(tile(dscores), visible(k_), dq, {.scale = options_.scale});
+      write_block(dq, gradients.q);
     }
     gradients.k.copy_(dk.view_as(gradients.k));
     gradients.v.copy_(dv.view_as(gradients.v));
@@ -141,22 +154,23 @@ class Blocks {
   }
 
   // Between this block's rows of a [B, heads, S, D] view, and [B x kv_heads, G x n, D].
-  Tensor gather(const Tensor& x) const {
+  Tensor read_block(const Tensor& x) const {
     return x.slice(2, begin_, end_).contiguous().view({k_.size(0), -1, x.size(3)});
   }
-  void scatter(const Tensor& rows, const Tensor& x) const {
+  void write_block(const Tensor& rows, const Tensor& x) const {
     const Tensor destination = x.slice(2, begin_, end_);
     destination.copy_(rows.view_as(destination));
   }
-  Tensor so_far(const Tensor& keys) const { return keys.slice(1, 0, end_); }
+  Tensor visible(const Tensor& keys) const { return keys.slice(1, 0, end_); }
 
-  // Room for the largest block's scores, and this block's [B x kv_heads, G x n, keys] within it.
+  // `buffer` has room for the largest block's scores. `tile` views it as this block's [B x kv_heads, G x n,
+  // keys].
   Tensor buffer(at::ScalarType dtype) const {
     return call_.empty({q_.size(0) * q_.size(1) * step_ * padded(length_)}, dtype);
   }
-  Tensor tile(const Tensor& room) const {
+  Tensor tile(const Tensor& storage) const {
     const int64_t rows = q_.size(0) * q_.size(1) / k_.size(0) * (end_ - begin_), stride = padded(end_);
-    return room.as_strided({k_.size(0), rows, end_}, {rows * stride, stride, 1});
+    return storage.as_strided({k_.size(0), rows, end_}, {rows * stride, stride, 1});
   }
 
   ScoreTile describe(const Tensor& scores) const {
@@ -188,7 +202,7 @@ class Blocks {
 Kernels::Attended attend(const Gpu& gpu, const Tensor& qkv, const AttentionOptions& options) {
   const Call call(gpu, qkv);
   const auto views = fused_views(gpu, qkv, options);
-  if (!views) return Blocks(call, views_of(aligned(qkv), options), options).forward();
+  if (!views) return UnfusedAttention(call, views_of(aligned(qkv), options), options).forward();
   const auto [output, logsumexp] = gpu.attend(*views);
   return {by_token(output).contiguous().view({qkv.size(0), qkv.size(1), -1}),
           with_rows(logsumexp, qkv.size(0))};
@@ -200,7 +214,7 @@ Tensor attend_backward(const Gpu& gpu, const Tensor& doutput, const Tensor& qkv,
   const auto views = fused_views(gpu, qkv, options);
   if (!views) {
     Tensor dqkv = call.empty(qkv.sizes());
-    Blocks(call, views_of(aligned(qkv), options), options)
+    UnfusedAttention(call, views_of(aligned(qkv), options), options)
         .backward(doutput, attended, views_of(dqkv, options));
     return dqkv;
   }
@@ -221,7 +235,8 @@ int64_t attention_scratch(const Gpu& gpu, int64_t batch, int64_t length, const H
   const int64_t queries = batch * heads * length * head_dim, keys = batch * kv_heads * length * head_dim;
   const int64_t rows = batch * heads * block_length(gpu, batch, heads, length);
   const int64_t blocks = 2 * (4 + size) * (rows * padded(length) + keys) + 3 * size * rows * head_dim;
-  // Flash attention keeps its order with an fp32 dq for each of the blocks that share a head.
+  // To add in a fixed order, flash attention keeps a separate fp32 dq for each thread block that works on a
+  // head.
   constexpr int64_t kProcessors = 132;  // An H100's.
   const int64_t fused = (3 * size + 4 * divide_up(kProcessors, batch * heads)) * queries + 2 * size * keys;
   return dtype == at::kFloat ? blocks : std::max(blocks, fused);

@@ -1,8 +1,7 @@
 #pragma once
 
-// Attention on a GPU: a library's fused kernel where one fits, and otherwise batched products around
-// `Softmax`, a block of queries at a time. That takes any mask, dtype and head size, and draws Baton's own
-// dropout mask.
+// Attention on a GPU. It uses a library's fused kernel (FlashAttention or cuDNN) where one applies. Otherwise
+// it takes the unfused path, which handles any mask, dtype and head size, and draws Baton's own dropout mask.
 
 #include "layers/kernels/cuda/gpu.h"
 

@@ -9,7 +9,7 @@ using at::Tensor;
 
 namespace {
 
-// Memory that holds a matrix row by row holds its transpose column by column.
+// BLAS is column-major, so it sees a row-major matrix as its transpose.
 Gemm::Matrix column_major(const Tensor& t, bool transposed) {
   TORCH_CHECK(t.size(-1) == 1 || t.stride(-1) == 1, "a GPU product needs contiguous rows, and got strides ",
               t.strides());
@@ -83,7 +83,7 @@ void Call::multiply(const Operand& a, const Operand& b, const Tensor& c, const E
               height(a), " x ", width(a), " by ", height(b), " x ", width(b), " into ", c.sizes());
   if (c.numel() == 0 || (width(a) == 0 && epilogue.accumulate)) return;
 
-  // Seen column by column, c = a b is c' = b' a'.
+  // In column-major terms, c = a b is c^T = b^T a^T, so the operands swap places.
   const Tensor left = aligned(b.tensor), right = aligned(a.tensor), result = aligned(c),
                bias = aligned(epilogue.bias);
   Gemm gemm{.shape = {column_major(left, b.transposed), column_major(right, a.transposed),

@@ -23,12 +23,13 @@ inline int64_t row_count(const at::Tensor& t) { return t.numel() / std::max<int6
 inline at::Tensor as_matrix(const at::Tensor& t) { return t.view({row_count(t), t.size(-1)}); }
 inline int64_t padded(int64_t elements) { return packs_in(elements) * kPack; }
 
-// `t`, or a copy of it if it starts off a 16-byte boundary. cuBLAS would pick another algorithm for that,
-// with other bits, and fused attention would fault.
+// Returns `t`, or a copy of it if it does not start on a 16-byte boundary. For a misaligned tensor cuBLAS
+// would pick another algorithm, with other bits, and fused attention would fault.
 at::Tensor aligned(const at::Tensor& t);
 
-// One call of a kernel, whose device and compute dtype are those of `like`. It checks what device code takes
-// on trust. Scratch may be freed as soon as its work is queued, since LibTorch reuses memory in stream order.
+// The context of one kernel call, whose device and compute dtype are those of `like`. It checks the sizes,
+// dtypes and layouts that device code assumes. Scratch may be freed as soon as its work is queued, because
+// LibTorch reuses memory in stream order.
 class Call {
  public:
   Call(const Gpu& gpu, const at::Tensor& like);
@@ -45,7 +46,7 @@ class Call {
 
   at::Tensor empty(at::IntArrayRef sizes) const { return empty(sizes, dtype_); }
   at::Tensor empty(at::IntArrayRef sizes, at::ScalarType dtype) const;
-  // Shaped like `t`, but for its last size.
+  // Shaped like `t`, except that the last dimension is `features`.
   at::Tensor empty_rows(const at::Tensor& t, int64_t features) const;
 
   void launch(const Kernel& kernel) const;

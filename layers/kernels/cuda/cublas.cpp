@@ -11,14 +11,14 @@ namespace {
 
 constexpr uint64_t kWorkspaceBytes = 32 << 20;  // What NVIDIA advises for Hopper.
 constexpr uint32_t kOperandAlignment = 16;
-constexpr size_t kMostPlans = 4096;  // Experts meet ever new shapes.
+constexpr size_t kMostPlans = 4096;  // An expert's shapes keep changing, so the cache needs a limit.
 
 void check_cublas(cublasStatus_t status) {
   TORCH_CHECK(status == CUBLAS_STATUS_SUCCESS, "cuBLASLt failed: ", cublasLtGetStatusString(status));
 }
 
-// Not LibTorch's handle, which may come from another major release of cuBLAS than the one that is linked
-// here. It is never destroyed, as that waits for the device.
+// LibTorch's own handle is not used, because it may come from another major release of cuBLAS than the one
+// that is linked here. This handle is never destroyed, because that would wait for the device.
 cublasLtHandle_t handle_for(at::Device device) {
   thread_local std::map<at::DeviceIndex, cublasLtHandle_t> handles;
   cublasLtHandle_t& handle = handles[device.index()];
@@ -88,13 +88,14 @@ class Cublas::Plan {
     operation_.set<int32_t>(CUBLASLT_MATMUL_DESC_TRANSB, shape.b.transposed ? CUBLAS_OP_T : CUBLAS_OP_N);
     if (shape.biased) {
       operation_.set<uint32_t>(CUBLASLT_MATMUL_DESC_EPILOGUE, CUBLASLT_EPILOGUE_BIAS);
-      // The search reads only this address's alignment, which must not be that of whichever bias came first.
+      // The heuristic reads only the alignment of this address. A fixed value keeps its choice from depending
+      // on whichever bias came first.
       operation_.set<uintptr_t>(CUBLASLT_MATMUL_DESC_BIAS_POINTER, kOperandAlignment);
     }
 
     Preference preference;
     preference.set<uint64_t>(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, kWorkspaceBytes);
-    // A split sum keeps its parts in fp32, and a second kernel adds them in order.
+    // Allow split-K only where the partial sums are kept in fp32 and a second kernel adds them in order.
     preference.set<uint32_t>(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK,
                              CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE);
     preference.set<uint32_t>(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, column_alignment(shape.a));
@@ -111,7 +112,7 @@ class Cublas::Plan {
     if (gemm.shape.biased) operation_.set<const void*>(CUBLASLT_MATMUL_DESC_BIAS_POINTER, gemm.bias);
     const at::Tensor workspace =
         at::empty({static_cast<int64_t>(choice_.workspaceSize)}, at::device(device).dtype(at::kByte));
-    // The search may offer an algorithm that is then refused.
+    // The heuristic may offer an algorithm that cublasLtMatmul then refuses.
     return is_supported(cublasLtMatmul(handle, operation_, &gemm.alpha, gemm.a, a_, gemm.b, b_, &gemm.beta,
                                        gemm.c, c_, gemm.c, c_, &choice_.algo, workspace.data_ptr(),
                                        choice_.workspaceSize,
@@ -119,7 +120,7 @@ class Cublas::Plan {
   }
 
  private:
-  Operation operation_{CUBLAS_COMPUTE_32F, CUDA_R_32F};  // Which rules out TF32.
+  Operation operation_{CUBLAS_COMPUTE_32F, CUDA_R_32F};  // This compute type rules out TF32.
   Layout a_, b_, c_;
   cublasLtMatmulHeuristicResult_t choice_{};
   int found_ = 0;

@@ -1,4 +1,5 @@
-// The `Gpu` that is a real one: CUDA launches, cuBLASLt, and LibTorch's flash and cuDNN attention.
+// The implementation of `Gpu` for real hardware: CUDA launches, cuBLASLt, and LibTorch's flash and cuDNN
+// attention.
 
 #include "layers/kernels/cuda/cuda_kernels.h"
 
@@ -121,7 +122,7 @@ class CudaGpu final : public Gpu {
     };
     if (try_cudnn(a, by_cudnn)) return {dq, dk, dv};
 
-    const DeterministicScope scope(deterministic_);  // Flash attention takes its fixed order from this.
+    const DeterministicScope scope(deterministic_);  // Makes flash attention add in a fixed order.
     const Tensor state = a.q.new_empty({2}, at::kUInt64);
     if (a.is_packed()) return attend_packed_backward(a, doutput, attended, state);
     std::tie(dq, dk, dv) = at::_scaled_dot_product_flash_attention_backward(
@@ -131,9 +132,9 @@ class CudaGpu final : public Gpu {
   }
 
  private:
-  // cuDNN is the faster from Hopper on, but adds in any order. It also compiles its kernels as they are
-  // needed, which an incomplete installation cannot; flash attention then carries on from the same output and
-  // logsumexp.
+  // Runs `work` if cuDNN applies, and returns whether that succeeded. From Hopper on cuDNN is faster than
+  // flash attention, but it adds in no fixed order. It compiles its kernels at run time, which fails on an
+  // incomplete installation. Flash attention then takes over, and can use the same output and logsumexp.
   bool try_cudnn(const CausalAttention& a, const auto& work) const {
     if (deterministic_ || cudnn_failed_ || a.is_packed() || a.q.size(3) > 128 ||
         at::cuda::getCurrentDeviceProperties()->major < 9 ||
@@ -156,10 +157,11 @@ class CudaGpu final : public Gpu {
 
   bool deterministic_;
   mutable Cublas cublas_;
-  // For the whole process: a failure leaves a null graph in LibTorch's cache, which a second try would run.
+  // This is process-wide, because a failure leaves a null graph in LibTorch's cache, and a second attempt
+  // would run it.
   static inline std::atomic<bool> cudnn_failed_ = false;
-  // Its logsumexp is [B, heads, S] or [B, heads, S, 1], by the release of LibTorch, and must go back as it
-  // came.
+  // cuDNN's logsumexp is [B, heads, S] or [B, heads, S, 1], depending on the release of LibTorch. The
+  // backward pass must be given the same shape.
   mutable std::atomic<bool> cudnn_adds_dimension_ = true;
 };
 

@@ -6,11 +6,11 @@ namespace baton {
 
 class Kernels;
 
-// The tuned kernels for CUDA tensors. They queue work on the current stream and never wait for it, and take
-// denormal numbers for zero. Their name and their figures for the planner need no device.
+// The tuned kernels for CUDA tensors. They queue work on the current stream and never wait for it, and they
+// flush denormal numbers to zero. Their name and their scratch sizes are available without a GPU.
 //
-// Without `deterministic`, attention's backward pass adds in any order, which is faster and gives up the same
-// bits.
+// Without `deterministic`, attention's backward pass adds in no fixed order. That is faster, but the bits
+// then vary from run to run.
 std::shared_ptr<const Kernels> cuda_kernels(bool deterministic);
 
 }  // namespace baton

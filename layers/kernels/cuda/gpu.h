@@ -1,7 +1,7 @@
 #pragma once
 
-// The GPU's kernels are split at `Gpu`. What is above it is plain C++, which tests run over a `Gpu` made of
-// CPU loops.
+// `Gpu` is the boundary between the GPU kernels' logic and CUDA. The code that calls it is plain C++, so
+// tests can run that code against a `Gpu` that is implemented with CPU loops.
 
 #include <array>
 #include <map>
@@ -39,8 +39,9 @@ struct Gemm {
   float alpha, beta;
 };
 
-// Plain causal attention on views, each [B, heads or kv_heads, S, head_dim] with any strides but the last.
-// With `sequences`, B is 1 and each sequence sees only itself.
+// Causal attention without dropout or sparsity. q is a view of shape [B, heads, S, head_dim], and k and v of
+// [B, kv_heads, S, head_dim]; only the last dimension must be contiguous. With `sequences`, B is 1 and each
+// packed sequence attends only to itself.
 struct CausalAttention {
   at::Tensor q, k, v;
   double scale;

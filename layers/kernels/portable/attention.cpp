@@ -1,5 +1,14 @@
-// Portable attention: an explicit softmax over one block of queries at a time, so that memory is linear in
-// the length. With G query heads to a key head, a block of n queries is G x n rows of one batched product.
+// The reference attention, in ATen operators. B is the batch, S the length and D the head size. For each
+// head, with Q, K and V each [S, D]:
+//
+//   forward    P = softmax(scale * Q K^T, masked)      O = dropout(P) V
+//   backward   dP = dropout(dO V^T)                    dS = scale * P * (dP - rowsum(dO * O))
+//              dQ = dS K       dK = dS^T Q             dV = dropout(P)^T dO
+//
+// It takes one block of n queries at a time against all keys up to the block's end, so memory is linear in S.
+// As in FlashAttention, only each query's logsumexp is saved, and the backward pass recomputes P from it.
+// Under grouped-query attention, with G query heads for each key head, a block is G x n rows of one batched
+// product.
 
 #include <ATen/ops/arange.h>
 
@@ -27,7 +36,7 @@ Tensor kv_of(const Tensor& qkv, const HeadLayout& layout) {
   return qkv.slice(2, layout.heads * layout.head_dim);
 }
 
-Tensor packed(const Tensor& x) { return x.new_empty(x.sizes(), at::kFloat).copy_(x); }
+Tensor fp32_copy(const Tensor& x) { return x.new_empty(x.sizes(), at::kFloat).copy_(x); }
 
 // Keys and values, or their gradients, each [B x kv_heads, S, D] in fp32.
 struct KeysAndValues {
@@ -36,7 +45,7 @@ struct KeysAndValues {
 
   static KeysAndValues from(const Tensor& kv, const HeadLayout& layout) {
     const auto halves = by_head(kv, layout.head_dim).chunk(2, 1);
-    return {packed(halves[0]).flatten(0, 1), packed(halves[1]).flatten(0, 1)};
+    return {fp32_copy(halves[0]).flatten(0, 1), fp32_copy(halves[1]).flatten(0, 1)};
   }
   KeysAndValues before(int64_t end) const { return {k.slice(1, 0, end), v.slice(1, 0, end)}; }
 };
@@ -55,13 +64,16 @@ class QueryBlock {
     return x.view({-1, options_.layout.heads, end_ - begin_, x.size(2)});
   }
 
-  // [B, heads, n, end], and minus infinity where the key is hidden.
+  // The scaled scores [B, heads, n, end] of q [B, heads, n, D] against k [B x kv_heads, end, D], with minus
+  // infinity where the key is masked.
   Tensor scores(const Tensor& q, const Tensor& k) const {
     const Tensor products = ungrouped(grouped(q).bmm(k.transpose(1, 2)));
-    return products.mul_(options_.scale).masked_fill_(hidden(q), -std::numeric_limits<float>::infinity());
+    return products.mul_(options_.scale)
+        .masked_fill_(masked_keys(q), -std::numeric_limits<float>::infinity());
   }
 
-  // Applies dropout in place to `x`, which is shaped like the scores, in a text of `length` positions.
+  // Applies dropout in place to `x`, which is shaped like the scores. `length` is S, which places each
+  // element in the mask.
   void drop(const Tensor& x, int64_t length) const {
     if (!options_.dropout.active()) return;
     for (int64_t row = 0; row < x.size(0); ++row) {
@@ -75,7 +87,7 @@ class QueryBlock {
   }
 
  private:
-  Tensor hidden(const Tensor& like) const {
+  Tensor masked_keys(const Tensor& like) const {
     const Tensor j = at::arange(end_, like.options().dtype(at::kInt));
     const Tensor i = j.slice(0, begin_).unsqueeze(1);
     Tensor mask = j.gt(i);
@@ -92,7 +104,8 @@ class QueryBlock {
   int64_t end_;
 };
 
-// `queries` are the last positions of those in `kv`.
+// `queries` [B, T, heads x D] are the last T of the S positions in `kv` [B, S, 2 kv_heads x D]. T is less
+// than S when `kv` is a KV cache.
 Kernels::Attended attention(const Tensor& queries, const Tensor& kv, const AttentionOptions& options) {
   const HeadLayout& layout = options.layout;
   const int64_t length = kv.size(1);
@@ -107,7 +120,7 @@ Kernels::Attended attention(const Tensor& queries, const Tensor& kv, const Atten
     const auto rows = [&](const Tensor& x) { return x.slice(2, begin - past, end - past); };
     const auto [k, v] = all.before(end);
 
-    const Tensor p = block.scores(packed(rows(by_head(queries, layout.head_dim))), k);
+    const Tensor p = block.scores(fp32_copy(rows(by_head(queries, layout.head_dim))), k);
     const Tensor largest = p.amax(3, /*keepdim=*/true);
     const Tensor sum = p.sub_(largest).exp_().sum(3, /*keepdim=*/true);
     rows(result.logsumexp).copy_(sum.log().add_(largest).squeeze(3));
@@ -142,11 +155,11 @@ Tensor Kernels::attend_backward(const Tensor& doutput, const Tensor& qkv, const 
     const auto rows = [&](const Tensor& x) { return by_head(x, layout.head_dim).slice(2, begin, end); };
     const auto [k, v] = all.before(end);
     const auto [dk, dv] = sums.before(end);
-    const Tensor q = packed(rows(queries_of(qkv, layout)));
-    const Tensor dout = packed(rows(doutput));
+    const Tensor q = fp32_copy(rows(queries_of(qkv, layout)));
+    const Tensor dout = fp32_copy(rows(doutput));
 
-    // dscores = p x (dp - sum(p x dp)), and that sum is the dot product of the output with its gradient.
-    const Tensor dot = packed(rows(attended.output)).mul_(dout).sum(3, /*keepdim=*/true);
+    // The softmax's gradient needs rowsum(P * dP), which equals rowsum(dO * O).
+    const Tensor dot = fp32_copy(rows(attended.output)).mul_(dout).sum(3, /*keepdim=*/true);
     const Tensor p = block.scores(q, k).sub_(attended.logsumexp.slice(2, begin, end).unsqueeze(3)).exp_();
     const Tensor dp = block.ungrouped(block.grouped(dout).bmm(v.transpose(1, 2)));
     block.drop(dp, length);
@@ -172,20 +185,22 @@ int64_t Kernels::attention_scratch(int64_t batch, int64_t length, const Attentio
   return 4 * batch * (5 * keys + 2 * block);
 }
 
+// RoPE (Su et al., 2021): in each query and key head, channels j and j + half are a point (a, b), which
+// becomes (a cos - b sin, b cos + a sin).
 void Kernels::rotate(const Tensor& qkv, const HeadLayout& layout, const Tensor& cos, const Tensor& sin,
                      bool inverse) const {
   const int64_t half = cos.size(1);
   const auto tile = [&](const Tensor& heads, const Tensor& c, const Tensor& s) {
     const Tensor first = heads.narrow(3, 0, half);
     const Tensor second = heads.narrow(3, half, half);
-    const Tensor a = packed(first);
-    const Tensor b = packed(second);
+    const Tensor a = fp32_copy(first);
+    const Tensor b = fp32_copy(second);
     first.copy_((a * c).sub_(b * s));
     second.copy_(b.mul_(c).add_(a.mul_(s)));
   };
-  const Tensor turned = qkv.unflatten(2, {-1, layout.head_dim}).narrow(2, 0, layout.heads + layout.kv_heads);
+  const Tensor rotated = qkv.unflatten(2, {-1, layout.head_dim}).narrow(2, 0, layout.heads + layout.kv_heads);
   const auto per_position = [&](const Tensor& table) { return table.view({-1, 1, 1, half}); };
-  by_tiles(tile, turned.transpose(0, 1), per_position(cos), per_position(inverse ? sin.neg() : sin));
+  by_tiles(tile, rotated.transpose(0, 1), per_position(cos), per_position(inverse ? sin.neg() : sin));
 }
 
 }  // namespace baton

@@ -1,4 +1,6 @@
-// The portable kernels that work on each element or row alone, a tile at a time to bound their temporaries.
+// The reference kernels, in ATen operators, that work on each element or each row alone: the norms, the
+// activations, the residual sum, dropout and Adam. They go one tile of rows at a time, to bound the size of
+// their temporaries.
 
 #include <ATen/ops/arange.h>
 #include <ATen/ops/gelu.h>
@@ -20,8 +22,8 @@ namespace {
 
 const char* gelu_form(Activation activation) { return activation == Activation::GeluTanh ? "tanh" : "none"; }
 
-// The function that an activation applies to its input, or to its gate; and dy times its derivative.
-// ATen computes each in fp32 and rounds once.
+// The function that an activation applies to its input, or to its gate if it has one. The backward form
+// returns dy times the derivative. ATen computes each in fp32 and rounds once.
 Tensor nonlinearity(const Tensor& x, Activation activation) {
   if (activation == Activation::Relu) return x.relu();
   if (activation == Activation::Swiglu) return at::silu(x);
@@ -39,6 +41,12 @@ Tensor column(const Tensor& x) { return x.defined() ? x.view({-1, 1}) : x; }
 
 }  // namespace
 
+// LayerNorm of each row of x [rows, features]:
+//
+//   u = (x - mean(x)) * rstd, with rstd = 1 / sqrt(mean((x - mean(x))^2) + eps)
+//   y = u * gain + bias
+//
+// RMSNorm is the same without mean(x) and without the bias.
 Kernels::Normalized Kernels::norm(const Tensor& x, const Tensor& gain, const Tensor& bias, NormKind kind,
                                   double eps) const {
   const int64_t rows = x.numel() / x.size(-1);
@@ -56,6 +64,12 @@ Kernels::Normalized Kernels::norm(const Tensor& x, const Tensor& gain, const Ten
   return result;
 }
 
+// With u recomputed from the saved mean and rstd, and g = dy * gain:
+//
+//   dx = rstd * (g - mean(g) - u * mean(g * u))
+//
+// mean(g) is the gradient through the row's mean, so RMSNorm does not have it. The last term is the gradient
+// through rstd. dgain and dbias are the sums over the rows of dy * u and of dy.
 Kernels::NormGradients Kernels::norm_backward(const Tensor& dy, const Tensor& x, const Tensor& gain,
                                               const Tensor& mean, const Tensor& rstd,
                                               const Tensor& residual) const {
@@ -65,16 +79,14 @@ Kernels::NormGradients Kernels::norm_backward(const Tensor& dy, const Tensor& x,
   const auto tile = [&](const Tensor& dy_tile, const Tensor& x_tile, const Tensor& mean_tile,
                         const Tensor& rstd_tile, const Tensor& residual_tile, const Tensor& dx) {
     const Tensor dy32 = wide(dy_tile);
-    const Tensor unit =
-        mean.defined() ? (wide(x_tile) - mean_tile).mul_(rstd_tile) : wide(x_tile) * rstd_tile;
-    result.dgain.add_((dy32 * unit).sum(0));
+    const Tensor u = mean.defined() ? (wide(x_tile) - mean_tile).mul_(rstd_tile) : wide(x_tile) * rstd_tile;
+    result.dgain.add_((dy32 * u).sum(0));
     if (mean.defined()) result.dbias.add_(dy32.sum(0));
 
-    // dx = rstd x (g - mean(g) - unit x mean(g x unit)), for g = dy x gain. RMSNorm has no mean(g).
     const Tensor g = dy32 * wide(gain);
-    unit.mul_(row_means(g * unit));
+    u.mul_(row_means(g * u));
     if (mean.defined()) g.sub_(row_means(g));
-    g.sub_(unit).mul_(rstd_tile);
+    g.sub_(u).mul_(rstd_tile);
     dx.copy_(residual.defined() ? g.add_(wide(residual_tile)) : g);
   };
   by_tiles(tile, rows_of(dy), rows_of(x), column(mean), column(rstd), rows_of(residual), rows_of(result.dx));
@@ -124,7 +136,8 @@ Tensor Kernels::add(const Tensor& a, const Tensor& b, const Tensor& c) const {
   return result;
 }
 
-// `philox` over a range of counters, with each 32-bit word in an int64.
+// This is `philox` on a tensor of counters. Each 32-bit word is kept in an int64, so that a product keeps all
+// of its 64 bits.
 Tensor portable::dropped(const Dropout& dropout, int64_t row, int64_t first, int64_t count,
                          at::Device device) {
   constexpr int64_t kWord = 0xFFFFFFFF;
@@ -160,8 +173,9 @@ Tensor Kernels::dropout(const Tensor& x, const Dropout& dropout) const {
   return result;
 }
 
-// The optimizer's two kernels use only operations that round once. ATen may fuse a multiplication with an
-// addition in a loop's vector body and not in its tail, and it orders a reduction by the thread count.
+// The optimizer's two kernels use only operators that round once, so that an element's bits do not depend on
+// how the tensor is sharded. Other operators would not do: ATen may fuse a multiplication and an addition in
+// a loop's vector body but not in its tail, and the order of its reductions depends on the number of threads.
 
 Tensor Kernels::block_sums_of_squares(const Tensor& x, int64_t block) const {
   Tensor result = x.new_empty({(x.numel() + block - 1) / block}, at::kDouble);
@@ -188,7 +202,8 @@ void Kernels::adam(const AdamStep& step, const Tensor& w, const Tensor& gradient
     if (step.l2 != 0) g.add_(w_tile * step.l2);
     m_tile.mul_(step.beta1).add_(g * (1 - step.beta1));
     v_tile.mul_(step.beta2).add_(g.square_().mul_(1 - step.beta2));
-    // A vector library's fp32 root need not be the nearest one; its fp64 root rounds to that.
+    // A vector library's fp32 square root may not be correctly rounded, but its fp64 root, rounded to fp32,
+    // is.
     const Tensor root = g.copy_(v_tile.to(at::kDouble).sqrt_());
     const Tensor denominator = root.mul_(step.inverse_sqrt_correction).add_(step.eps);
     w_tile.mul_(step.decay).sub_((m_tile * step.step_size).div_(denominator));

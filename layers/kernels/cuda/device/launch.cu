@@ -1,4 +1,6 @@
-// All the device code that only a GPU can run: a group of CUDA threads, and the launch.
+// The only device code that a CPU cannot run: the group of CUDA threads that pack.h describes, and the kernel
+// launch. A group's sum has a fixed order. Each thread adds its own terms, a butterfly of shuffles adds up
+// each warp, and a group of several warps adds their sums through shared memory.
 
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
@@ -16,13 +18,13 @@ namespace {
 
 // A sum as the 32-bit words that shuffles and shared memory carry.
 template <class Sum>
-struct Words {
+struct SumWords {
   static_assert(sizeof(Sum) % 4 == 0);
   static constexpr int kCount = sizeof(Sum) / 4;
   uint32_t words[kCount];
 
-  static __device__ Words of(const Sum& sum) {
-    Words result;
+  static __device__ SumWords of(const Sum& sum) {
+    SumWords result;
     memcpy(result.words, &sum, sizeof sum);
     return result;
   }
@@ -38,7 +40,7 @@ template <class Sum>
 __device__ __forceinline__ Sum sum_over_warp(Sum sum) {
 #pragma unroll
   for (int distance = kWarp / 2; distance > 0; distance /= 2) {
-    Words<Sum> other = Words<Sum>::of(sum);
+    SumWords<Sum> other = SumWords<Sum>::of(sum);
 #pragma unroll
     for (uint32_t& word : other.words) word = __shfl_xor_sync(0xFFFFFFFF, word, distance);
     sum = sum + other.value();
@@ -49,8 +51,8 @@ __device__ __forceinline__ Sum sum_over_warp(Sum sum) {
 template <int Size, class T, bool Whole>
 struct ThreadGroup : Memory<T, Whole> {
   static_assert(Size == 1 || (Size % kWarp == 0 && Size <= kWarp * kWarp));
-  static constexpr int kBlock =
-      Size > kWarp ? Size : 256;  // A group that is larger than a warp has its own block.
+  // A group that is larger than a warp has a thread block to itself.
+  static constexpr int kBlock = Size > kWarp ? Size : 256;
   static constexpr int kSize = Size;
   static constexpr int kGroupsInBlock = kBlock / Size;
 
@@ -68,18 +70,19 @@ struct ThreadGroup : Memory<T, Whole> {
     for (int64_t i = threadIdx.x % Size; i < count; i += Size) own = own + f(i);
     if constexpr (Size > 1) own = sum_over_warp(own);
     if constexpr (Size > kWarp) {
-      __shared__ Words<Sum> of_warps[Size / kWarp];
+      __shared__ SumWords<Sum> of_warps[Size / kWarp];
       const int lane = threadIdx.x % kWarp;
-      if (lane == 0) of_warps[threadIdx.x / kWarp] = Words<Sum>::of(own);
+      if (lane == 0) of_warps[threadIdx.x / kWarp] = SumWords<Sum>::of(own);
       __syncthreads();
       own = sum_over_warp(lane < Size / kWarp ? of_warps[lane].value() : Sum{});
-      __syncthreads();  // Before a later sum writes there.
+      __syncthreads();  // All threads must have read `of_warps` before a later sum overwrites it.
     }
     return own;
   }
 };
 
-// A group leaves or stays as one, so no shuffle or barrier waits for a thread that has left.
+// All threads of a group have the same task, so they exit together, and no shuffle or barrier waits for a
+// thread that has exited.
 template <class Group, class K>
 __global__ void __launch_bounds__(Group::kBlock) run_tasks(const K kernel, const int64_t tasks) {
   const int64_t task = int64_t{blockIdx.x} * Group::kGroupsInBlock + threadIdx.x / Group::kSize;
@@ -97,7 +100,7 @@ void launch_groups(K kernel, cudaStream_t stream) {
   const cudaError_t error = cudaLaunchKernel(run_tasks<Group, K>, dim3(static_cast<unsigned>(blocks)),
                                              dim3(Group::kBlock), arguments, 0, stream);
   if (error == cudaSuccess) return;
-  cudaGetLastError();  // Or the next check, which may be LibTorch's, would report it again.
+  cudaGetLastError();  // Clears the error, or the next check (perhaps LibTorch's) would report it again.
   throw std::runtime_error(std::string("CUDA could not launch a kernel: ") + cudaGetErrorString(error));
 }
 

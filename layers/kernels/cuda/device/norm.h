@@ -1,7 +1,14 @@
 #pragma once
 
-// LayerNorm and, where `mean` is null, RMSNorm: a warp for each row. Passes after the first find the row in
-// cache.
+// LayerNorm of x [rows, features], with one warp for each row. Each mean is over one row, and g = dy * gain:
+//
+//   rstd = 1 / sqrt(mean((x - mean(x))^2) + eps)
+//   u    = (x - mean(x)) * rstd
+//   y    = u * gain + bias
+//   dx   = rstd * (g - mean(g) - u * mean(g * u))
+//
+// A null `mean` selects RMSNorm, which has neither mean(x) nor mean(g). A row is read several times, but it
+// is in the cache after the first. The gradients of the gain and the bias are in row_sums.h.
 
 #include "layers/kernels/cuda/device/pack.h"
 
@@ -43,7 +50,7 @@ struct Norm {
   }
 };
 
-// dx = rstd x (g - mean(g) - unit x mean(g x unit)) + residual, for g = dy x gain. RMSNorm has no mean(g).
+// Computes dx, and adds `residual` to it if there is one.
 struct NormBackward {
   static constexpr int kGroupThreads = kWarp;
   int64_t rows, features;
@@ -53,9 +60,9 @@ struct NormBackward {
 
   struct Sums {
     float g = 0;
-    float g_unit = 0;
+    float gu = 0;
 
-    BATON_DEVICE Sums operator+(const Sums& other) const { return {g + other.g, g_unit + other.g_unit}; }
+    BATON_DEVICE Sums operator+(const Sums& other) const { return {g + other.g, gu + other.gu}; }
   };
 
   int64_t tasks() const { return rows; }
@@ -66,17 +73,17 @@ struct NormBackward {
     const auto count = static_cast<float>(features);
     const float center = mean ? mean[row] : 0, scale = rstd[row];
     const auto place = [&](int64_t pack) { return Place{row, pack * kPack, features}; };
-    const auto unit = [&](int64_t p) { return (group.load(x, place(p)) - center) * scale; };
+    const auto u = [&](int64_t p) { return (group.load(x, place(p)) - center) * scale; };
     const auto g = [&](int64_t p) { return group.load(dy, place(p)) * group.load(gain, place(p).in_row(0)); };
 
     const Sums sums = group.sum(packs, [&](int64_t p) {
       const Pack scaled = g(p);
-      return Sums{scaled.sum(), (scaled * unit(p)).sum()};
+      return Sums{scaled.sum(), (scaled * u(p)).sum()};
     });
-    const float mean_g = mean ? sums.g / count : 0, mean_g_unit = sums.g_unit / count;
+    const float mean_g = mean ? sums.g / count : 0, mean_gu = sums.gu / count;
 
     group.each(packs, [&](int64_t p) {
-      const Pack d = (g(p) - mean_g - unit(p) * mean_g_unit) * scale;
+      const Pack d = (g(p) - mean_g - u(p) * mean_gu) * scale;
       group.store(residual ? d + group.load(residual, place(p)) : d, dx, place(p));
     });
   }

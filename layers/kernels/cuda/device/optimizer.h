@@ -1,6 +1,7 @@
 #pragma once
 
-// The optimizer's two passes over memory.
+// The optimizer's two passes over flat fp32 arrays: the sums of squares for the gradient norm, and the Adam
+// update. `AdamStep` in layers/kernels/kernels.h gives the formula.
 
 #include "layers/kernels/cuda/device/pack.h"
 
@@ -25,7 +26,8 @@ struct SumsOfSquares {
   }
 };
 
-// Operation for operation the CPU's update, so that an offloaded optimizer gives the same bits.
+// This does the same operations in the same order as the CPU's kernel, so an offloaded optimizer gives the
+// same bits.
 struct Adam {
   static constexpr int kGroupThreads = 1;
   int64_t count;

@@ -1,16 +1,16 @@
 #pragma once
 
-// The kernels in this folder are plain C++, so that a CPU can run them whole. Each is a struct of arguments
-// with
+// The kernels in this folder are plain C++, so that tests can run them on a CPU. They work on packs of 8
+// consecutive elements. Each kernel is a struct of arguments with these members:
 //
-//   kTeam              how many threads share a task: 1, 32 or a block's worth
-//   tasks()            how many tasks there are; no two write to one place
+//   kGroupThreads      how many threads share a task: 1, a warp or a whole thread block
+//   tasks()            how many tasks there are; no two write to the same place
 //   whole()            whether every pack is full and aligned, as a real model's are
-//   run(task, group)    the work
+//   run(task, group)   the work of one task
 //
-// All threads of a group go through `run` together and split a loop between them with `group.each(count, f)`,
-// or `group.sum(count, f)`, which gives every thread the sum of f(0) to f(count - 1), added in a fixed order.
-// A group is also a `Memory`, which knows the compute dtype that each `void*` points to.
+// All threads of a group go through `run` together. They divide a loop among them with `group.each(count,
+// f)`, or with `group.sum(count, f)`, which gives every thread the sum of f(0) to f(count - 1), added in a
+// fixed order. A group is also a `Memory`, which knows the compute dtype that each `void*` points to.
 
 #include <cmath>
 #include <cstdint>
@@ -22,7 +22,7 @@
 #define BATON_DEVICE inline
 #endif
 #ifdef __CUDA_ARCH__
-#define BATON_UNROLL _Pragma("unroll")  // Which keeps an array in registers.
+#define BATON_UNROLL _Pragma("unroll")  // Unrolling keeps an array in registers.
 #else
 #define BATON_UNROLL
 #endif
@@ -102,8 +102,9 @@ inline bool is_whole(const void* array) { return is_aligned(array); }
 inline bool is_whole(int64_t size) { return size % kPack == 0; }
 bool are_whole(auto... sizes_and_arrays) { return (is_whole(sizes_and_arrays) && ...); }
 
-// Moves packs, 16 bytes at a time where it can. With `Whole` that is known to be everywhere, and loads that
-// need no branch can be in flight together. Neither changes a result.
+// Loads and stores packs, 16 bytes at a time where a pack is full and aligned. With `Whole` all packs are
+// known to be, so the loads need no branch and several can be in flight together. Results are the same either
+// way.
 template <class Compute, bool Whole>
 struct Memory {
   template <class Pointee>

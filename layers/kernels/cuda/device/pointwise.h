@@ -1,8 +1,10 @@
 #pragma once
 
-// Sums, dropout, rotary positions and activations: a thread for each pack.
+// The elementwise kernels, with one thread for each pack: the residual sum, dropout, rotary position
+// embedding and the activations.
 
 #include <baton/model_config.h>
+
 #include "layers/kernels/cuda/device/pack.h"
 #include "layers/kernels/philox.h"
 
@@ -72,20 +74,22 @@ struct Drop {
   }
 };
 
+// RoPE, in place on qkv [tokens, all_heads, head_dim]. In each query and key head, channels i and i + pairs
+// are a point (a, b), which becomes (a cos - b sin, b cos + a sin).
 struct Rotate {
   static constexpr int kGroupThreads = 1;
   int64_t tokens, length;
-  int64_t turned_heads, all_heads, head_dim, pairs;
+  int64_t rotated_heads, all_heads, head_dim, pairs;
   float direction;
   const float *cos, *sin;  // [length, pairs]
   void* qkv;
 
-  int64_t tasks() const { return tokens * turned_heads * packs_in(pairs); }
+  int64_t tasks() const { return tokens * rotated_heads * packs_in(pairs); }
   bool whole() const { return are_whole(head_dim, pairs, cos, sin, qkv); }
 
   BATON_DEVICE void run(int64_t task, auto group) const {
     const Place at = Place::of_pack(task, pairs);
-    const int64_t token = at.row / turned_heads, head = at.row % turned_heads;
+    const int64_t token = at.row / rotated_heads, head = at.row % rotated_heads;
     const int64_t first = (token * all_heads + head) * head_dim + at.column;
     const Place angles = at.in_row(token % length);
     const Pack c = group.load(cos, angles), s = group.load(sin, angles) * direction;
@@ -95,13 +99,13 @@ struct Rotate {
   }
 };
 
-// Inlining drops whichever of the two a pass does not use.
+// f(x) and f'(x). After inlining, the compiler drops whichever one a pass does not use.
 struct Activated {
   Pack value;
-  Pack slope;
+  Pack derivative;
 };
 
-// x sigmoid(u), where u rises with x at `du`.
+// x sigmoid(u) and its derivative, where `du` is du/dx.
 BATON_DEVICE Activated times_sigmoid(const Pack& x, const Pack& u, const Pack& du) {
   const Pack sigmoid = Pack::of([&](int k) { return 1 / (1 + exponential(-u[k])); });
   return {x * sigmoid, sigmoid + sigmoid * (1.f - sigmoid) * x * du};
@@ -118,12 +122,12 @@ BATON_DEVICE Activated activated(const Pack& x, Activation activation) {
     const float linear = 1.59576912f, cubic = linear * 0.044715f;
     return times_sigmoid(x, x * (square * cubic + linear), square * (3 * cubic) + linear);
   }
-  const Pack below = Pack::of([&](int k) { return fmaf(erff(x[k] * 0.707106781f), 0.5f, 0.5f); });
+  const Pack cdf = Pack::of([&](int k) { return fmaf(erff(x[k] * 0.707106781f), 0.5f, 0.5f); });
   const Pack density = Pack::of([&](int k) { return 0.398942280f * exponential(-0.5f * square[k]); });
-  return {x * below, below + x * density};
+  return {x * cdf, cdf + x * density};
 }
 
-// With a gate, row r of the output comes from the input's half-rows 2r and 2r + 1.
+// y [rows, features] = f(x). With a gate, x is viewed as [2 rows, features], and y[r] = f(x[2r]) * x[2r + 1].
 struct Activate {
   static constexpr int kGroupThreads = 1;
   int64_t rows, features;
@@ -158,7 +162,7 @@ struct ActivateBackward {
     const Place input = at.in_row(gated ? 2 * at.row : at.row), other = input.in_row(input.row + 1);
     const Pack gradient = group.load(dy, at);
     const Activated f = activated(group.load(x, input), activation);
-    group.store((gated ? gradient * group.load(x, other) : gradient) * f.slope, dx, input);
+    group.store((gated ? gradient * group.load(x, other) : gradient) * f.derivative, dx, input);
     if (gated) group.store(gradient * f.value, dx, other);
   }
 };

@@ -1,13 +1,14 @@
 #pragma once
 
-// Gradients that add up rows: of biases, gains and the embedding. One thread owns each sum, so there are no
-// atomics.
+// The gradients that are sums over rows: those of biases, of the norms' gains and of the embedding. Each sum
+// belongs to one group of threads, so there are no atomics and the order is fixed.
 
 #include "layers/kernels/cuda/device/pack.h"
 
 namespace baton::gpu {
 
-// Adds up each band of rows. `AddBands` finishes the sum.
+// The first of two steps in a sum over the rows of dy [rows, features]: it sums each band of kRows rows.
+// `AddBands` then sums the bands.
 struct SumBands {
   static constexpr int kGroupThreads = 1;
   static constexpr int kRows = 16;  // Few enough that the bands fill a GPU.
@@ -55,12 +56,14 @@ struct AddBands {
 
   BATON_DEVICE void run(int64_t task, auto group) const {
     const Place at{0, task * kPack, features};
-    const Pack sum = group.sum(bands, [&](int64_t band) { return group.load(sums, at.in_row(band)); }) * scale;
+    const Pack sum =
+        group.sum(bands, [&](int64_t band) { return group.load(sums, at.in_row(band)); }) * scale;
     group.each(1, [&](int64_t) { group.store(accumulate ? group.load(total, at) + sum : sum, total, at); });
   }
 };
 
-// The ids are sorted, and the threads at the start of a run of equal ones add all of its rows.
+// dw[id] += the rows of dy [rows, features] that have that id. `ids` is sorted, and `source_rows` gives each
+// one's row in dy. The threads at the first of a run of equal ids add all rows of the run.
 struct EmbeddingBackward {
   static constexpr int kGroupThreads = 1;
   int64_t rows, features, vocabulary;
@@ -77,11 +80,12 @@ struct EmbeddingBackward {
     if (id < 0 || id >= vocabulary) return;  // The forward pass has reported it.
     if (at.row > 0 && ids[at.row - 1] == id) return;
     const Pack sum = group.sum(end_of_run(at.row) - at.row,
-                              [&](int64_t i) { return group.load(dy, at.in_row(source_rows[at.row + i])); });
+                               [&](int64_t i) { return group.load(dy, at.in_row(source_rows[at.row + i])); });
     group.store(group.load(dw, at.in_row(id)) + sum, dw, at.in_row(id));
   }
 
-  // Padding makes runs of thousands, whose loads can be in flight together only if the end is known.
+  // Finds the end of a run by binary search. Padding tokens make runs of thousands of rows, whose loads can
+  // be in flight together only if the loop's length is known.
   BATON_DEVICE int64_t end_of_run(int64_t first) const {
     int64_t inside = first, outside = rows;
     while (outside - inside > 1) {

@@ -1,7 +1,15 @@
 #pragma once
 
-// What lies between two matrix products in the head and in attention: fp32 scores in, T out. Rows are
-// `stride` apart, which is a whole number of packs.
+// The softmax kernels that run between two GEMMs: the LM head's cross-entropy, and unfused attention. They
+// read fp32 scores and write the compute dtype. Rows are `stride` elements apart, which is a whole number of
+// packs.
+//
+// They use the online softmax (Milakov and Gimelshein, 2018). A part of a row is summarized by its largest
+// score m and by l = sum(exp(score - m)), and two parts merge as
+//
+//   m = max(m1, m2)      l = l1 * exp(m1 - m) + l2 * exp(m2 - m)
+//
+// So one reduction finds both for the row. Then softmax = exp(score - m) / l, and logsumexp = m + log(l).
 
 #include <cfloat>
 
@@ -10,9 +18,9 @@
 
 namespace baton::gpu {
 
-// The sum of exp(score - largest) over some scores. Two of these merge, so one pass finds both.
+// The online softmax's m and l for some scores. Adding two of these merges them.
 struct Exponentials {
-  float largest = -FLT_MAX;  // Finite, so that a hidden score of minus infinity adds 0 and not NaN.
+  float largest = -FLT_MAX;  // Finite, so that a masked score of minus infinity adds 0 and not NaN.
   float sum = 0;
 
   static BATON_DEVICE Exponentials of(const Pack& scores) {
@@ -29,6 +37,8 @@ struct Exponentials {
   }
 };
 
+// For each row of logits [rows, vocabulary], the loss logsumexp - logit[target] and its gradient. A row with
+// a negative target has no loss.
 struct CrossEntropy {
   static constexpr int kGroupThreads = 1024;
   // `dlogits` is this times (softmax - one_hot(target)), which keeps small probabilities within fp16's range.
@@ -76,7 +86,8 @@ struct CrossEntropy {
   }
 };
 
-// The scaled scores, [B, heads, queries, keys], of the last `queries` of a text's first `keys` positions.
+// One block's scaled scores, [B, heads, queries, keys]. The keys are the first `keys` positions of the
+// sequence, and the queries are the last `queries` of those.
 struct ScoreTile {
   int64_t batch, heads, length, queries, keys, stride;
   const int64_t* document_starts;
@@ -88,7 +99,7 @@ struct ScoreTile {
   int64_t rows() const { return batch * heads * queries; }
 };
 
-// One row of that, with the masks that `AttentionOptions` describes.
+// One query's row of a ScoreTile, with the masks that `AttentionOptions` describes.
 class ScoreRow {
  public:
   BATON_DEVICE ScoreRow(const ScoreTile& tile, int64_t row)
@@ -124,7 +135,7 @@ class ScoreRow {
     return seen(pack) & tile_.mask.kept(sample_, first + pack * kPack);
   }
 
-  // Minus infinity where the key is hidden, as the row's padding is.
+  // The pack's scores, with minus infinity for masked keys and for the row's padding.
   BATON_DEVICE Pack scores(int64_t pack, auto group) const {
     const uint32_t bits = seen(pack);
     if (bits == 0) return -INFINITY;
@@ -149,17 +160,19 @@ struct Softmax {
   BATON_DEVICE void run(int64_t task, auto group) const {
     const ScoreRow row(tile, task);
     const int64_t packs = packs_in(tile.keys);
-    const Exponentials e = group.sum(packs, [&](int64_t p) { return Exponentials::of(row.scores(p, group)); });
+    const Exponentials e =
+        group.sum(packs, [&](int64_t p) { return Exponentials::of(row.scores(p, group)); });
     const float factor = 1 / e.sum;
     group.each(packs, [&](int64_t p) {
       group.store(tile.mask.apply(e.terms(row.scores(p, group)) * factor, row.kept(p)), probabilities,
-                 row.place(p));
+                  row.place(p));
       if (p == 0) logsumexp[row.head_major()] = e.largest + logf(e.sum);
     });
   }
 };
 
-// dscores = p x (dp - sum(p x dp)), and that sum is the dot product of the output with its gradient.
+// Recomputes p = exp(score - logsumexp), and gives dscores = p * (dp - sum(p * dp)). That sum equals the dot
+// product of the query's output with its gradient, which is how it is computed.
 struct SoftmaxBackward {
   static constexpr int kGroupThreads = kWarp;
   ScoreTile tile;
