@@ -9,7 +9,7 @@ baton_library(baton_engine_core
     monitor/console.cpp monitor/metrics_log.cpp
     monitor/progress_report.cpp
     optim/learning_rate.cpp optim/loss_scale.cpp
-    run/checkpoint_search.cpp run/corrections.cpp run/resume_guard.cpp
+    run/checkpoint_search.cpp run/corrections.cpp run/log_claim.cpp run/resume_guard.cpp run/save_schedule.cpp
   PUBLIC baton_configs baton_checkpointing MPI::MPI_CXX Threads::Threads)
 
 add_subdirectory(device)
@@ -25,5 +25,5 @@ baton_library(baton_engine TORCH
     optim/weight_prefetcher.cpp optim/weights.cpp
     pipeline/chunk.cpp pipeline/p2p.cpp pipeline/pipeline.cpp
     run/run_folder.cpp run/saver.cpp run/state_writer.cpp run/trainer.cpp
-    engine.cpp inference.cpp loader.cpp measure.cpp model.cpp profile.cpp
+    batch.cpp engine.cpp inference.cpp loader.cpp measure.cpp model.cpp profile.cpp
   PUBLIC baton_engine_core baton_transport baton_elastic baton_monitors baton_plan baton_layers baton_data)

@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <numeric>
 
-#include "engine/comm/failure.h"
 #include "engine/loader.h"
 
 namespace baton {
@@ -22,37 +21,20 @@ at::Tensor as_row(std::span<const Token> tokens) {
 Evaluation evaluate(Model& model, const Config& config, const Dataset& dataset, int64_t samples,
                     const std::function<void(int64_t)>& progress) {
   const DeviceMesh& mesh = model.mesh();
-  const int64_t micro = config.batch.micro;
-  const int64_t replicas = mesh.replicas.size();
-  const int64_t micro_batches = (samples + micro - 1) / micro;
-  // What the pipelines take before they drain: enough to make their bubble small.
-  const int64_t burst = replicas * (1 + 16 * (std::ssize(model.plan().chunks) - 1));
+  // The pipelines drain after each burst. With 16 micro-batches for each chunk, that bubble is small.
+  const int64_t micro_batches_per_replica = 1 + 16 * (std::ssize(model.plan().chunks) - 1);
+  const int64_t burst =
+      micro_batches_per_replica * model.plan().replicas * config.batch.micro;  // In samples.
   double sum = 0;
   int64_t tokens = 0;
-  for (int64_t start = 0; start < micro_batches; start += burst) {
-    std::vector<double> losses(std::min(burst, micro_batches - start));
-    if (progress) progress(start * micro);
-    Batch batch;
+  for (int64_t first = 0; first < samples; first += burst) {
+    if (progress) progress(first);
     mesh.activity().begin("reading the validation data");
-    together(mesh.world, [&] {
-      for (int64_t row = 0; row < std::ssize(losses); row += replicas) {
-        const int64_t i = row + mesh.replica();
-        if (i < std::ssize(losses)) {
-          const int64_t first = (start + i) * micro;
-          add_micro_batch(batch, dataset, config, first, std::min(micro, samples - first));
-        } else if (i - mesh.mp_rank.experts.index < std::ssize(losses)) {
-          add_micro_batch(batch, dataset, config, 0, 0);
-        } else {
-          batch.slots.emplace_back();
-        }
-      }
-    });
-    const std::vector<double> own = model.evaluate(std::move(batch.slots));
-    for (size_t i = mesh.replica(); i < losses.size(); i += replicas) losses[i] = own[i / replicas];
-    mesh.activity().begin("agreeing on the validation loss");
-    mesh.world.merge(losses);
+    int64_t own_tokens = 0;
+    const std::vector<double> losses = evaluate_micro_batches(
+        model, list_micro_batches(dataset, config, first, std::min(burst, samples - first), own_tokens));
     sum = std::accumulate(losses.begin(), losses.end(), sum);
-    tokens += mesh.replicas.sum(batch.counted_tokens);
+    tokens += mesh.replicas.sum(own_tokens);
   }
   return {sum / static_cast<double>(tokens), tokens};
 }
@@ -89,7 +71,8 @@ void generate(Model& model, const ModelConfig& config, const Tokenizer& tokenize
   size_t cached = 0;
   for (int64_t draw = 0; draw < count; ++draw) {
     if (std::ssize(text) > config.max_positions) {
-      // Shifting the text voids the cache. Dropping a quarter at once makes that rare.
+      // Dropping tokens shifts every position, which invalidates the KV cache. Dropping a quarter of the
+      // context at once makes that rare.
       text.erase(text.begin(), text.end() - (config.max_positions - config.max_positions / 4));
       states.clear();
       cached = 0;

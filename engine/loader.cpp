@@ -3,7 +3,6 @@
 #include <ATen/ops/empty.h>
 
 #include <algorithm>
-#include <ranges>
 #include <utility>
 
 namespace baton {
@@ -17,8 +16,7 @@ std::span<T> row_of(const at::Tensor& rows, int64_t row) {
 
 }  // namespace
 
-void add_micro_batch(Batch& batch, const Dataset& dataset, const Config& config, int64_t first,
-                     int64_t count) {
+MicroBatch read_micro_batch(const Dataset& dataset, const Config& config, int64_t first, int64_t count) {
   const auto rows = [&](at::ScalarType type) {
     return at::empty({config.batch.micro, config.model.seq_length}, type);
   };
@@ -31,18 +29,29 @@ void add_micro_batch(Batch& batch, const Dataset& dataset, const Config& config,
         first + std::max<int64_t>(0, std::min(row, count - 1)),
         {row_of<int64_t>(micro.inputs.tensor(), row), targets, row_of<int32_t>(micro.document_starts, row)});
     if (row >= count) std::ranges::fill(targets, kIgnoredTarget);
-    batch.counted_tokens += std::ssize(targets) - std::ranges::count(targets, kIgnoredTarget);
   }
-  batch.slots.emplace_back(std::move(micro));
+  return micro;
 }
 
-Loader::Loader(std::shared_ptr<const Dataset> dataset, const Config& config, const Rounds& rounds,
-               int replica, int64_t samples_consumed)
-    : dataset_(std::move(dataset)),
-      config_(config),
-      rounds_(rounds),
-      replica_(replica),
-      position_(samples_consumed) {
+MicroBatchList list_micro_batches(const Dataset& dataset, const Config& config, int64_t first, int64_t count,
+                                  int64_t& counted_tokens) {
+  const int64_t rows = config.batch.micro;
+  const auto make = [&dataset, &config, &counted_tokens, first, count, rows](int64_t index) {
+    const int64_t offset = index * rows;
+    MicroBatch micro = read_micro_batch(dataset, config, first + offset, std::min(rows, count - offset));
+    const at::Tensor& tensor = micro.targets.tensor();
+    const std::span targets(tensor.const_data_ptr<int64_t>(), static_cast<size_t>(tensor.numel()));
+    counted_tokens += std::ssize(targets) - std::ranges::count(targets, kIgnoredTarget);
+    return micro;
+  };
+  return {.size = (count + rows - 1) / rows, .make = make, .make_filler = [&dataset, &config, first] {
+            return read_micro_batch(dataset, config, first, 0);
+          }};
+}
+
+Loader::Loader(std::shared_ptr<const Dataset> dataset, const Config& config, const Model& model,
+               int64_t samples_consumed)
+    : dataset_(std::move(dataset)), config_(config), model_(model), position_(samples_consumed) {
   read_ahead();
 }
 
@@ -57,24 +66,10 @@ void Loader::read_ahead() {
   position_ += config_.batch.global;
 }
 
-bool Loader::peers_have_work(int64_t slot) const {
-  const int64_t first = replica_ - replica_ % config_.expert_parallel_size;
-  return std::ranges::any_of(std::views::iota(first, first + config_.expert_parallel_size),
-                             [&](int64_t peer) { return rounds_.micro_batch(slot, peer).has_value(); });
-}
-
 Batch Loader::read(int64_t first_sample) const {
   Batch batch;
-  for (int64_t slot = 0; slot < rounds_.slots(); ++slot) {
-    if (const auto index = rounds_.micro_batch(slot, replica_)) {
-      add_micro_batch(batch, *dataset_, config_, first_sample + *index * config_.batch.micro,
-                      config_.batch.micro);
-    } else if (peers_have_work(slot)) {
-      add_micro_batch(batch, *dataset_, config_, first_sample, 0);
-    } else {
-      batch.slots.emplace_back();
-    }
-  }
+  batch.slots = deal_for_training(model_, list_micro_batches(*dataset_, config_, first_sample,
+                                                             config_.batch.global, batch.counted_tokens));
   return batch;
 }
 

@@ -1,32 +1,29 @@
 #pragma once
 
+#include <baton/config.h>
+
 #include <future>
 #include <memory>
 
-#include <baton/config.h>
 #include "data/dataset.h"
-#include "engine/pipeline/pipeline.h"
+#include "engine/batch.h"
 
 namespace baton {
 
-// One replica's share of a global batch.
-struct Batch {
-  Slots slots;
-  int64_t counted_tokens = 0;
-  int64_t samples = 0;  // Of all replicas together; 0 is the config's global batch.
-  CachedActivations* cached = nullptr;
-};
+// Reads `count` samples, from sample `first` on, into tensors of [micro-batch size, seq_length]. Any further
+// rows are padding whose targets are ignored, because a sample has the same bits on every layout only if all
+// micro-batches have one size. A `count` of 0 gives nothing but padding.
+MicroBatch read_micro_batch(const Dataset& dataset, const Config& config, int64_t first, int64_t count);
 
-// Appends a slot with the `count` samples from `first`. Rows past those, up to a whole micro-batch, count for
-// nothing: a micro-batch of one size gives a sample the same bits on every layout. A `count` of 0
-// makes a filler, for a replica whose expert peers need it to run.
-void add_micro_batch(Batch& batch, const Dataset& dataset, const Config& config, int64_t first,
-                     int64_t count);
+// The `count` samples from `first` on, as micro-batches. Each one that is made adds the tokens that count in
+// its loss to `counted_tokens`. The list refers to the dataset, the config and that counter.
+MicroBatchList list_micro_batches(const Dataset& dataset, const Config& config, int64_t first, int64_t count,
+                                  int64_t& counted_tokens);
 
-// Reads this replica's training samples, one step ahead of their use.
+// Reads this replica's training samples on a background thread, one step ahead of their use.
 class Loader {
  public:
-  Loader(std::shared_ptr<const Dataset> dataset, const Config& config, const Rounds& rounds, int replica,
+  Loader(std::shared_ptr<const Dataset> dataset, const Config& config, const Model& model,
          int64_t samples_consumed);
   Loader(const Loader&) = delete;
   Loader& operator=(const Loader&) = delete;
@@ -35,13 +32,11 @@ class Loader {
 
  private:
   Batch read(int64_t first_sample) const;
-  bool peers_have_work(int64_t slot) const;
   void read_ahead();
 
   std::shared_ptr<const Dataset> dataset_;
   const Config& config_;
-  const Rounds& rounds_;
-  int replica_;
+  const Model& model_;
   int64_t position_;
   std::future<Batch> ahead_;
 };

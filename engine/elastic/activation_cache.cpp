@@ -156,13 +156,8 @@ void ActivationCache::flush() {
 bool rows_are_independent(Model& model, const Config& config, const Dataset& data, int depth) {
   const int64_t rows = config.batch.micro;
   if (rows == 1) return true;
-  Batch batch;
-  for (const int64_t first : {0, 1}) {
-    add_micro_batch(batch, data, config, first, rows);
-    batch.slots.back()->training = false;
-  }
   InputTap tap(depth);
-  model.evaluate(std::move(batch.slots), &tap);
+  model.evaluate({read_micro_batch(data, config, 0, rows), read_micro_batch(data, config, 1, rows)}, &tap);
   const bool same = tap.inputs.empty() || std::ranges::equal(memory_of(tap.inputs[0].narrow(0, 1, rows - 1)),
                                                              memory_of(tap.inputs[1].narrow(0, 0, rows - 1)));
   return model.mesh().world.min(same ? 1 : 0) == 1;

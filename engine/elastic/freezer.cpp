@@ -98,7 +98,7 @@ void Freezer::add_cache_statistics(StepResult& result, int64_t spared, int64_t m
                  : fmt::format("It spills to {}, which TMPDIR changes.", spill_folder().string())));
 }
 
-bool Freezer::run_forward(const std::function<void()>& let_go) {
+bool Freezer::advance(const std::function<void()>& let_go) {
   FreezeRules::Verdict verdict = rules_.decide(state_);
   const Depths depths{verdict.frozen_blocks, fully_cached_blocks()};
   bool moves = false;

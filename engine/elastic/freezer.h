@@ -34,7 +34,7 @@ class Freezer {
 
   // Between steps. If the layout is to change, `let_go` must first finish all that refers to the old Model.
   // Returns whether it did.
-  bool run_forward(const std::function<void()>& let_go);
+  bool advance(const std::function<void()>& let_go);
 
  private:
   void rearrange(Placement placement, int64_t frozen);

@@ -77,7 +77,7 @@ void RunFolder::examine_files(const std::vector<std::string>& inputs) {
   std::error_code absent;
   if (is_taken(path_) && !fs::is_directory(path_, absent)) refuse(path_);
   const bool has_checkpoints = !store().list().empty();
-  const bool has_log = fs::file_size(metrics_file(), absent) > 0 && !absent;
+  const bool has_log = has_content(metrics_file());
   if (has_log && !has_checkpoints && !is_metrics_log(metrics_file())) refuse(metrics_file());
   has_steps_ = has_checkpoints || has_log;
 
@@ -116,21 +116,20 @@ void RunFolder::claim() {
       notify_(fmt::format("{} is kept as {}", name, store().set_aside(name).string()));
 
     const std::string name = checkpoint() ? checkpoint()->name : "";
-    if (const fs::path later = checkpoint() ? store().rewind_to(name) : fs::path(); !later.empty()) {
-      if (is_taken(metrics_file())) fs::copy_file(metrics_file(), later / metrics_file().filename());
+    const fs::path later = checkpoint() ? store().rewind_to(name) : fs::path();
+    if (!checkpoint()) keep_log_of_lost_run();
+    log_.emplace(lock_, metrics_file(), checkpoint() ? checkpoint()->manifest.state.step : 0,
+                 later.empty() ? fs::path() : metrics_file_in(later));
+    if (!later.empty()) {
       notify_(fmt::format("going back to {}; the later checkpoints and their log are kept in {}", name,
                           later.string()));
     }
-    if (!checkpoint()) keep_log_of_lost_run();
     store().recover(name, notify_);
-    cut_metrics_log(metrics_file(), checkpoint() ? checkpoint()->manifest.state.step : 0);
-    log_ = OpenFile::create(metrics_file());
   });
 }
 
 bool RunFolder::check_ownership() const {
-  if (world_.max(world_.is_first() && !(lock_->is_held() && log_->is_still_named()) ? 1 : 0) == 0)
-    return true;
+  if (still_owns_log(log_, world_)) return true;
   together(world_, [&] {
     if (!world_.is_first()) return;
     lock_->require_held();

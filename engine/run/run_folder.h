@@ -10,6 +10,7 @@
 #include "checkpointing/run_lock.h"
 #include "checkpointing/store.h"
 #include "engine/run/checkpoint_search.h"
+#include "engine/run/log_claim.h"
 
 namespace baton {
 
@@ -22,7 +23,7 @@ class RunFolder {
             Notify notify);
 
   const std::filesystem::path& path() const { return path_; }
-  std::filesystem::path metrics_file() const { return path_ / "metrics.jsonl"; }
+  std::filesystem::path metrics_file() const { return metrics_file_in(path_); }
   std::filesystem::path stop_file() const { return path_ / "STOP"; }
 
   const std::optional<IntactCheckpoint>& checkpoint() const { return found_.chosen; }
@@ -61,13 +62,10 @@ class RunFolder {
 
   // On the first rank.
   std::shared_ptr<RunLock> lock_;
-  std::optional<OpenFile> log_;
+  std::optional<LogClaim> log_;
   bool has_steps_ = false;
   ConfigFile config_file_ = ConfigFile::AbsentOrOurs;
 };
-
-// The folder inside `output_dir` that a program locks while it writes the log there.
-inline constexpr std::string_view kLogLockFolder = ".log";
 
 // Keeps the last checkpoint of a finished run from being pruned when the run is extended. On one rank.
 void protect_final_checkpoints(const CheckpointStore& store,

@@ -116,11 +116,4 @@ void Saver::finish() {
   wait_until_committed();
 }
 
-bool is_save_due(const CheckpointConfig& config, int64_t step, const Stopwatch& since_save,
-                 const Communicator& world) {
-  if (config.interval > 0 && step % config.interval == 0) return true;
-  return config.interval_minutes > 0 &&
-         world.max(since_save.seconds() >= 60 * config.interval_minutes ? 1 : 0) == 1;
-}
-
 }  // namespace baton

@@ -10,7 +10,6 @@
 
 #include "checkpointing/store.h"
 #include "engine/engine.h"
-#include "base/stopwatch.h"
 
 namespace baton {
 
@@ -62,10 +61,5 @@ class Saver {
   std::optional<std::promise<bool>> may_prune_;
   std::thread thread_;
 };
-
-// Whether either of the config's intervals calls for a save after `step`. All ranks call this together, and
-// get one answer whatever their clocks say.
-bool is_save_due(const CheckpointConfig& config, int64_t step, const Stopwatch& since_save,
-                 const Communicator& world);
 
 }  // namespace baton

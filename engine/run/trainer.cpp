@@ -32,9 +32,7 @@ void Trainer::write_to(const RunFolder& folder, Saver::Contents contents) {
 }
 
 void Trainer::attach() {
-  const Model& model = parts_.engine.model();
-  loader_.emplace(parts_.corpus.train, config_, model.plan().rounds, model.mesh().replica(),
-                  state_.samples_consumed);
+  loader_.emplace(parts_.corpus.train, config_, parts_.engine.model(), state_.samples_consumed);
   if (folder_ != nullptr) {
     saver_.emplace(parts_.engine, folder_->store(), folder_->metrics_file(), config_.checkpoint.keep,
                    contents_, parts_.console.notifier());
@@ -58,14 +56,14 @@ ExitStatus Trainer::run() {
   attach();
   try {
     step_clock_.lap();
-    since_save_.lap();
+    save_schedule_.restart();
     while (state_.step < last_step_) {
       report(step());
       require_progress();
       stop = agree_on_stop();
       if (state_.step == last_step_ || stop != StopReason::None) break;
       if (saver_) save_if_due();
-      if (parts_.freezer != nullptr && parts_.freezer->run_forward([&] { detach(); })) attach();
+      if (parts_.freezer != nullptr && parts_.freezer->advance([&] { detach(); })) attach();
     }
   } catch (const AgreedExit&) {
     if (saver_) saver_->finish();
@@ -185,15 +183,12 @@ void Trainer::require_progress() const {
                    plural(state_.skipped_in_a_row, "step"), state_.step)});
 }
 
-// A save that falls due while steps are not finite is put off until one is.
 void Trainer::save_if_due() {
-  save_owed_ = save_owed_ || is_save_due(config_.checkpoint, state_.step, since_save_, world_);
-  if (!save_owed_ || state_.skipped_in_a_row > 0) return;
-  save_owed_ = false;
+  if (!save_schedule_.should_save(config_.checkpoint, state_, world_)) return;
   prune_owed_ = false;  // This save's thread sees to it.
   saver_->start();
   if (!config_.checkpoint.async) saver_->wait_until_committed();
-  since_save_.lap();
+  save_schedule_.restart();
 }
 
 void Trainer::save_and_close(StopReason stop) {

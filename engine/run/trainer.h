@@ -7,9 +7,11 @@
 #include "data/corpus.h"
 #include "engine/comm/failure.h"
 #include "engine/elastic/freezer.h"
+#include "engine/loader.h"
 #include "engine/monitor/progress_report.h"
 #include "engine/run/monitors.h"
 #include "engine/run/run_folder.h"
+#include "engine/run/save_schedule.h"
 #include "engine/run/saver.h"
 #include "engine/run/state_writer.h"
 
@@ -64,7 +66,7 @@ class Trainer {
   ProgressReport progress_;
   Monitors monitors_{config_, world_, parts_.console};
   Stopwatch step_clock_;
-  Stopwatch since_save_;
+  SaveSchedule save_schedule_;
   const RunFolder* folder_ = nullptr;
   Saver::Contents contents_;
 
@@ -73,7 +75,6 @@ class Trainer {
   std::optional<Saver> saver_;
   std::optional<StateWriter> idle_writer_;  // So that a dry run holds the memory of a real one.
 
-  bool save_owed_ = false;
   bool prune_owed_ = false;
   bool told_of_empty_steps_ = false;
 };

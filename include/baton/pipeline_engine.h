@@ -1,13 +1,13 @@
 #pragma once
 
+#include <baton/loss.h>
+#include <baton/session.h>
+#include <baton/step_result.h>
+
 #include <filesystem>
 #include <memory>
 #include <string>
 #include <vector>
-
-#include <baton/step_result.h>
-#include <baton/session.h>
-#include <baton/loss.h>
 
 namespace baton {
 
@@ -48,7 +48,8 @@ class PipelineEngine {
   void load(const std::filesystem::path& path);
 
   // Loads from `folder` if anything was ever saved there, and says whether it did. Refuses a run that started
-  // from other weights than the config's `init_from`.
+  // from other weights than the config's `init_from`. A run that is extended keeps the default warm-up that
+  // it began with.
   bool resume(const std::filesystem::path& folder);
 
   // Computes in float32, bfloat16 or float16 from now on. The master weights stay in float32.

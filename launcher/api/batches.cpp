@@ -53,7 +53,8 @@ WholeBatch::WholeBatch(const Payload& inputs, const Payload& targets, const Laye
     if (const auto& check = layers.back().recipe().check_targets) check(targets_);
   });
   if (world.size() == 1) return;
-  // Or one rank's inputs would silently be trained towards another's targets.
+  // If the batches differed, the first stage's inputs would silently be trained against the last stage's
+  // targets.
   Checksum checksum;
   add_to(checksum, inputs_);
   add_to(checksum, targets_);
@@ -74,33 +75,18 @@ std::vector<MicroBatch> WholeBatch::split(int64_t size, int64_t first_sample) co
   return pieces;
 }
 
-// Expert peers need each other to run, so an empty slot gets a filler, whose results count for nothing.
-Slots deal_for_training(const std::vector<MicroBatch>& pieces, const Plan& plan, int replica) {
+MicroBatchList list_of(const std::vector<MicroBatch>& pieces) {
+  return {.size = std::ssize(pieces),
+          .make = [&pieces](int64_t index) { return pieces[index]; },
+          .make_filler = [&pieces] { return pieces.front(); }};
+}
+
+void require_enough_micro_batches(const std::vector<MicroBatch>& pieces, const Plan& plan) {
   if (plan.expert_size > 1 && std::ssize(pieces) < plan.rounds.micro_batches()) {
     throw InputError(
         "the batch makes {} of a step's {}, but expert parallelism needs them all. Give more rows.",
         pieces.size(), plural(plan.rounds.micro_batches(), "micro-batch"));
   }
-  Slots slots(plan.rounds.slots());
-  for (int64_t slot = 0; slot < std::ssize(slots); ++slot) {
-    const std::optional<int64_t> index = plan.rounds.micro_batch(slot, replica);
-    if (index && *index < std::ssize(pieces)) {
-      slots[slot] = pieces[*index];
-    } else if (plan.expert_size > 1) {
-      slots[slot] = pieces.front();
-    }
-  }
-  return slots;
-}
-
-Slots deal_for_evaluation(const std::vector<MicroBatch>& pieces, const Plan& plan, int replica) {
-  Slots slots((pieces.size() + plan.replicas - 1) / plan.replicas);
-  for (size_t slot = 0; slot < slots.size(); ++slot) {
-    const size_t index = slot * plan.replicas + replica;
-    if (index < pieces.size() || plan.expert_size > 1)
-      slots[slot] = pieces[index < pieces.size() ? index : 0];
-  }
-  return slots;
 }
 
 }  // namespace baton

@@ -1,7 +1,8 @@
 #pragma once
 
-#include "engine/loader.h"
 #include <baton/lazy_layer.h>
+
+#include "engine/batch.h"
 
 namespace baton {
 
@@ -22,10 +23,10 @@ class WholeBatch {
   Payload targets_;
 };
 
-// One replica's slots for a training step. Throws InputError if expert peers would be left without work.
-Slots deal_for_training(const std::vector<MicroBatch>& pieces, const Plan& plan, int replica);
+// The list refers to `pieces`, whose first serves as the filler.
+MicroBatchList list_of(const std::vector<MicroBatch>& pieces);
 
-// Likewise for evaluation, where slot s holds piece s x replicas + replica, if there are so many.
-Slots deal_for_evaluation(const std::vector<MicroBatch>& pieces, const Plan& plan, int replica);
+// Throws InputError if the plan has expert parallelism and `pieces` are fewer than a step's micro-batches.
+void require_enough_micro_batches(const std::vector<MicroBatch>& pieces, const Plan& plan);
 
 }  // namespace baton

@@ -1,10 +1,10 @@
 #include "launcher/api/checkpoints.h"
 
-#include "checkpointing/checkpoint_tensors.h"
 #include "base/checksum.h"
+#include "base/units.h"
+#include "checkpointing/checkpoint_tensors.h"
 #include "checkpointing/weights.h"
 #include "configs/settings.h"
-#include "base/units.h"
 #include "engine/run/resume_guard.h"
 #include "engine/run/run_folder.h"
 #include "engine/run/saver.h"
@@ -160,17 +160,12 @@ void ProgramCheckpoints::save(const Engine& engine, const fs::path& folder) {
     own_stamps_.insert(present_stamp_);
     if (engine.state().skipped_in_a_row == 0) store.prune(config.checkpoint.keep, notify);
   });
-  save_owed_ = false;
-  since_save_.lap();
+  schedule_.restart();
 }
 
-// As in the command, a save that falls due while steps are not finite is put off until one is.
 bool ProgramCheckpoints::save_if_due(const Engine& engine, const fs::path& folder) {
   follows_intervals_ = true;
-  save_owed_ = save_owed_ ||
-               is_save_due(setup_.config.checkpoint, engine.state().step, since_save_, setup_.job.world());
-  if (!save_owed_ || engine.state().skipped_in_a_row > 0) return false;
-  save_owed_ = false;
+  if (!schedule_.should_save(setup_.config.checkpoint, engine.state(), setup_.job.world())) return false;
   save(engine, folder);
   return true;
 }
@@ -181,6 +176,8 @@ bool ProgramCheckpoints::load(Engine& engine, const fs::path& path, bool resumes
   if (!checkpoint) return false;
   Config config = setup_.config;
   config.output_dir = path.string();  // For the messages.
+  if (resumes)
+    config.scheduler = setup_.stated_scheduler.scaled_to(config.train_steps, &checkpoint->config.scheduler);
   std::optional<OriginRecord> origin = origin_;
   if (resumes && setup_.origin) origin = require_same_origin(job, *checkpoint, config, setup_.origin);
 
@@ -199,6 +196,7 @@ bool ProgramCheckpoints::load(Engine& engine, const fs::path& path, bool resumes
     check_resume({checkpoint->config, checkpoint->manifest, config, now, setup_.states}, job.notifier());
   });
   engine.resume(*stored, checkpoint->manifest.state);
+  setup_.config.scheduler = config.scheduler;
   origin_ = std::move(origin);
   present_stamp_ = stamp_of(checkpoint->manifest);
   own_stamps_.insert(present_stamp_);

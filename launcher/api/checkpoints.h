@@ -9,7 +9,7 @@
 #include <string>
 
 #include "engine/engine.h"
-#include "base/stopwatch.h"
+#include "engine/run/save_schedule.h"
 #include "launcher/api/setup_parts.h"
 
 namespace baton {
@@ -17,7 +17,7 @@ namespace baton {
 // Saves and loads one engine. It remembers which checkpoints are that engine's, and prunes no others.
 class ProgramCheckpoints {
  public:
-  explicit ProgramCheckpoints(const Setup::Parts& setup) : setup_(setup) {}
+  explicit ProgramCheckpoints(Setup::Parts& setup) : setup_(setup) {}
 
   // The engine's state is about to change.
   void begin_step();
@@ -25,8 +25,9 @@ class ProgramCheckpoints {
   void save(const Engine& engine, const std::filesystem::path& folder);
   bool save_if_due(const Engine& engine, const std::filesystem::path& folder);
 
-  // False only if nothing was ever saved at `path`. Refuses a checkpoint of other layers before anything has
-  // changed, and if it `resumes`, one that started from other weights than `init_from`.
+  // Returns false only if nothing was ever saved at `path`. It refuses a checkpoint of other layers before
+  // anything has changed. If it `resumes`, it also refuses a run that started from other weights than
+  // `init_from`, and sets the config's default warm-up to be no longer than the one that the run began with.
   bool load(Engine& engine, const std::filesystem::path& path, bool resumes);
 
  private:
@@ -34,10 +35,9 @@ class ProgramCheckpoints {
   int64_t prepare_folder(const CheckpointStore& store, const Engine& engine) const;
   bool holds_present_state(const CheckpointStore& store, int64_t step) const;
 
-  const Setup::Parts& setup_;
+  Setup::Parts& setup_;
   std::optional<OriginRecord> origin_;
-  Stopwatch since_save_;
-  bool save_owed_ = false;
+  SaveSchedule schedule_;
   bool follows_intervals_ = false;
   int64_t steps_begun_ = 0;
 

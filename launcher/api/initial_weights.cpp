@@ -45,7 +45,7 @@ void set_initial_weights(const Setup::Parts& setup, LayerList& list, Model& mode
   std::unique_ptr<TensorSource> stored;
   if (setup.origin) {
     verify_weights(*setup.origin, world);
-    stored = fetch_tensors(setup.job, *setup.origin);
+    stored = fetch_tensors(world, *setup.origin);
   }
   const auto is_stored = [&](const ParameterSpec& parameter) {
     return stored && stored->shapes().contains(parameter.name);

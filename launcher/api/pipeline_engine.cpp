@@ -2,8 +2,8 @@
 
 #include <numeric>
 
-#include "configs/layout.h"
 #include "base/wording.h"
+#include "configs/layout.h"
 #include "launcher/api/batches.h"
 #include "launcher/api/call.h"
 #include "launcher/api/checkpoints.h"
@@ -11,8 +11,7 @@
 #include "launcher/api/initial_weights.h"
 #include "launcher/api/readout.h"
 #include "launcher/api/step_log.h"
-#include "launcher/runtime/placement.h"
-#include "launcher/runtime/sources.h"
+#include "launcher/runtime/model_builder.h"
 #include "layers/modules/layer_list.h"
 #include "layers/modules/with_loss.h"
 
@@ -22,7 +21,7 @@ struct PipelineEngine::State {
   Setup::Parts setup;
   Loss loss;
   std::optional<LayerList> list;
-  std::optional<Engine> engine;
+  std::unique_ptr<Engine> engine;
   std::optional<std::map<int64_t, Payload>> outputs;  // By first row, during `predict`.
   std::optional<StepLog> log;                         // From the first step after construction or `load`.
   bool told_of_large_batches = false;
@@ -51,10 +50,14 @@ struct PipelineEngine::State {
 
   const Communicator& world() const { return setup.job.world(); }
 
-  Placement place(const Config& config) {
+  std::vector<LayerSpec> describe(const Config& config) {
     std::vector<LayerSpec> specs = describe_together(setup.job, *list, config);
     if (loss.function)
       specs.back() = with_loss(specs.back(), loss, config, std::bind_front(&State::take_output, this));
+    return specs;
+  }
+
+  Placement place(const Config& config, std::vector<LayerSpec> specs) const {
     if (setup.place) return setup.place(std::move(specs));
     return place_model(setup.job, config, setup.device, std::move(specs));
   }
@@ -74,17 +77,6 @@ struct PipelineEngine::State {
         items += loss.averages ? count_items(loss, piece.inputs, piece.targets) : 0;
     });
     return items;
-  }
-
-  // Each micro-batch's loss, on the rank that has it.
-  std::vector<double> evaluate(const std::vector<MicroBatch>& pieces) const {
-    Model& model = engine->model();
-    const int replica = model.mesh().replica();
-    const std::vector<double> own = model.evaluate(deal_for_evaluation(pieces, model.plan(), replica));
-    std::vector<double> losses(pieces.size());
-    for (size_t slot = 0, i = replica; i < losses.size(); ++slot, i += model.plan().replicas)
-      losses[i] = own[slot];
-    return losses;
   }
 
   std::vector<MicroBatch> split_for_evaluation(const WholeBatch& whole) {
@@ -115,12 +107,14 @@ PipelineEngine::PipelineEngine(const Setup& setup, Layers layers, Loss loss)
                      LayerList::Situation{.last_gives_loss = !s.loss.function,
                                           .is_replicated = replica_count(config(), s.world().size()) > 1});
     });
-    Placement placement = s.place(s.setup.config);
-    s.engine.emplace(config(), s.setup.device.hardware, std::move(placement), s.world(),
-                     config().train_steps);
-    if (!s.setup.checkpoint) return set_initial_weights(s.setup, *s.list, s.engine->model());
-    s.engine->resume(*fetch_tensors(s.setup.job, s.setup.checkpoint->model()),
-                     s.setup.checkpoint->manifest.state);
+    s.engine = build_engine(
+        {.config = config(),
+         .device = s.setup.device,
+         .ranks = s.world(),
+         .specs = s.describe(config()),
+         .place = [&](std::vector<LayerSpec> specs) { return s.place(config(), std::move(specs)); },
+         .set_weights = [&](Model& model) { set_initial_weights(s.setup, *s.list, model); }},
+        s.setup.checkpoint);
   });
 }
 
@@ -134,9 +128,12 @@ StepResult PipelineEngine::train_batch(const Payload& inputs, const Payload& tar
     const WholeBatch whole(inputs, targets, s.list->layers(), s.world());
     const auto pieces = whole.split(s.rows_per_micro_batch(whole.rows()), s.engine->state().samples_consumed);
     const int64_t divisor = s.divisor(pieces);
-    const int replica = s.engine->model().mesh().replica();
-    Batch batch{.counted_tokens = replica == 0 ? divisor : 0, .samples = whole.rows()};
-    together(s.world(), [&] { batch.slots = deal_for_training(pieces, s.engine->model().plan(), replica); });
+    const Model& model = s.engine->model();
+    Batch batch{.counted_tokens = model.mesh().replica() == 0 ? divisor : 0, .samples = whole.rows()};
+    together(s.world(), [&] {
+      require_enough_micro_batches(pieces, model.plan());
+      batch.slots = deal_for_training(model, list_of(pieces));
+    });
     if (!s.log && has_monitor(config().monitors)) s.log.emplace(s.setup, *s.engine);
     if (s.log) s.log->begin_step();
     s.checkpoints.begin_step();
@@ -151,8 +148,7 @@ double PipelineEngine::eval_batch(const Payload& inputs, const Payload& targets)
   return collective(s.setup.job, "eval_batch", [&] {
     const auto pieces = s.split_for_evaluation(WholeBatch(inputs, targets, s.list->layers(), s.world()));
     const int64_t divisor = s.divisor(pieces);
-    std::vector<double> losses = s.evaluate(pieces);
-    s.world().merge(losses);
+    const std::vector<double> losses = evaluate_micro_batches(s.engine->model(), list_of(pieces));
     const double loss = std::accumulate(losses.begin(), losses.end(), 0.0) /
                         static_cast<double>(std::max<int64_t>(1, divisor));
     if (s.log) s.log->add_evaluation(loss, divisor);
@@ -170,7 +166,7 @@ Payload PipelineEngine::predict(const Payload& inputs) {
     });
     const auto pieces = s.split_for_evaluation(WholeBatch(inputs, {}, s.list->layers(), s.world()));
     s.outputs.emplace();
-    s.evaluate(pieces);
+    evaluate_micro_batches(s.engine->model(), list_of(pieces));
     return joined_outputs(s.engine->model(), *std::exchange(s.outputs, std::nullopt), pieces);
   });
 }
@@ -216,7 +212,7 @@ void PipelineEngine::to(at::ScalarType dtype) {
                          gpu->name);
     });
     if (cast.precision == config().precision) return;
-    Placement placement = s.place(cast);
+    Placement placement = s.place(cast, s.describe(cast));
     s.setup.config = cast;
     s.engine->rearrange(std::move(placement));
   });

@@ -1,5 +1,4 @@
 #include <baton/session.h>
-
 #include <fmt/ranges.h>
 
 #include <algorithm>
@@ -81,7 +80,8 @@ Setup set_up(Job& job, const std::function<Settings()>& read) {
     notify_of_unused_keys(config, job.notifier());
     config.freeze = {};
     config.checkpoint.async = false;
-    config.scheduler = config.scheduler.scaled_to(config.train_steps);
+    const SchedulerConfig stated_scheduler = config.scheduler;
+    config.scheduler = stated_scheduler.scaled_to(config.train_steps);
     if (config.model.num_layers > 0) settle_vocabulary(job, config);
     const bool only_counts = config.batch.global == 0 && config.batch.micro == 0;
     together(job.world(), [&] {
@@ -96,7 +96,8 @@ Setup set_up(Job& job, const std::function<Settings()>& read) {
                        .device = std::move(device),
                        .origin = std::move(origin),
                        .only_counts_micro_batches = only_counts,
-                       .states = std::bind_front(&Settings::states, *settings)});
+                       .states = std::bind_front(&Settings::states, *settings),
+                       .stated_scheduler = stated_scheduler});
   });
 }
 

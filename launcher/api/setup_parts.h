@@ -1,12 +1,12 @@
 #pragma once
 
+#include <baton/session.h>
+
 #include <optional>
 
-#include "engine/plan/placement.h"
 #include "engine/run/checkpoint_search.h"
 #include "engine/run/resume_guard.h"
-#include "launcher/runtime/device.h"
-#include <baton/session.h>
+#include "launcher/runtime/placement.h"
 
 namespace baton {
 
@@ -20,11 +20,13 @@ struct Setup::Parts {
   std::optional<IntactCheckpoint> checkpoint;
   std::optional<StoredModel> origin;
 
-  // Lays the layers out, where that is more than `place_model`.
-  std::function<Placement(std::vector<LayerSpec>)> place;
+  Placer place;  // If empty, `place_model`.
 
   bool only_counts_micro_batches = false;  // The config gave no size, so each batch sets its own.
   States states = [](std::string_view) { return true; };
+
+  // The scheduler before its defaults were scaled to `train_steps`. A program that resumes scales them again.
+  SchedulerConfig stated_scheduler = config.scheduler;
 };
 
 inline Setup make_setup(Setup::Parts parts) {

@@ -2,7 +2,6 @@
 
 #include "base/files.h"
 #include "engine/monitor/log_reader.h"
-#include "engine/run/run_folder.h"
 #include "engine/run/step_metrics.h"
 #include "launcher/runtime/job.h"
 
@@ -35,14 +34,12 @@ bool has_monitor(const MonitorConfig& monitors) {
 StepLog::StepLog(const Setup::Parts& setup, const Engine& engine)
     : config_(setup.config), job_(setup.job), monitors_(config_, job_.world(), job_.console()) {
   job_.activity().begin("opening the log");
-  const fs::path file = fs::path(config_.output_dir) / "metrics.jsonl";
+  const fs::path file = metrics_file_in(config_.output_dir);
   const RunState& state = engine.state();
   const Plan& plan = engine.model().plan();
   bool went_back = false;
   together(job_.world(), [&] {
-    if (!job_.world().is_first()) return;
-    went_back = claim(file, state.step);
-    file_ = OpenFile::create(file);
+    if (job_.world().is_first()) went_back = claim(file, state.step);
   });
   monitors_.write_to(file, {state.step, state.samples_consumed, plan.stages, plan.replicas, went_back});
 }
@@ -52,31 +49,25 @@ bool StepLog::claim(const fs::path& file, int64_t step) {
   const fs::path folder = file.parent_path();
   const Heartbeat heartbeat = [&] { job_.activity().beat(); };
   const RunLock whole_folder(folder, std::chrono::seconds(3), job_.notifier(), heartbeat);
-  lock_.emplace(folder / kLogLockFolder, std::chrono::seconds(0), job_.notifier(), heartbeat);
-  lock_->announce();
+  const auto lock =
+      std::make_shared<RunLock>(folder / kLogLockFolder, std::chrono::seconds(0), job_.notifier(), heartbeat);
+  lock->announce();
 
-  std::error_code absent;
-  if (fs::file_size(file, absent) == 0 || absent) return false;
-  if (!is_metrics_log(file))
+  const bool has_log = has_content(file);
+  if (has_log && !is_metrics_log(file))
     throw InputError("{} was not written by Baton. Choose another output_dir.", file.string());
-  // Nothing tells a program that resumes from one that starts another run in the same folder.
-  const bool goes_back = goes_beyond(file, step);
-  if (goes_back) {
-    const fs::path kept = free_name_beside(file);
-    fs::copy_file(file, kept);
-    job_.console().notice(
-        fmt::format("{} went beyond step {}, and is kept as {}", file.string(), step, kept.string()));
-  }
-  cut_metrics_log(file, step);
-  return goes_back;
-}
-
-bool StepLog::is_own() const {
-  return job_.world().max(lock_ && !(lock_->is_held() && file_->is_still_named()) ? 1 : 0) == 0;
+  // The program may be starting another run in this folder and not resuming, so dropped steps are always
+  // kept.
+  const fs::path backup = has_log && goes_beyond(file, step) ? free_name_beside(file) : fs::path();
+  claim_.emplace(lock, file, step, backup);
+  if (backup.empty()) return false;
+  job_.console().notice(
+      fmt::format("{} went beyond step {}, and is kept as {}", file.string(), step, backup.string()));
+  return true;
 }
 
 void StepLog::begin_step() {
-  if (!is_own()) {
+  if (!still_owns_log(claim_, job_.world())) {
     throw AgreedExit(
         {ExitStatus::Failed,
          fmt::format("the log in {} is no longer this program's: it was deleted, moved or replaced.",
@@ -101,7 +92,7 @@ void StepLog::add_evaluation(double loss, int64_t weight) {
 }
 
 void StepLog::finish() {
-  if (!is_own()) return;
+  if (!still_owns_log(claim_, job_.world())) return;
   record_last_step();
   monitors_.finish();
 }

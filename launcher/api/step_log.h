@@ -2,8 +2,8 @@
 
 #include <optional>
 
-#include "checkpointing/run_lock.h"
 #include "engine/engine.h"
+#include "engine/run/log_claim.h"
 #include "engine/run/monitors.h"
 #include "launcher/api/setup_parts.h"
 
@@ -31,13 +31,11 @@ class StepLog {
 
  private:
   bool claim(const std::filesystem::path& file, int64_t step);  // Says whether it dropped any steps.
-  bool is_own() const;
   void record_last_step();
 
   const Config& config_;
   Job& job_;
-  std::optional<RunLock> lock_;  // On the first rank, like the file.
-  std::optional<OpenFile> file_;
+  std::optional<LogClaim> claim_;  // On the first rank.
   Monitors monitors_;
   Stopwatch clock_;
   bool has_failed_ = false;

@@ -1,7 +1,7 @@
 add_executable(baton)
 baton_configure(baton TORCH
   SOURCES
-    command_line.cpp loaded_model.cpp main.cpp summary.cpp bench/baseline.cpp bench/benchmark.cpp
+    command_line.cpp loaded_model.cpp main.cpp resume.cpp summary.cpp bench/baseline.cpp bench/benchmark.cpp
     commands/bench.cpp commands/init.cpp commands/inspect.cpp commands/export.cpp commands/plan.cpp
     commands/prepare.cpp commands/tokenize.cpp commands/eval.cpp commands/generate.cpp commands/train.cpp
     commands/report.cpp commands/selftest.cpp selftest/findings.cpp selftest/same_bits.cpp selftest/transports.cpp

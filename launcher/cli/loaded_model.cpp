@@ -1,10 +1,9 @@
 #include "launcher/cli/loaded_model.h"
 
+#include "configs/layout.h"
 #include "configs/names.h"
-#include "engine/run/checkpoint_search.h"
-#include "launcher/runtime/device.h"
+#include "launcher/runtime/model_builder.h"
 #include "launcher/runtime/tokenizers.h"
-#include "layers/gpt.h"
 
 namespace baton {
 
@@ -30,21 +29,22 @@ ModelForInference open_for_inference(Job& job, const Arguments& arguments) {
 
 std::unique_ptr<Model> load_for_inference(Job& job, ModelForInference& opened, int64_t rows) {
   Config& config = opened.config;
-  const int64_t ranks = job.world().size();
-  config.batch = {.global = rows * ranks, .micro = rows, .accumulation = 1, .gradient_groups = ranks};
+  int64_t replicas = 0;
+  together(job.world(), [&] { replicas = replica_count(config, job.world().size()); });
+  config.batch = {.global = rows * replicas, .micro = rows, .accumulation = 1, .gradient_groups = replicas};
   const Device device = open_device(job, config);
-  job.advise_on_memory([on_gpu = device.gpu.has_value()](int rank) {
-    return fmt::format(
-        "Rank {}, like every rank, holds the whole model in fp32. {}", rank,
-        on_gpu ? "--device cpu uses the host's memory instead." : "Run fewer ranks on each node.");
-  });
-  const std::vector<LayerSpec> specs = gpt_specs(config, device.hardware.kernels);
-  auto model =
-      std::make_unique<Model>(config, device.hardware,
-                              Placement{specs, make_plan(config, specs, ranks, job.notifier())}, job.world());
-  verify_weights(opened.stored, job.world());
-  model->load(*fetch_tensors(job, opened.stored));
-  return model;
+  if (replicas == job.world().size() && config.expert_parallel_size == 1 && config.zero_stage < 3) {
+    job.advise_on_memory([on_gpu = device.gpu.has_value(), precision = config.precision](int rank) {
+      return fmt::format(
+          "Rank {}, like every rank, holds the whole model in {}. {}", rank, name_of(precision),
+          on_gpu ? "--device cpu uses the host's memory instead." : "Run fewer ranks on each node.");
+    });
+  }
+  return build_model({.config = config,
+                      .device = device,
+                      .ranks = job.world(),
+                      .notify = job.notifier(),
+                      .origin = opened.stored});
 }
 
 }  // namespace baton

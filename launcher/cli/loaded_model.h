@@ -6,7 +6,9 @@
 
 namespace baton {
 
-// A command's MODEL, with its tokenizer, and a config under which each rank runs a replica of it.
+// A command's MODEL, with its tokenizer and the config that it will run under. By default each rank runs a
+// whole replica in fp32. A command may set another layout or precision in the config before it loads the
+// model.
 struct ModelForInference {
   StoredModel stored;
   Config config;
@@ -22,7 +24,7 @@ DeviceChoice device_option(Job& job, const Arguments& arguments);
 
 ModelForInference open_for_inference(Job& job, const Arguments& arguments);
 
-// Loads the weights, in fp32, for micro-batches of `rows` samples.
+// Opens the device, builds the model and loads its weights, for micro-batches of `rows` samples.
 std::unique_ptr<Model> load_for_inference(Job& job, ModelForInference& opened, int64_t rows);
 
 }  // namespace baton

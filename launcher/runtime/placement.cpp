@@ -1,8 +1,8 @@
 #include "launcher/runtime/placement.h"
 
 #include "base/host.h"
-#include "configs/layout.h"
 #include "base/units.h"
+#include "configs/layout.h"
 #include "engine/device/memory.h"
 #include "engine/profile.h"
 #include "launcher/runtime/machine.h"
@@ -12,17 +12,16 @@ namespace baton {
 namespace {
 
 // The memory that this rank's tensors go into.
-struct Room {
+struct FreeMemory {
   Communicator users;  // The ranks that draw on it.
   int64_t bytes = 0;   // 0 if unknown.
   std::string place;
 };
 
-Room room_of(const Communicator& world, const Device& device) {
+FreeMemory free_memory_of(const Communicator& world, const Device& device) {
   const Communicator node = world.split_by_node();
   if (device.gpu) {
-    const Communicator users =
-        node.split(static_cast<int>(std::hash<std::string>()(device.gpu->uuid) >> 33));
+    const Communicator users = node.split(static_cast<int>(std::hash<std::string>()(device.gpu->uuid) >> 33));
     release_kept_memory(device.gpu->device);
     users.barrier();
     return {users, users.min(free_gpu_bytes(device.gpu->device)),
@@ -33,14 +32,20 @@ Room room_of(const Communicator& world, const Device& device) {
   return {node, std::min(available, allowed * node.size()), host_name()};
 }
 
-// The config as it applies where the job runs. Refuses a layout that does not suit the nodes.
-Config localized(Job& job, Config config, const Device& device) {
-  const Communicator& world = job.world();
-  const std::vector<int64_t> nodes = world.all_gather(world.split_by_node().min(world.rank()));
-  together(world, [&] { require_tensor_groups_on_nodes(config, nodes); });
+// Returns the config as it applies on these ranks and devices, and makes the specs' estimates the same on
+// every rank, so that all make the same plan. Refuses a layout that does not suit the nodes.
+Config prepare_to_plan(const Communicator& ranks, Config config, const Device& device,
+                       std::vector<LayerSpec>& specs, const Notify& notify) {
+  ranks.activity().begin("planning the layout");
+  const std::vector<int64_t> nodes = ranks.all_gather(ranks.split_by_node().min(ranks.rank()));
+  together(ranks, [&] { require_tensor_groups_on_nodes(config, nodes); });
   config.device = device.gpu ? DeviceChoice::Cuda : DeviceChoice::Cpu;
   if (!device.gpu && std::exchange(config.offload_optimizer, false))
-    job.console().notice("optimizer offload has no effect on the CPU, where all state is in host memory");
+    notify("optimizer offload has no effect on the CPU, where all state is in host memory");
+
+  for (LayerSpec& spec : specs) ranks.broadcast(bytes_of(spec.memory), 0);
+  if (config.pipeline.partition.method == PartitionMethod::Profile)
+    profile_costs(specs, config, device.hardware.device, ranks);
   return config;
 }
 
@@ -49,14 +54,9 @@ Config localized(Job& job, Config config, const Device& device) {
 Phases plan_job(Job& job, const Config& stated, const Device& device, int64_t frozen_blocks,
                 std::vector<LayerSpec> specs) {
   const Communicator& world = job.world();
-  job.activity().begin("planning the layout");
-  const Config config = localized(job, stated, device);
-  // The first rank's estimates stand for all, so that all make the same plan.
-  for (LayerSpec& spec : specs) world.broadcast(bytes_of(spec.memory), 0);
-  if (config.pipeline.partition.method == PartitionMethod::Profile)
-    profile_costs(specs, config, device.hardware.device, world);
+  const Config config = prepare_to_plan(world, stated, device, specs, job.notifier());
 
-  const auto [users, available, place] = room_of(world, device);
+  const auto [users, available, place] = free_memory_of(world, device);
   const int64_t least_share = world.min(available / users.size());
   std::optional<Phases> phases;
   Plan plan;
@@ -83,6 +83,14 @@ Placement place_model(Job& job, Config config, const Device& device, std::vector
   if (std::exchange(config.freeze, {}).enabled())
     job.console().notice("freeze has no effect here: only `baton train` freezes layers");
   return plan_job(job, config, device, 0, std::move(specs)).place({});
+}
+
+Placement place_without_memory_check(const Communicator& ranks, const Config& stated, const Device& device,
+                                     std::vector<LayerSpec> specs, const Notify& notify) {
+  const Config config = prepare_to_plan(ranks, stated, device, specs, notify);
+  Plan plan;
+  together(ranks, [&] { plan = make_plan(config, specs, ranks.size(), notify); });
+  return {std::move(specs), std::move(plan)};
 }
 
 }  // namespace baton

@@ -103,9 +103,9 @@ StoredModel fetch_model(Job& job, const std::string& name, ModelParts parts, Mod
   return model;
 }
 
-std::unique_ptr<TensorSource> fetch_tensors(Job& job, const StoredModel& model) {
+std::unique_ptr<TensorSource> fetch_tensors(const Communicator& ranks, const StoredModel& model) {
   std::unique_ptr<TensorSource> tensors;
-  together(job.world(), [&] { tensors = open_tensors(model); });
+  together(ranks, [&] { tensors = open_tensors(model); });
   return tensors;
 }
 

@@ -22,7 +22,7 @@ std::filesystem::path locate_together(Job& job, const std::string& name, ModelPa
 
 StoredModel fetch_model(Job& job, const std::string& name, ModelParts parts,
                         ModelSection section = ModelSection::Required);
-std::unique_ptr<TensorSource> fetch_tensors(Job& job, const StoredModel& model);
+std::unique_ptr<TensorSource> fetch_tensors(const Communicator& ranks, const StoredModel& model);
 
 // For a command that reads no text: the tokenizer need not be on this machine.
 void settle_vocabulary(Job& job, Config& config);

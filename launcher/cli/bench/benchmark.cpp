@@ -1,23 +1,24 @@
 #include "launcher/cli/bench/benchmark.h"
 
 #include <ATen/ops/empty.h>
+#include <baton/pipeline_engine.h>
 
 #include <algorithm>
 #include <cmath>
 #include <map>
 #include <optional>
 
-#include "configs/resolve.h"
 #include "base/units.h"
+#include "configs/resolve.h"
 #include "engine/device/copies.h"
 #include "engine/device/memory.h"
 #include "engine/engine.h"
-#include <baton/pipeline_engine.h>
+#include "engine/loader.h"
 #include "launcher/api/setup_parts.h"
+#include "launcher/cli/summary.h"
 #include "launcher/runtime/machine.h"
 #include "launcher/runtime/proc_files.h"
 #include "launcher/runtime/sources.h"
-#include "launcher/cli/summary.h"
 #include "layers/gpt.h"
 #include "layers/kernels/cpu/cpu_kernels.h"
 #include "layers/kernels/kernels.h"
@@ -94,7 +95,7 @@ void time_steps(const Setup& setup, const Corpus& corpus, int64_t steps, KernelT
   const Config& config = setup.config();
   PipelineEngine pipeline(setup, setup.gpt_layers(), Loss::of_last_layer());
   Engine& engine = pipeline.core();
-  Loader loader(corpus.train, config, engine.model().plan().rounds, engine.model().mesh().replica(), 0);
+  Loader loader(corpus.train, config, engine.model(), 0);
 
   std::vector<double> seconds;
   for (int64_t step = 0; step <= steps; ++step) {

@@ -1,41 +1,28 @@
-#include <cmath>
+#include <baton/pipeline_engine.h>
 
+#include <algorithm>
+
+#include "base/units.h"
 #include "configs/changes.h"
 #include "configs/resolve.h"
-#include "base/units.h"
 #include "data/tokenizers/fit.h"
 #include "engine/device/memory.h"
 #include "engine/run/resume_guard.h"
 #include "engine/run/trainer.h"
-#include "launcher/cli/commands/commands.h"
-#include <baton/pipeline_engine.h>
 #include "launcher/api/setup_parts.h"
+#include "launcher/cli/commands/commands.h"
+#include "launcher/cli/resume.h"
+#include "launcher/cli/summary.h"
 #include "launcher/runtime/machine.h"
 #include "launcher/runtime/origin.h"
 #include "launcher/runtime/signals.h"
 #include "launcher/runtime/sources.h"
-#include "launcher/cli/summary.h"
 #include "launcher/runtime/tokenizers.h"
 
 namespace baton {
 namespace {
 
 constexpr int64_t kDryRunSteps = 3;
-
-// The step after which a run that has come to `state` is finished. Epochs count the samples that it has
-// really taken, so its earlier steps may have had another batch size.
-int64_t length_of(const Config& config, const BlendState& blend, const RunState& state) {
-  if (config.train_steps > 0) return config.train_steps;
-  const double samples = config.train_epochs * static_cast<double>(blend.epoch());
-  const int64_t batch = config.batch.global;
-  if (samples > std::min(1e15 * static_cast<double>(batch), 1e18))
-    throw InputError("train_epochs {} of this data is more than Baton can count. Use train_steps.",
-                     config.train_epochs);
-  // The margin forgives 0.1 epochs for being a little more than a tenth.
-  const int64_t wanted = std::max<int64_t>(1, std::llround(std::ceil(samples * (1 - 1e-15))));
-  const int64_t left = std::max<int64_t>(0, wanted - blend.consumed_before(state.samples_consumed));
-  return state.step + (left + batch - 1) / batch;
-}
 
 // A training job from its config to its last step. Each member below is one phase, and all ranks go through
 // them together. Nothing is written until every check has passed.
@@ -46,7 +33,8 @@ class Training {
   ExitStatus run() {
     read_config();
     if (!arguments_.has("dry-run")) folder_.emplace(config_, arguments_.operands, world_, job_.notifier());
-    if (checkpoint() != nullptr) follow_checkpoint(*checkpoint());
+    if (checkpoint() != nullptr)
+      origin_record_ = follow_checkpoint(job_, *checkpoint(), origin_, states(), config_);
     resolve_config();
     // A run that is over needs its data no longer.
     if (config_.train_steps > 0) set_length(config_.train_steps);
@@ -105,14 +93,6 @@ class Training {
     });
   }
 
-  // What a checkpoint settles for the rest of its run. A start that saved nothing settles nothing.
-  void follow_checkpoint(const IntactCheckpoint& saved) {
-    origin_record_ = require_same_origin(job_, saved, config_, origin_);
-    if (!arguments_.settings->states("checkpoint.keep"))
-      config_.checkpoint.keep = saved.config.checkpoint.keep;
-    keep_derived_sizes(config_, saved.config, saved.manifest, states(), job_.notifier());
-  }
-
   void set_length(int64_t steps) {
     run_length_ = steps;
     config_.scheduler =
@@ -127,11 +107,10 @@ class Training {
       if (config_.generate_interval > 0 && tokenizer_->kind() == kNoTokenizer) {
         throw InputError(
             "generate_interval asks for samples of text, but the data is token ids. Set data.tokenizer to "
-            "the "
-            "tokenizer that made them.");
+            "the tokenizer that made them.");
       }
-      if (checkpoint() != nullptr) continue_data(*checkpoint());
-      set_length(length_of(config_, corpus_.train->state(), start_state()));
+      if (checkpoint() != nullptr) continue_data(*checkpoint(), corpus_);
+      set_length(run_length_of(config_, corpus_.train->state(), start_state()));
     });
     if (config_.data.tokenizer.empty() && !origin_ && corpus_.source.has_text() &&
         config_.model.vocab_size > tokenizer_->vocab_size()) {
@@ -141,38 +120,9 @@ class Training {
     }
   }
 
-  void continue_data(const IntactCheckpoint& saved) {
-    const Manifest& manifest = saved.manifest;
-    const BlendedDataset& data = *corpus_.train;
-    if (saved.config.data.train.empty()) return;  // A program saved it, and chose its own data.
-    const BlendState earlier = manifest.blend_json.empty()
-                                   ? infer_blend(saved.config, manifest.data_fingerprint, data)
-                                   : parse_blend_state(manifest.blend_json);
-    corpus_.train = data.with_state(continue_blend(earlier, data.state(), manifest.state.samples_consumed));
-  }
-
-  // Format 1 does not record where a run of epochs ends. If its data has changed, its last step may be any.
-  bool is_final(const Manifest& manifest) const {
-    if (manifest.format > 1) return manifest.state.step == manifest.run_length;
-    const Config config =
-        stored_config(manifest.config_json, std::string(kManifestName), ModelSection::Optional);
-    if (config.train_epochs == 0) return manifest.state.step == config.train_steps;
-    if (!corpus_.train || manifest.data_fingerprint != corpus_.train->fingerprint())
-      return manifest.state.step == start_state().step;
-    return manifest.state.step >=
-           length_of(config, {.sources = {{.samples = corpus_.train->size(), .weight = 1}}}, {});
-  }
-
   void claim_folder() {
     folder_->claim();
-    const auto was_extended = [&](const Manifest& manifest) {
-      return manifest.state.step < std::max(start_state().step, last_step(config_, run_length_)) &&
-             is_final(manifest);
-    };
-    together(world_, [&] {
-      if (world_.is_first() && config_.checkpoint.keep > 0)
-        protect_final_checkpoints(folder_->store(), was_extended, job_.notifier());
-    });
+    protect_earlier_ends(job_, *folder_, config_, corpus_, last_step(config_, run_length_));
   }
 
   bool is_over() const {
@@ -185,7 +135,7 @@ class Training {
     folder_->close(config_.checkpoint.keep, state);
     if (world_.is_first()) {  // A monitor that was off, or was cut short, catches up with the log.
       const WriterThreads writers({config_, folder_->path(), state.samples_consumed, folder_->went_back()},
-                            folder_->metrics_file(), job_.console());
+                                  folder_->metrics_file(), job_.console());
     }
     require_finite_end(state, run_length_);
     const char* limit = state.step < run_length_  ? "stop.at_step"

@@ -2,11 +2,11 @@
 
 #include "configs/names.h"
 #include "configs/resolve.h"
-#include "engine/engine.h"
+#include "engine/loader.h"
 #include "launcher/cli/selftest/selftest.h"
-#include "launcher/runtime/sources.h"
 #include "launcher/cli/summary.h"
-#include "layers/gpt.h"
+#include "launcher/runtime/model_builder.h"
+#include "launcher/runtime/sources.h"
 
 namespace baton {
 namespace {
@@ -46,7 +46,7 @@ struct TrialRun {
   std::vector<std::pair<double, double>> steps;
 };
 
-TrialRun run_trial(Job& job, const Communicator& ranks, const Hardware& hardware, Precision precision,
+TrialRun run_trial(Job& job, const Communicator& ranks, const Device& device, Precision precision,
                    Overrides overrides) {
   const Notify ignore = [](const std::string&) {};
   // A micro-batch to a group, and enough of them to fill a pipeline.
@@ -59,16 +59,14 @@ TrialRun run_trial(Job& job, const Communicator& ranks, const Hardware& hardware
   settle_batch(config, ranks.size(), std::nullopt, ignore);
 
   const Corpus corpus = fetch_corpus(job, config, *byte_tokenizer());
-  Placement placement{.specs = gpt_specs(config, hardware.kernels)};
-  placement.plan = make_plan(config, placement.specs, ranks.size(), ignore);
-  Engine engine(config, hardware, placement, ranks, kTrialSteps);
-  engine.model().initialize(config.seed);
-  Loader loader(corpus.train, config, placement.plan.rounds, engine.model().mesh().replica(), 0);
+  config.train_steps = kTrialSteps;
+  const auto engine = build_engine({.config = config, .device = device, .ranks = ranks});
+  Loader loader(corpus.train, config, engine->model(), 0);
 
-  TrialRun run{describe_layout(config, placement.plan)};
+  TrialRun run{describe_layout(config, engine->model().plan())};
   job.guard([&] {
     for (int64_t step = 0; step < kTrialSteps; ++step) {
-      const StepResult result = engine.train_batch(loader.next());
+      const StepResult result = engine->train_batch(loader.next());
       run.steps.emplace_back(result.loss, result.grad_norm);
     }
     return ExitStatus::Finished;
@@ -94,9 +92,9 @@ void test_same_bits(Job& job, const Device& device, Findings& findings) {
       findings.skip(check, "a GPU has no bf16");
       continue;
     }
-    const TrialRun alone = run_trial(job, Communicator(job.activity()), device.hardware, precision, {});
+    const TrialRun alone = run_trial(job, Communicator(job.activity()), device, precision, {});
     for (const Overrides& layout : layouts_for(world.size())) {
-      const TrialRun run = run_trial(job, world, device.hardware, precision, layout);
+      const TrialRun run = run_trial(job, world, device, precision, layout);
       findings.add(check, first_difference(run, alone), run.layout);
     }
   }

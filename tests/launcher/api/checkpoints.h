@@ -96,8 +96,23 @@ TEST(Checkpoints, OfARunFromOtherWeightsAreNotResumed) {
   expect_refusal([&] { engine.resume("from-base"); }, "started from the weights of base");
 }
 
-TEST(Config, ThatFreezesIsRefused) {
-  expect_refusal([] { configure(gpt() + Strings{"freeze.layers=1"}); }, "would train every layer");
+TEST(Checkpoints, OfAnExtendedRunKeepItsDefaultWarmUp) {
+  const Strings warming{R"(scheduler={"type": "WarmupLR", "params": {"warmup_max_lr": 0.1}})"};
+  PipelineEngine first(configure(warming + Strings{"train_steps=20"}), noisy_layers(), squared_error());
+  save_each_step(first, 3, 3, "warmed");
+
+  const Strings longer = warming + Strings{"train_steps=100"};
+  PipelineEngine extended(configure(longer), noisy_layers(), squared_error());
+  EXPECT_EQ(extended.config().scheduler.warmup_num_steps, 10);
+  EXPECT_TRUE(extended.resume("warmed"));
+  EXPECT_EQ(extended.config().scheduler.warmup_num_steps, 2);
+  for (PipelineEngine* engine : {&first, &extended}) train_until(*engine, 5);
+  expect_same_bits(all_of(extended), all_of(first));
+
+  PipelineEngine stated(configure(longer + Strings{"scheduler.params.warmup_num_steps=10"}), noisy_layers(),
+                        squared_error());
+  EXPECT_TRUE(stated.resume("warmed"));
+  EXPECT_EQ(stated.config().scheduler.warmup_num_steps, 10);
 }
 
 }  // namespace library_test

@@ -8,6 +8,7 @@
 #include "batches.h"
 #include "buffers.h"
 #include "checkpoints.h"
+#include "configs.h"
 #include "equality.h"
 #include "modules.h"
 #include "payloads.h"

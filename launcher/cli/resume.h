@@ -1,0 +1,35 @@
+#pragma once
+
+// What a checkpoint settles for the rest of its run when `baton train` resumes it: the model that the run
+// started from, how many checkpoints it keeps, the sizes that were derived for it, its place in each source
+// of data, and so its length. A job that saved no checkpoint settles nothing. Whether a job may resume at all
+// is decided in engine/run/resume_guard.h.
+
+#include <optional>
+
+#include "data/corpus.h"
+#include "engine/run/resume_guard.h"
+#include "engine/run/run_folder.h"
+#include "launcher/runtime/job.h"
+
+namespace baton {
+
+// Refuses an `origin` other than the run's, and gives `config` the run's `checkpoint.keep` and derived sizes
+// unless the user states them. Returns the origin to record in later checkpoints. All ranks call it together.
+OriginRecord follow_checkpoint(Job& job, const IntactCheckpoint& saved,
+                               const std::optional<StoredModel>& origin, const States& states,
+                               Config& config);
+
+// Makes each source of the training blend go on from where the checkpoint left it.
+void continue_data(const IntactCheckpoint& saved, Corpus& corpus);
+
+// The step after which a run that has reached `state` is finished. Epochs count the samples that the run has
+// really consumed, so its earlier steps may have had another batch size.
+int64_t run_length_of(const Config& config, const BlendState& blend, const RunState& state);
+
+// A run that was finished and is now extended to `last_step` keeps the checkpoint of its earlier end for
+// good. The folder must be claimed, and `corpus` may be unopened. All ranks call it together.
+void protect_earlier_ends(Job& job, const RunFolder& folder, const Config& config, const Corpus& corpus,
+                          int64_t last_step);
+
+}  // namespace baton
