@@ -34,7 +34,8 @@ class Activity {
     Trace::Span span_;
   };
 
-  // Starts an operation, named so that it can follow "while", such as "loading the weights". Also a beat.
+  // Starts an operation, named so that it can follow "while", such as "loading the weights". Like `beat`, it
+  // is a heartbeat: it shows the watchdog that this rank makes progress.
   void begin(std::string_view operation);
   void beat();
   void set_step(int64_t step);

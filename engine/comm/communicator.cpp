@@ -28,8 +28,8 @@ void in_parts(std::span<Byte> bytes, const Post& post) {
   }
 }
 
-// MPI has only so many groups, and a program may make engines and save without end. Freeing one is formally a
-// collective, which a rank that is failing alone must not start.
+// Communicators must be freed, because MPI has a limited number and a program may make engines and save
+// without end. But freeing one is formally a collective, so a rank that is failing alone must not do it.
 void release(MPI_Comm* handle) {
   const std::unique_ptr<MPI_Comm> owned(handle);
   int ended = 0;

@@ -29,9 +29,10 @@ class Requests {
   std::vector<MPI_Request> requests_;
 };
 
-// A group of ranks that exchanges host memory over MPI. Messages have no tags: two ranks must name theirs in
-// the same order. So only one thread may use a communicator, and another takes a `duplicate()`.
-// A group of one needs no MPI. Copies share the MPI object, and the last one frees it.
+// A group of ranks that exchanges host memory over MPI, for control messages and small all-reduces. Messages
+// have no tags, so two ranks must post theirs in the same order. Only one thread may therefore use a
+// communicator, and another thread takes a `duplicate()`. A group of one needs no MPI. Copies share the MPI
+// object, and the last one frees it.
 class Communicator {
  public:
   explicit Communicator(Activity& activity) : activity_(&activity) {}
@@ -56,8 +57,8 @@ class Communicator {
   int64_t min(int64_t value) const { return -max(-value); }
   int64_t sum(int64_t value) const;
 
-  // Adds the ranks' tables. MPI promises no order of addition, so the sums must be exact: each entry a small
-  // whole number, or known to one rank and zero on the others.
+  // An all-reduce that sums the ranks' tables in place. MPI promises no order of addition, so every sum must
+  // be exact: each entry is either a small whole number, or known to one rank and zero on the others.
   void merge(std::span<double> table) const;
 
   // Every rank's value, by rank.

@@ -44,7 +44,7 @@ void together(const Communicator& ranks, const std::function<void()>& work) {
   Failure failure;
   if (ranks.rank() == lowest) {
     failure = explain(exception);
-    // What the first rank did not meet is particular to the place that did.
+    // A failure that rank 0 did not have may be particular to one rank or host, so the message names them.
     if (lowest != 0) failure.message = fmt::format("rank {} ({}): {}", lowest, host_name(), failure.message);
   }
   ranks.broadcast(bytes_of(failure.status), lowest);
@@ -66,12 +66,12 @@ std::string on_first(const Communicator& ranks, const std::function<std::string(
   return ranks.broadcast(result, 0);
 }
 
-void in_waves(const Communicator& ranks, const std::function<void()>& work) {
+void rank_zero_first(const Communicator& ranks, const std::function<void()>& work) {
   const bool leads_node = ranks.split_by_node().is_first();
-  const int own_wave = ranks.is_first() ? 0 : leads_node ? 1 : 2;
-  for (int wave = 0; wave < 3; ++wave) {
+  const int own_turn = ranks.is_first() ? 0 : leads_node ? 1 : 2;
+  for (int turn = 0; turn < 3; ++turn) {
     together(ranks, [&] {
-      if (wave == own_wave) work();
+      if (turn == own_turn) work();
     });
   }
 }

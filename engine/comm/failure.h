@@ -1,5 +1,14 @@
 #pragma once
 
+// How ranks fail together. If one rank throws while the others go on to a collective, they wait for it for
+// ever. So a job can end in two ways:
+//
+//   - Work that may well fail, such as reading a file or checking input, runs inside `together`. An
+//     all-reduce then finds the lowest rank that failed, that rank broadcasts its message, and every rank
+//     throws the same AgreedExit. All unwind in step, the message is printed once, and MPI is finalized.
+//   - Any other exception is known to one rank alone. `Job::guard` passes it to the watchdog
+//     (launcher/runtime/watchdog.h), which prints it and aborts the job.
+
 #include <fmt/format.h>
 
 #include <exception>
@@ -44,12 +53,12 @@ class AgreedExit : public Exit {
 // failure of the lowest such rank, so that none is left waiting.
 void together(const Communicator& ranks, const std::function<void()>& work);
 
-// Likewise, but only the first rank works, and all receive its result.
+// Like `together`, but only rank 0 runs `work`, and its result is broadcast.
 std::string on_first(const Communicator& ranks, const std::function<std::string()>& work);
 
-// Likewise, for work that fills a cache: the first rank goes first, then each other node's first rank in case
-// the nodes share no folder, and then the rest.
-void in_waves(const Communicator& ranks, const std::function<void()>& work);
+// Like `together`, for work that fills a cache. Rank 0 runs it first. The first rank of each other node runs
+// it next, in case the nodes share no folder. All other ranks run it last, and find the cache filled.
+void rank_zero_first(const Communicator& ranks, const std::function<void()>& work);
 
 // Throws AgreedExit unless every rank has the first one's `text`. `complaint` gets this rank's and that one.
 void require_same(const Communicator& world, const std::string& text,

@@ -5,7 +5,8 @@
 
 namespace baton {
 
-// The waits of MPI and CUDA spin, and so take the core from a rank or a writer that has work to do.
+// Polls with sleeps in between. The waits of MPI and CUDA spin, and so would take the core from a rank or a
+// writer thread that has work to do.
 template <typename Done>
 void poll_until(const Done& done) {
   using namespace std::chrono_literals;

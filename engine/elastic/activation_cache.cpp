@@ -56,8 +56,8 @@ ActivationCache::ActivationCache(SampleStore store, at::Device device, at::Scala
 void ActivationCache::follow(const Model& model, int depth) {
   model_ = &model;
   depth_ = depth;
-  stage_.reset();
-  stage_bytes_ = std::vector<std::byte>();
+  staging_.reset();
+  staging_bytes_ = std::vector<std::byte>();
 }
 
 bool ActivationCache::holds(int layer) const {
@@ -69,19 +69,19 @@ std::span<const int> ActivationCache::depths_of(int slot) const {
 }
 
 std::span<std::byte> ActivationCache::staged(size_t row) const {
-  return memory_of(stage_[static_cast<int64_t>(row)]);
+  return memory_of(staging_[static_cast<int64_t>(row)]);
 }
 
 // It is the cache's memory and not the model's, so on the CPU too it stays out of the tensor pool.
-void ActivationCache::make_stage() {
-  if (stage_.defined()) return;
+void ActivationCache::make_staging_buffer() {
+  if (staging_.defined()) return;
   std::vector<int64_t> shape = model_->specs()[depth_ - 1].output_shape;
   shape.insert(shape.begin(), std::ssize(depths_));
   if (device_.is_cpu()) {
-    stage_bytes_.resize(depths_.size() * store_.shape().entry_bytes);
-    stage_ = at::from_blob(stage_bytes_.data(), shape, dtype_);
+    staging_bytes_.resize(depths_.size() * store_.shape().entry_bytes);
+    staging_ = at::from_blob(staging_bytes_.data(), shape, dtype_);
   } else {
-    stage_ = host_buffer(shape, dtype_, device_);
+    staging_ = host_buffer(shape, dtype_, device_);
   }
 }
 
@@ -94,7 +94,7 @@ void ActivationCache::fetch(const Slots& slots, bool keeps) {
   keys_.assign(slots.size() * rows_per_slot_, {});
   depths_.assign(keys_.size(), 0);
   keeps_ = keeps;
-  if (holds(depth_)) make_stage();
+  if (holds(depth_)) make_staging_buffer();
 
   for (size_t row = 0; row < keys_.size(); ++row) {
     const std::optional<MicroBatch>& batch = slots[row / rows_per_slot_];
@@ -102,11 +102,12 @@ void ActivationCache::fetch(const Slots& slots, bool keeps) {
     keys_[row] = key_of_row(*batch, static_cast<int64_t>(row) % rows_per_slot_);
     const int depth = store_.depth_of(keys_[row]);
     if (depth == 0 || !holds(depth)) continue;
-    make_stage();
+    make_staging_buffer();
     if (store_.read(keys_[row], depth, staged(row))) depths_[row] = depth;
     mesh.activity().beat();
   }
-  // Every tensor rank of a stage needs the row, and of two stages that have it, the later saves more.
+  // A stage can use a cached row only if all its tensor ranks have it. If two stages can, the later one is
+  // chosen, because it skips more layers.
   combine_across(mesh.tensor, depths_, [](int own, int other) { return own == other ? own : 0; });
   combine_across(mesh.pipeline, depths_, [](int own, int other) { return std::max(own, other); });
 }
@@ -119,7 +120,7 @@ Payload ActivationCache::enter(int slot, int layer, Payload input) {
   if (layer == 0 || layer > depth_) return input;
   const std::span<const int> depths = depths_of(slot);
   if (layer == first_layer(slot)) {
-    at::DimVector shape(stage_.sizes());
+    at::DimVector shape(staging_.sizes());
     shape[0] = rows_per_slot_;
     input = at::empty(shape, at::TensorOptions(dtype_).device(device_));
     if (std::ranges::max(depths) > layer) input.tensor().zero_();  // Stand-ins for the rows that join later.
@@ -130,9 +131,9 @@ Payload ActivationCache::enter(int slot, int layer, Payload input) {
   for (int64_t i = 0; i < rows_per_slot_; ++i) {
     const int64_t row = slot * rows_per_slot_ + i;
     if (depths[i] == layer) {
-      copies.emplace_back(x[i], stage_[row]);
+      copies.emplace_back(x[i], staging_[row]);
     } else if (layer == depth_ && keeps_) {
-      copies.emplace_back(stage_[row], x[i]);
+      copies.emplace_back(staging_[row], x[i]);
       computed_.push_back(row);
     }
   }

@@ -12,12 +12,13 @@
 
 namespace baton {
 
-// Spares the frozen layers the samples that they have seen. A depth here is a layer's index, and what is
-// cached at it is that layer's input. A micro-batch starts at the least depth among its samples, the others
-// join it as it reaches theirs, and all are stored again at the newest depth.
+// Lets a sample skip the frozen layers that it has been through before. A depth here is a layer's index, and
+// what is cached at a depth is that layer's input, [seq_length, hidden_size] for each sample. The samples of
+// one micro-batch may be cached at different depths. Its forward pass starts at the least of them, each other
+// sample joins at its own depth, and all are stored again at the newest depth.
 //
-// The store is read before a step and written after it, so that the step itself waits for no disk and no
-// rank, and a read that fails is just a miss.
+// The store is read before a step and written after it. So the step itself never waits for a disk or for
+// another rank, and a read that fails is only a cache miss.
 class ActivationCache final : public CachedActivations {
  public:
   ActivationCache(SampleStore store, at::Device device, at::ScalarType dtype);
@@ -40,7 +41,7 @@ class ActivationCache final : public CachedActivations {
   bool holds(int layer) const;
   std::span<const int> depths_of(int slot) const;
   std::span<std::byte> staged(size_t row) const;
-  void make_stage();
+  void make_staging_buffer();
 
   SampleStore store_;
   at::Device device_;
@@ -54,8 +55,8 @@ class ActivationCache final : public CachedActivations {
   int64_t rows_per_slot_ = 0;
   std::vector<SampleKey> keys_;
   std::vector<int> depths_;  // Where the row joins; the same on all ranks of the replica.
-  at::Tensor stage_;         // On the host: what was read for the row, and later what is to be written.
-  std::vector<std::byte> stage_bytes_;
+  at::Tensor staging_;       // On the host: what was read for the row, and later what is to be written.
+  std::vector<std::byte> staging_bytes_;
   bool keeps_ = false;
   std::vector<size_t> computed_;  // The rows that are to be written.
 };

@@ -27,11 +27,11 @@ int64_t free_disk(const FreezeConfig& freeze, const std::filesystem::path& folde
 }
 
 SampleStore::Shape shape_within_limits(const FreezeConfig& freeze, int64_t entry_bytes, int64_t samples,
-                                       FreeRoom room) {
-  int64_t memory = freeze.cache_limit > 0 ? freeze.cache_limit : room.memory / 4;
-  if (room.memory > 0) memory = std::min(memory, room.memory / 4 * 3);
+                                       FreeSpace space) {
+  int64_t memory = freeze.cache_limit > 0 ? freeze.cache_limit : space.memory / 4;
+  if (space.memory > 0) memory = std::min(memory, space.memory / 4 * 3);
   const int64_t disk =
-      freeze.cache_disk_limit > 0 ? std::min(freeze.cache_disk_limit, room.disk) : room.disk / 2;
+      freeze.cache_disk_limit > 0 ? std::min(freeze.cache_disk_limit, space.disk) : space.disk / 2;
   const int64_t in_memory = std::min(samples, memory / entry_bytes);
   return {entry_bytes, in_memory, std::min(samples - in_memory, disk / entry_bytes)};
 }

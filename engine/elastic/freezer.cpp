@@ -51,7 +51,7 @@ Freezer::Freezer(Parts parts, int64_t run_length)
 }
 
 StepResult Freezer::train_batch(Batch batch, const std::function<void()>& before_update) {
-  int64_t spared = 0;
+  int64_t skipped_layers = 0;
   int64_t micro_batches = 0;
   if (cache_) {
     // What the last epoch computes would never be read.
@@ -62,14 +62,14 @@ StepResult Freezer::train_batch(Batch batch, const std::function<void()>& before
     batch.cached = &*cache_;
     for (int slot = 0; slot < std::ssize(batch.slots); ++slot) {
       if (!batch.slots[slot]) continue;
-      spared += cache_->first_layer(slot);
+      skipped_layers += cache_->first_layer(slot);
       ++micro_batches;
     }
   }
   StepResult result = parts_.engine.train_batch(std::move(batch), before_update);
   if (cache_) {
     cache_->flush();
-    add_cache_statistics(result, spared, micro_batches);
+    add_cache_statistics(result, skipped_layers, micro_batches);
   }
   if (!result.skipped) {
     parts_.engine.set_freezing(depths_.frozen,
@@ -78,9 +78,10 @@ StepResult Freezer::train_batch(Batch batch, const std::function<void()>& before
   return result;
 }
 
-// Also holds every rank back until all have written, so that the next step finds this one's samples.
-void Freezer::add_cache_statistics(StepResult& result, int64_t spared, int64_t micro_batches) {
-  std::array<double, 3> sums{static_cast<double>(spared), static_cast<double>(micro_batches),
+// Its all-reduce is also a barrier: no rank starts the next step until all have written this step's samples
+// to the cache.
+void Freezer::add_cache_statistics(StepResult& result, int64_t skipped_layers, int64_t micro_batches) {
+  std::array<double, 3> sums{static_cast<double>(skipped_layers), static_cast<double>(micro_batches),
                              cache_->store().usage().full ? 1.0 : 0.0};
   world_.merge(sums);
   const SampleStore::Usage usage = cache_->store().usage();
@@ -98,7 +99,7 @@ void Freezer::add_cache_statistics(StepResult& result, int64_t spared, int64_t m
                  : fmt::format("It spills to {}, which TMPDIR changes.", spill_folder().string())));
 }
 
-bool Freezer::advance(const std::function<void()>& let_go) {
+bool Freezer::advance(const std::function<void()>& release_model) {
   FreezeRules::Verdict verdict = rules_.decide(state_);
   const Depths depths{verdict.frozen_blocks, fully_cached_blocks()};
   bool moves = false;
@@ -108,7 +109,7 @@ bool Freezer::advance(const std::function<void()>& let_go) {
     together(world_, [&] { placement = parts_.phases.place(depths); });
     moves = depths.frozen != depths_.frozen || !is_same_layout(placement.plan, parts_.engine.model().plan());
     if (moves) {
-      let_go();
+      release_model();
       rearrange(std::move(placement), depths.frozen);
     }
     depths_ = depths;
@@ -128,7 +129,8 @@ void Freezer::rearrange(Placement placement, int64_t frozen) {
   parts_.engine.rearrange(std::move(placement));
 }
 
-// Those that were being cached an epoch ago. On several nodes, each has seen only some of the samples.
+// The blocks whose output the cache has for every sample, because it has been storing them for a whole epoch.
+// There are none on several nodes, as each node's cache has seen only some of the samples.
 int64_t Freezer::fully_cached_blocks() const {
   if (!cache_ || cache_is_full_ || node_.size() < world_.size()) return 0;
   int64_t blocks = 0;
@@ -152,7 +154,8 @@ void Freezer::deepen_cache() {
         fmt::format("the activation cache stops after block {}: {}", blocks - 1, experts()));
 
   if (config_.deterministic && !cached_since_.contains(blocks)) {
-    // ATen's loops on the CPU finish with other code than they start with, which a trial can miss.
+    // ATen's CPU loops are vectorized except for a scalar tail, which may round differently. A trial can miss
+    // that.
     if (parts_.engine.model().hardware().device.is_cpu() && config_.kernels == KernelChoice::Portable &&
         config_.batch.micro > 1)
       return turn_cache_off("the portable kernels can give a sample other bits in another row");
@@ -165,7 +168,7 @@ void Freezer::deepen_cache() {
   cache_->follow(parts_.engine.model(), depth);
 }
 
-// Gives the reason if any node goes without.
+// Returns an empty string, or the reason why some node cannot have a cache.
 std::string Freezer::open_cache() {
   world_.activity().begin("making the activation cache");
   std::optional<SampleStore> store;
@@ -194,7 +197,7 @@ std::string Freezer::open_cache() {
   return {};
 }
 
-// Does nothing without a reason.
+// Does nothing if `reason` is empty.
 void Freezer::turn_cache_off(const std::string& reason) {
   if (reason.empty()) return;
   wants_cache_ = false;

@@ -1,5 +1,18 @@
 #pragma once
 
+// Freezing layers during training, as in PipeTransformer (He et al., 2021). The first layers of a transformer
+// tend to converge first. Once frozen, they need no backward pass, gradients or optimizer state, and the job
+// puts what they free to use. The paper's four parts are here:
+//
+//   - The freeze algorithm (rules.h) decides after each interval how many of the first blocks are frozen.
+//   - AutoPipe (phases.h) cuts the pipeline again, and shortens it when the layers fit on fewer stages.
+//   - AutoDP makes the ranks that this frees into more data-parallel replicas (`Engine::rearrange`).
+//   - AutoCache (activation_cache.h) keeps each sample's output of the frozen layers, so that later epochs
+//     skip their forward pass too.
+//
+// The frozen count follows from state that checkpoints hold, so a resumed run freezes as an unbroken one
+// would.
+
 #include <functional>
 #include <map>
 #include <optional>
@@ -13,8 +26,8 @@
 
 namespace baton {
 
-// Takes a run through its phases: follows the rule, rearranges the engine, and keeps the activation cache.
-// All ranks construct it and call its members together.
+// Applies the freeze rule between steps, rearranges the engine, and keeps the activation cache. All ranks
+// construct it and call its members together.
 class Freezer {
  public:
   struct Parts {
@@ -26,15 +39,16 @@ class Freezer {
     std::function<int64_t()> free_memory;  // The bytes that this node could still give out.
   };
 
-  // The engine's layout must be that of the rule's verdict on its state. The run ends after `run_length`.
+  // The engine must be laid out for the blocks that the rule freezes at its present state. The run ends after
+  // step `run_length`.
   Freezer(Parts parts, int64_t run_length);
 
   // `Engine::train_batch`, through the cache.
   StepResult train_batch(Batch batch, const std::function<void()>& before_update);
 
-  // Between steps. If the layout is to change, `let_go` must first finish all that refers to the old Model.
-  // Returns whether it did.
-  bool advance(const std::function<void()>& let_go);
+  // Call it between steps. Returns whether the layout has changed. Before a change it calls `release_model`,
+  // which must finish everything that refers to the old Model.
+  bool advance(const std::function<void()>& release_model);
 
  private:
   void rearrange(Placement placement, int64_t frozen);
@@ -42,7 +56,7 @@ class Freezer {
   std::string open_cache();
   void turn_cache_off(const std::string& reason);
   int64_t fully_cached_blocks() const;
-  void add_cache_statistics(StepResult& result, int64_t spared, int64_t micro_batches);
+  void add_cache_statistics(StepResult& result, int64_t skipped_layers, int64_t micro_batches);
 
   Parts parts_;
   const Config& config_;

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <unordered_set>
 
-#include "configs/layout.h"
 #include "base/units.h"
+#include "configs/layout.h"
 #include "engine/elastic/rules.h"
 
 namespace baton {
@@ -49,7 +49,8 @@ std::vector<LayerSpec> freeze_specs(std::vector<LayerSpec> specs, Depths depths)
     if (layer >= frozen) continue;
     spec.frozen = true;
     spec.cost = {.forward = layer < cached ? 0 : spec.cost.forward};
-    // What it used to save now lasts no longer than its forward pass, which any miss of the cache runs.
+    // A frozen layer saves no activations for a backward pass. It still needs that memory during its forward
+    // pass, which runs whenever the cache misses.
     spec.memory = {.output = spec.memory.output,
                    .forward_scratch = spec.memory.saved + spec.memory.forward_scratch,
                    .saves_input = false};
@@ -109,8 +110,8 @@ Placement Phases::place(Depths depths) const {
   const PartitionMethod method = config_.pipeline.partition.method;
   const bool follows_costs = method == PartitionMethod::Cost || method == PartitionMethod::Profile;
   if (config_.freeze.elastic && (!at_start || (depths.cached > 0 && follows_costs))) {
-    // The cache may move the cuts, but has no say in the number of stages; and a replica without a gradient
-    // group would be idle.
+    // The cache may move the cuts, but it does not affect the number of stages. There are never more replicas
+    // than gradient groups, as a replica without a group would be idle.
     const std::vector<LayerSpec> uncached = freeze_specs(specs_, {depths.frozen});
     for (const int64_t stages : stage_counts(at_start ? start_.replicas : config_.batch.gradient_groups)) {
       Plan found = plan(with_stages(stages), uncached, say_nothing);

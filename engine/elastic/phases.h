@@ -22,8 +22,9 @@ struct Depths {
 // The layers that make up the first `blocks` blocks and whatever precedes them; none for 0 blocks.
 int layers_through(std::span<const LayerSpec> specs, int64_t blocks);
 
-// Those of the first `blocks` whose output can be cached: up to the first with experts, as a token's way
-// through that depends on the rest of its micro-batch, or whose output has not the embedding's shape.
+// How many of the first `blocks` have an output that can be cached. The count stops at a block with experts,
+// because a token's routing depends on the other tokens of its micro-batch, and at a block whose output is
+// not of the embedding's shape.
 int64_t cacheable_blocks(std::span<const LayerSpec> specs, int64_t blocks);
 
 // What the cache holds for one sample.

@@ -11,11 +11,12 @@
 
 namespace baton {
 
-// All that the user sees. Only the job's first rank speaks, so every rank may call every member. Thread-safe.
+// Everything that the user sees. Only the job's first rank prints, so every rank may call every member.
+// Thread-safe.
 class Console {
  public:
   // Progress goes to `stream`, which is a terminal of `width` columns, or a log if that is 0.
-  Console(bool speaks, std::FILE* stream, int width) : speaks_(speaks), stream_(stream), width_(width) {}
+  Console(bool prints, std::FILE* stream, int width) : prints_(prints), stream_(stream), width_(width) {}
 
   bool is_terminal() const { return width_ > 0; }
 
@@ -27,7 +28,8 @@ class Console {
   void notice(std::string_view text) { remark("notice", text); }
   void warning(std::string_view text) { remark("warning", text); }
   void error(std::string_view text) { remark("error", text); }
-  // A notice of little weight. It waits for the other notices, and appears before the next result or error.
+  // A minor notice. It is held back until after the other notices, and appears before the next result or
+  // error.
   void last_notice(std::string_view text);
   Notify notifier() {
     return [this](const std::string& text) { notice(text); };
@@ -46,7 +48,7 @@ class Console {
   void put_last_notices();
 
   std::mutex mutex_;
-  bool speaks_;
+  bool prints_;
   std::FILE* stream_;
   int width_;
   bool bar_shown_ = false;

@@ -19,7 +19,7 @@ constexpr std::string_view kPageFrame =
 constexpr std::string_view kPageStyle =
 #include "style.css.inc"
     ;
-// The last runs what the others declare.
+// The last script calls the functions that the others declare.
 constexpr std::string_view kPageScript =
 #include "curves.js.inc"
 #include "drawing.js.inc"

@@ -93,7 +93,8 @@ RunHistory read_run_history(const fs::path& folder, const Notify& notify) {
   if (is_file(config))
     if_readable([&] { run.config = redact_urls(PosixReader(config).read_all(kLargestReportedConfig)); });
   if (is_file(folder / kTraceFile)) if_readable([&] { run.picture = measured_step(folder / kTraceFile); });
-  // The log comes after the trace, which it then covers even while the run trains, unless the run went back.
+  // The log is read after the trace. It then has all of the trace's steps even while the run is training,
+  // unless the run went back.
   read_steps(log_in(folder), run, notify);
   if (run.last_step == 0) notify(fmt::format("{} holds no whole step yet", log_in(folder).string()));
   if (!run.picture || run.picture->step > run.last_step)

@@ -7,7 +7,7 @@
 
 namespace baton {
 
-// One quantity over a run of any length, in bounded room: neighbouring values are merged into buckets that
+// One quantity over a run of any length, in bounded memory: neighbouring values are merged into buckets that
 // keep their mean and their extremes, so a spike of one step still shows.
 class Series {
  public:

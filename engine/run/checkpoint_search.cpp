@@ -28,11 +28,12 @@ void verify_share(const fs::path& checkpoint, const std::vector<FileRecord>& fil
   }
 }
 
-// Gives the checkpoint, or else sets `damage`.
+// Returns the checkpoint if it is intact. Otherwise it sets `damage`, on every rank.
 std::optional<IntactCheckpoint> verify(const fs::path& path, const Communicator& world, std::string& damage) {
   IntactCheckpoint checkpoint{path.filename(), path};
   world.activity().begin("verifying checkpoint " + checkpoint.name);
-  require_shared(path, world);  // Or a rank that cannot see an intact checkpoint would have it set aside.
+  // A rank that cannot see the folder must not get an intact checkpoint set aside as damaged.
+  require_shared(path, world);
   together(world, [&] {
     try {
       checkpoint.manifest = read_manifest(path);

@@ -3,6 +3,8 @@
 // Finds out which checkpoints can be trusted, changing nothing. All ranks call these together, and share the
 // reading. Refusals are AgreedExit.
 
+#include <baton/config.h>
+
 #include <filesystem>
 #include <optional>
 #include <string>
@@ -10,7 +12,6 @@
 
 #include "checkpointing/store.h"
 #include "checkpointing/stored_model.h"
-#include <baton/config.h>
 #include "engine/comm/communicator.h"
 
 namespace baton {
@@ -41,7 +42,7 @@ IntactCheckpoint require_intact(const std::filesystem::path& path, const Communi
 // The manifest of one of the store's checkpoints, or none if that is damaged. One rank may call this alone.
 std::optional<Manifest> manifest_unless_damaged(const CheckpointStore& store, const std::string& name);
 
-// Ranks load tensors in slices, and so cannot check their checksums on the way.
+// Verifies the checksums of a checkpoint's weight files. Loading cannot, because each rank reads only slices.
 void verify_weights(const StoredModel& model, const Communicator& world);
 
 // Refuses unless every rank sees what the first one does.

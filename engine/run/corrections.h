@@ -1,7 +1,8 @@
 #pragma once
 
-// Defaults and rules that earlier versions had wrong. A run that began under one goes on with the right one.
-// A checkpoint's format tells which corrections it predates, so a run hears of each until it has saved again.
+// Defaults and rules that earlier versions had wrong. A run that began under a wrong one continues under the
+// corrected one. A checkpoint's format shows which corrections it predates, so the user is told of each until
+// the run has saved again.
 
 #include <string>
 #include <vector>
@@ -15,7 +16,7 @@ struct Correction {
   std::vector<std::string> keys;  // The changes of config that this explains.
 };
 
-// Those that affect this run, the weightiest first.
+// The corrections that affect this run, the most important first.
 std::vector<Correction> corrections(const Resumption& run);
 
 }  // namespace baton

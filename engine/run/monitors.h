@@ -12,12 +12,13 @@
 
 namespace baton {
 
-// All that records a job's steps: the run's logs, their mirrors, and `wall_clock_breakdown`. All ranks call
-// its members together. Only a failure to write metrics.jsonl throws; any other is one warning.
+// Everything that records a job's steps: the run's logs, the TensorBoard, CSV and W&B writers that copy them,
+// and `wall_clock_breakdown`. All ranks call its members together. Only a failure to write metrics.jsonl
+// throws; any other failure gives one warning.
 class Monitors {
  public:
   struct Start {
-    int64_t step = 0;  // Done before this job, like the samples.
+    int64_t step = 0;  // The steps and samples that earlier jobs have done.
     int64_t samples = 0;
     int64_t stages = 1;
     int64_t replicas = 1;
@@ -27,7 +28,7 @@ class Monitors {
   Monitors(const Config& config, const Communicator& world, Console& console)
       : config_(config), world_(world), console_(console), recent_(world) {}
 
-  // The log must already be cut back to `start`. Without this, as in a dry run, nothing is written.
+  // The log must already be claimed at `start`. A dry run does not call this, and writes nothing.
   void write_to(const std::filesystem::path& metrics_file, const Start& start);
 
   // The breakdown covers what lies between these.
@@ -36,7 +37,7 @@ class Monitors {
 
   void record(StepMetrics metrics);
 
-  // When the job ends in good order. Waits, for a while, until the mirrors have caught up.
+  // Call it when the job ends in good order. It gives the writers a limited time to catch up with the log.
   void finish();
 
  private:

@@ -56,10 +56,10 @@ void require_same_data(const Resumption& run) {
 
 void require_optimizer_state(const Config& earlier, const Config& config) {
   const std::vector<std::string> stored_state = earlier.optimizer.state_names();
-  for (const std::string& slot : config.optimizer.state_names()) {
-    if (std::ranges::count(stored_state, slot) > 0) continue;
+  for (const std::string& state : config.optimizer.state_names()) {
+    if (std::ranges::count(stored_state, state) > 0) continue;
     throw InputError("optimizer: this {} needs the state \"{}\", which the run in {} did not keep. {}",
-                     name_of(config.optimizer.type), slot, config.output_dir, how_to_branch(config));
+                     name_of(config.optimizer.type), state, config.output_dir, how_to_branch(config));
   }
 }
 

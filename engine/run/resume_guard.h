@@ -2,12 +2,13 @@
 
 // Decides whether a job may go on with the run that is in its folder. Refusals are InputError.
 
+#include <baton/config.h>
+
 #include <functional>
 #include <string>
 #include <string_view>
 
 #include "checkpointing/manifest.h"
-#include <baton/config.h>
 
 namespace baton {
 
@@ -35,8 +36,8 @@ void keep_derived_sizes(Config& config, const Config& earlier, const Manifest& s
 
 void require_same_model(const Config& earlier, const Config& config);
 
-// Refuses other data, another tokenizer and an optimizer that needs other state. Then tells of corrected
-// rules and of every other change, the weightiest first.
+// Refuses other data, another tokenizer, and an optimizer that needs state which was not saved. Then it
+// reports corrected rules and every other change, the most important first.
 void check_resume(const Resumption& run, const Notify& notify);
 
 }  // namespace baton

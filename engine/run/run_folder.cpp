@@ -15,7 +15,7 @@ namespace fs = std::filesystem;
 
 constexpr int64_t kLargestConfig = int64_t{64} << 20;
 
-// Each without its final comma.
+// The lines of `text`, each without its final comma.
 std::vector<std::string> bare_lines(const std::string& text) {
   std::vector<std::string> lines;
   std::istringstream stream(text);
@@ -26,8 +26,9 @@ std::vector<std::string> bare_lines(const std::string& text) {
   return lines;
 }
 
-// An earlier version knew fewer keys, so lines may be missing. But every version spells out the groups and
-// the limit on skipped steps, which tells its file from a short one of the user's.
+// Whether `text` is a config.json that Baton wrote for `config`. The released version knew fewer keys, so
+// lines may be missing from the config.json of its runs. Every version writes the gradient groups and the
+// limit on skipped steps, and that tells Baton's file from a short one of the user's.
 bool is_as_written(const std::string& text, const Config& config) {
   if (config.batch.gradient_groups == 0 || text.find("\"after_skipped_steps\"") == std::string::npos)
     return false;
@@ -140,7 +141,8 @@ bool RunFolder::check_ownership() const {
   return false;
 }
 
-// A job that resumed, or that ended in good order, had a checkpoint. So someone has taken their folder away.
+// If an earlier job resumed or ended in good order, the run once had a checkpoint, and someone has removed
+// it. The log of that run is then moved aside and not overwritten.
 void RunFolder::keep_log_of_lost_run() const {
   const auto had_checkpoint = [](const JobRecord& job) { return job.step > 0 || job.last_step; };
   if (!has_steps_ || std::ranges::none_of(read_jobs(path_), had_checkpoint)) return;

@@ -14,8 +14,8 @@
 
 namespace baton {
 
-// A job's hold on its `output_dir`. No file of a run changes before `claim`, so a job that is refused leaves
-// it as it was. All ranks construct it and call its members together; failures are AgreedExit.
+// A job's ownership of its `output_dir`. No file of a run changes before `claim`, so a job that is refused
+// leaves the folder as it was. All ranks construct it and call its members together; failures are AgreedExit.
 class RunFolder {
  public:
   // Locks a folder that holds a run, and finds the checkpoint to resume from. `inputs` are the config files.
@@ -42,8 +42,8 @@ class RunFolder {
 
   void write_config(const Config& config) const;
 
-  // What a job does last: takes away a STOP file, and prunes unless the newest checkpoint's `state` is
-  // suspect.
+  // What a job does last. It removes a STOP file, and deletes old checkpoints unless the last step before
+  // `state` was not finite.
   void close(int64_t keep, const RunState& state) const;
 
  private:

@@ -18,11 +18,11 @@ struct Saver::Shared {
   Contents contents;
   Notify notify;
 
-  // The whole life of one save's thread.
+  // The body of one save's thread.
   void run(const RunState& state, Copy download, std::promise<void> read, std::promise<void> committed,
            std::future<bool> may_prune) const {
     try {
-      save(state, std::move(download), std::move(read));
+      write_and_commit(state, std::move(download), std::move(read));
     } catch (...) {
       return committed.set_exception(std::current_exception());
     }
@@ -30,8 +30,9 @@ struct Saver::Shared {
     if (world.is_first() && may_prune.get()) store.prune(keep, notify);
   }
 
-  // Dropping `read`, as a failure does, also wakes its future.
-  void save(const RunState& state, Copy download, std::promise<void> read) const {
+  // `read` is set once the live state may change. If this throws before that, destroying the promise wakes
+  // the training thread too.
+  void write_and_commit(const RunState& state, Copy download, std::promise<void> read) const {
     const fs::path staging = on_first(world, [&] { return store.begin(state.step).string(); });
     try {
       std::vector<FileRecord> records;

@@ -41,11 +41,14 @@ void Trainer::attach() {
   }
 }
 
-// A save under way is committed first, so a job that dies while the model moves loses nothing of it. The
-// saver is gone before the finite step that would let it prune.
+// Releases all that refers to the model's present layout. A save under way is committed first, so it survives
+// if the job dies while the model moves.
+//
+// Old checkpoints are deleted only after a later step has had a finite loss. This saver is destroyed before
+// that step, so the trainer has to do the deleting.
 void Trainer::detach() {
   if (saver_) saver_->finish();
-  prune_owed_ = saver_ && world_.is_first();
+  must_prune_ = saver_ && world_.is_first();
   loader_.reset();
   saver_.reset();
   idle_writer_.reset();
@@ -86,7 +89,7 @@ StepMetrics Trainer::step() {
   monitors_.begin_step();
   const auto before_update = [&] {
     if (saver_) saver_->before_update();
-    if (std::exchange(prune_owed_, false))
+    if (std::exchange(must_prune_, false))
       folder_->store().prune(config_.checkpoint.keep, parts_.console.notifier());
   };
   const StepResult result = parts_.freezer != nullptr
@@ -119,7 +122,9 @@ void Trainer::report(StepMetrics metrics) {
   }
   progress_.show(metrics);
   if (is_due(state_.step, config_.generate_interval) && !metrics.skipped) show_sample();
-  step_clock_.lap();  // All this belongs to no step's time; a save belongs to the next one's.
+  // Validation and logging count towards no step's time. A save, which comes next, counts towards the next
+  // step's.
+  step_clock_.lap();
 }
 
 double Trainer::validate() {
@@ -185,7 +190,7 @@ void Trainer::require_progress() const {
 
 void Trainer::save_if_due() {
   if (!save_schedule_.should_save(config_.checkpoint, state_, world_)) return;
-  prune_owed_ = false;  // This save's thread sees to it.
+  must_prune_ = false;  // This save's thread will prune.
   saver_->start();
   if (!config_.checkpoint.async) saver_->wait_until_committed();
   save_schedule_.restart();

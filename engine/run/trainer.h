@@ -35,13 +35,13 @@ class Trainer {
   // The run ends after step `run_length`.
   Trainer(Parts parts, int64_t run_length);
 
-  // Without this, as in a dry run, nothing is written.
+  // Makes the run log and save in `folder`. A dry run does not call it, and writes nothing.
   void write_to(const RunFolder& folder, Saver::Contents contents);
 
   ExitStatus run();
 
  private:
-  // Ranks agree on the highest.
+  // If the ranks have different reasons, the one that is listed last wins.
   enum class StopReason : int64_t { None, TimeBudget, StopFile, Signal };
 
   void attach();
@@ -70,12 +70,13 @@ class Trainer {
   const RunFolder* folder_ = nullptr;
   Saver::Contents contents_;
 
-  // These belong to one layout of the model.
+  // These refer to one layout of the model. `attach` makes them, and `detach` destroys them before it
+  // changes.
   std::optional<Loader> loader_;
   std::optional<Saver> saver_;
   std::optional<StateWriter> idle_writer_;  // So that a dry run holds the memory of a real one.
 
-  bool prune_owed_ = false;
+  bool must_prune_ = false;
   bool told_of_empty_steps_ = false;
 };
 

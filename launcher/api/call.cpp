@@ -2,12 +2,12 @@
 
 namespace baton {
 
-void rest(Job& job) {
+void enter_user_code(Job& job) {
   job.activity().begin("running the program's own code");
-  job.rest(true);
+  job.pause_timeout(true);
 }
 
-Call::Call(Job& job, const std::string& name) : job_(job), was_resting_(job.rest(false)) {
+Call::Call(Job& job, const std::string& name) : job_(job), was_in_user_code_(job.pause_timeout(false)) {
   job.activity().begin("calling " + name);
   job.guard([&] {
     const std::string first = job.world().broadcast(name, 0);
@@ -19,7 +19,7 @@ Call::Call(Job& job, const std::string& name) : job_(job), was_resting_(job.rest
 }
 
 Call::~Call() {
-  if (was_resting_) rest(job_);
+  if (was_in_user_code_) enter_user_code(job_);
 }
 
 }  // namespace baton

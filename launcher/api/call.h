@@ -6,8 +6,8 @@
 
 namespace baton {
 
-// Marks this rank as being in the program's own code.
-void rest(Job& job);
+// Marks this rank as running the program's own code, which may take any time.
+void enter_user_code(Job& job);
 
 // A program's call into the library. The watchdog counts time only while some rank is in one.
 class Call {
@@ -20,11 +20,12 @@ class Call {
 
  private:
   Job& job_;
-  bool was_resting_;
+  bool was_in_user_code_;
 };
 
-// Runs `work` as a call. What all ranks refuse together is thrown, and the program may go on. Any other
-// failure ends the job from here, since the other ranks would wait for this one for ever.
+// Runs `work` as a call into the library. An AgreedExit is thrown on all ranks, so the program may catch it
+// and go on. Any other failure aborts the job from here, since the other ranks would wait for this one for
+// ever.
 template <typename Work>
 auto collective(Job& job, const std::string& name, const Work& work) {
   const Call call(job, name);

@@ -58,8 +58,8 @@ void require_fit(const Engine& engine, const TensorSource& stored, const std::fi
   for (const LayerSpec& layer : engine.model().specs()) {
     for (const ParameterSpec& parameter : layer.parameters) {
       weights[parameter.name] = parameter.shape;
-      for (const std::string& slot : engine.slots()) {
-        if (parameter.role == Role::Trained) state[state_prefix(slot) + parameter.name] = parameter.shape;
+      for (const std::string& kind : engine.slots()) {
+        if (parameter.role == Role::Trained) state[state_prefix(kind) + parameter.name] = parameter.shape;
       }
     }
   }
@@ -100,14 +100,16 @@ int64_t ProgramCheckpoints::prepare_folder(const CheckpointStore& store, const E
   const Notify notify = setup_.job.notifier();
   const std::string folder = store.latest_file().parent_path().parent_path().string();
   store.recover({}, notify);
-  // Or a load would find one of those, and pruning would remove this one.
+  // Checkpoints of this step or later ones are moved aside. Otherwise a load would find one of them, and
+  // pruning would delete the one that is being saved.
   if (const auto later = store.make_way_for(engine.state().step); !later.empty()) {
     notify(fmt::format("{} already had checkpoints from step {} on, which are kept in {}", folder,
                        engine.state().step, later.string()));
   }
 
-  // From the newest, the first checkpoint that the engine has saved or loaded is its own. So are those before
-  // it that have the same layers: if they were not, they would have been protected by now.
+  // Only this engine's checkpoints may be pruned, so all others are protected. Going from newest to oldest,
+  // the first that the engine has saved or loaded is its own. So is each older one with the same layers,
+  // because an earlier save would have protected it if it were another model's.
   int64_t keep = setup_.config.checkpoint.keep;
   bool is_own = false;
   int64_t foreign = 0;

@@ -1,7 +1,7 @@
 #pragma once
 
-// The checkpoints of a program, which are those of the command without its log. All ranks call these
-// together.
+// Saving and loading for a program that uses the library. Its checkpoints have the command's format, and are
+// committed as engine/run/saver.h describes. All ranks call these together.
 
 #include <filesystem>
 #include <optional>
@@ -41,7 +41,7 @@ class ProgramCheckpoints {
   bool follows_intervals_ = false;
   int64_t steps_begun_ = 0;
 
-  // A stamp tells a checkpoint from any other. These are on the first rank.
+  // A stamp is the checksum of a manifest, and so identifies one checkpoint. Only the first rank has these.
   std::set<std::string> own_stamps_;  // Of all that the engine has saved or loaded.
   std::string present_stamp_;         // Of the last of those, until the state changes.
 };

@@ -11,7 +11,8 @@
 namespace baton {
 namespace {
 
-// Profiling makes up each layer's input: tokens for the first, and then what the spec before it says.
+// Profiling has to invent each layer's input: tokens for the first layer, and for any other a tensor of the
+// previous layer's `output_shape`.
 void require_timeable(const std::vector<LayerSpec>& specs) {
   const auto unknown =
       std::ranges::find_if(specs, [](const LayerSpec& spec) { return spec.output_shape.empty(); });

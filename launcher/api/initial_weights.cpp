@@ -21,7 +21,8 @@ void report_fresh_parameters(const Setup::Parts& setup, const std::vector<std::s
                   setup.config.init_from, fresh.size(), plural(total, "tensor"), fresh.front()));
 }
 
-// Each rank fills its copy of a parameter from its own module, and nothing would ever bring them together.
+// Each rank fills its copy of a parameter from its own module. Copies that start out different would stay
+// different, so they are compared here.
 void require_equal_copies(const Communicator& world, const LayerList& list,
                           const std::vector<std::string>& names) {
   std::vector<size_t> first(names.size());

@@ -6,7 +6,8 @@
 
 namespace baton {
 
-// Those that `init_from` has, and for the rest the layers' own initial values. All ranks call it together.
+// Gives each parameter the values that `init_from` has for it, or else its layer's own initial values. All
+// ranks call it together.
 void set_initial_weights(const Setup::Parts& setup, LayerList& list, Model& model);
 
 }  // namespace baton

@@ -130,7 +130,7 @@ int run(const std::function<void(Session&)>& work) {
   Job job({.timeout = Config().timeout_seconds});
   return static_cast<int>(job.run([&] {
     Session session(job);
-    rest(job);
+    enter_user_code(job);
     work(session);
     const Call last(job, "no more functions");
     return ExitStatus::Finished;

@@ -10,7 +10,8 @@
 
 namespace baton {
 
-// A session fills these in from a program's config, and a command from its own.
+// What a PipelineEngine is built from. A Session fills it in from a program's config, and a command from its
+// own.
 struct Setup::Parts {
   Job& job;
   Config config;  // Its `train_steps` are what the scheduler spans.

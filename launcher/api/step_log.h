@@ -12,8 +12,9 @@ namespace baton {
 // Whether a program's steps are logged at all.
 bool has_monitor(const MonitorConfig& monitors);
 
-// A stretch of a program's steps, for the monitors that its config turns on. All ranks construct it and call
-// its members together. A write that fails in mid-run draws a warning, and stops nothing.
+// Logs a program's steps, from its start or its last `load` on, to the monitors that its config turns on. All
+// ranks construct it and call its members together. A write that fails in mid-run gives a warning, and
+// training goes on.
 class StepLog {
  public:
   // Takes over the log in `output_dir`, as of the engine's present step. Refuses one that is in use.
@@ -23,10 +24,10 @@ class StepLog {
   void begin_step();
   void end_step(const Engine& engine, const StepResult& result, int64_t rows);
 
-  // Towards the last step's `validation_loss`.
+  // Adds to the weighted mean that is logged as the last step's `validation_loss`.
   void add_evaluation(double loss, int64_t weight);
 
-  // Without this, as when an exception unwinds, the last step is left out.
+  // Logs the last step. If it is not called, as when an exception unwinds, that step is left out.
   void finish();
 
  private:

@@ -28,8 +28,8 @@ struct Command {
   // What the operands are. Configs are read before the command runs, and come with --set.
   enum class Operands { Configs, OptionalConfigs, Model, Runs, File, OptionalFolder, None };
 
-  // A Short command may take any time, as it may well block on a pager, while its ranks answer. A Run also
-  // stops in good order on a signal, and its progress is its output.
+  // How long a command runs. A Short one may block on a pager, so it has no timeout as long as its ranks
+  // answer. A Run stops in good order on a signal, and prints its progress on stdout.
   enum class Span { Short, Long, Run };
 
   std::string_view name;

@@ -12,8 +12,8 @@ ExitStatus run_command(std::span<char* const> words) {
                             tokenize_command(), eval_command(),  generate_command(), export_command(),
                             inspect_command(),  bench_command(), report_command(),   selftest_command()};
 
-  // The config is read before MPI starts, so that its timeout covers that too; a fault in it is told after,
-  // so that it is told once.
+  // The config is read before MPI starts, so that its timeout covers starting MPI too. An error in it is
+  // reported only afterwards, so that one rank reports it.
   Arguments arguments;
   std::exception_ptr fault;
   try {
@@ -30,7 +30,7 @@ ExitStatus run_command(std::span<char* const> words) {
            .progress_stream = span == Command::Span::Run ? stdout : stderr,
            .debug = arguments.has("debug"),
            .one_rank_is_enough = span == Command::Span::Short});
-  job.rest(span == Command::Span::Short);
+  job.pause_timeout(span == Command::Span::Short);
   return job.run([&] {
     together(job.world(), [&] {
       if (fault) std::rethrow_exception(fault);

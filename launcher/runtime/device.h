@@ -1,11 +1,12 @@
 #pragma once
 
+#include <baton/config.h>
+
 #include <map>
 #include <memory>
 #include <optional>
 #include <string>
 
-#include <baton/config.h>
 #include "engine/device/hardware.h"
 #include "launcher/runtime/gpus.h"
 
@@ -29,7 +30,8 @@ struct Device {
 // ranks call it together.
 Device open_device(Job& job, Config& config);
 
-// For planning, which opens no device: as they would be for the config's, or else for this machine's.
+// The kernels and the precision that `open_device` would choose, for planning, which opens no device. If the
+// config names no device, this machine's is assumed.
 std::shared_ptr<const Kernels> choose_kernels(const Config& config);
 void settle_precision(Config& config);
 

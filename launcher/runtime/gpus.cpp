@@ -18,8 +18,8 @@ std::optional<GpuInfo> open_gpu(Job& job, DeviceChoice choice) {
   if (choice == DeviceChoice::Cpu) return std::nullopt;
   const Communicator& world = job.world();
   const VisibleGpus visible_gpus = take_census();
-  // A GPU that does not work is no reason to spend days on the CPU. Who has built Baton without CUDA wants
-  // that.
+  // If the machine has a GPU that does not work, the job is refused, so that it does not spend days on the
+  // CPU. A build without CUDA is the exception, since its user has chosen the CPU.
   together(world, [&] {
     if (visible_gpus.is_fault && accelerator() != nullptr)
       throw InputError(R"(the GPU cannot be used: {}. To do without it, set device to "cpu".)",

@@ -185,7 +185,7 @@ ExitStatus Job::run(const Work& work) {
   }
   if (started_mpi_ || world_.size() > 1) {
     activity_.begin("ending the job");
-    watchdog_.rest(false);
+    watchdog_.pause_timeout(false);
     world_.barrier();
     watchdog_.leave(status);
     if (started_mpi_) MPI_Finalize();

@@ -7,17 +7,17 @@
 
 namespace baton {
 
-// One process's membership of a job: MPI from start to end, under the watchdog, and the job's one voice.
-// Without a launcher it is a job of one rank, and MPI is never started. MPI that the program has started is
-// the program's to end.
+// One process's membership of a job. It starts and ends MPI, runs the watchdog, and owns the console. Without
+// a launcher the job has one rank, and MPI is never started. If the program has started MPI itself, the
+// program must end it.
 class Job {
  public:
   struct Options {
     double timeout = 0;  // In seconds; 0 is none.
     std::FILE* progress_stream = stderr;
     bool debug = false;  // Errors come with whatever stack trace they have.
-    bool one_rank_is_enough =
-        false;  // Then the first of srun's tasks does the work, if they cannot reach each other.
+    // If srun's tasks cannot reach each other, the first does the work alone and the others exit.
+    bool one_rank_is_enough = false;
   };
   using Work = std::function<ExitStatus()>;
 
@@ -31,9 +31,9 @@ class Job {
   Notify notifier() { return console_.notifier(); }
   const Stopwatch& clock() const { return clock_; }
 
-  // As the watchdog's.
+  // These are passed on to the watchdog.
   void set_timeout(double seconds) { watchdog_.set_timeout(seconds); }
-  bool rest(bool resting) { return watchdog_.rest(resting); }
+  bool pause_timeout(bool paused) { return watchdog_.pause_timeout(paused); }
 
   // Shows slow work on data, counts it as progress, and interrupts it when a signal asks for a stop.
   DataObserver data_observer();
@@ -44,10 +44,11 @@ class Job {
   // Does the work, reports a failure once, and ends MPI.
   ExitStatus run(const Work& work);
 
-  // A failure of this rank alone ends the job from here, while the memory of its transfers is still in place.
+  // Runs `work`. If it fails on this rank alone, the job is aborted from here, before the caller's frames
+  // unwind and free memory that transfers still use.
   ExitStatus guard(const Work& work);
 
-  // Likewise, from any thread.
+  // Aborts the job with this message. Any thread may call it.
   [[noreturn]] void fail(const std::string& message);
 
   // From now on, a failure for lack of memory ends with what `advice` says of the rank that met it.

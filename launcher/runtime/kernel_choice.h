@@ -1,8 +1,9 @@
 #pragma once
 
+#include <baton/config.h>
+
 #include <memory>
 
-#include <baton/config.h>
 #include "engine/device/hardware.h"
 #include "launcher/runtime/job.h"
 
@@ -12,8 +13,8 @@ namespace baton {
 // shows that the checks work.
 std::shared_ptr<const Kernels> kernels_for(const Config& config, bool on_gpu);
 
-// Those, but with the portable twin, and a warning, for each that fails its check on any rank's GPU. All
-// ranks call it together.
+// The same kernels, except that each one that fails its check on any rank's GPU is replaced by its portable
+// twin, with a warning. All ranks call it together.
 std::shared_ptr<const Kernels> checked_kernels(Job& job, const Config& config, at::Device device);
 
 }  // namespace baton

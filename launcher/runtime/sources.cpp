@@ -83,7 +83,7 @@ fs::path locate_together(Job& job, const std::string& name, ModelParts parts) {
   if (commit.hash.empty()) return located.path;
   world.broadcast(bytes_of(commit.served), 0);
   commit.offline_reason = world.broadcast(commit.offline_reason, 0);
-  in_waves(world, [&] {
+  rank_zero_first(world, [&] {
     if (!world.is_first()) located.path = locate_commit(name, commit, parts, job.data_observer());
   });
   return located.path;
@@ -125,7 +125,8 @@ void settle_vocabulary(Job& job, Config& config) {
 Corpus fetch_corpus(Job& job, const Config& config, const Tokenizer& tokenizer, std::string_view resumed) {
   job.activity().begin("preparing the data");
   Corpus corpus;
-  in_waves(job.world(), [&] { corpus = open_corpus(config, tokenizer, job.data_observer(), resumed); });
+  rank_zero_first(job.world(),
+                  [&] { corpus = open_corpus(config, tokenizer, job.data_observer(), resumed); });
   require_same(job.world(), corpus.train->fingerprint(),
                "data.train is not the same data here as on rank 0. Give every node the same files.");
   require_same(job.world(), corpus.validation ? corpus.validation->fingerprint() : "",

@@ -24,7 +24,8 @@ StoredModel fetch_model(Job& job, const std::string& name, ModelParts parts,
                         ModelSection section = ModelSection::Required);
 std::unique_ptr<TensorSource> fetch_tensors(const Communicator& ranks, const StoredModel& model);
 
-// For a command that reads no text: the tokenizer need not be on this machine.
+// Settles model.vocab_size for a command that reads no text. If the tokenizer is not on this machine, a usual
+// size is assumed, with a notice.
 void settle_vocabulary(Job& job, Config& config);
 
 // `resumed` is as for `open_corpus`.
@@ -41,8 +42,8 @@ struct Configured {
 Configured configure(Job& job, const Settings& settings, ModelParts origin_parts,
                      ModelSection section = ModelSection::Required);
 
-// Likewise for a run that resumes if it can. One that has started from the hub then needs only the config of
-// the commit that it started from, so that no later push matters to it.
+// Like `configure`, for a run that resumes if it can. A run that started from a hub model then needs only the
+// config of the commit that it started from, so later pushes to the hub do not affect it.
 Configured configure_run(Job& job, const Settings& settings);
 
 }  // namespace baton

@@ -48,7 +48,7 @@ TokenizerPtr fetch_named(Job& job, const DataConfig& data) {
   if (name.empty() || name == "bytes") return byte_tokenizer();
   TokenizerPtr tokenizer;
   if (name == "words") {
-    in_waves(job.world(), [&] { tokenizer = build_word_tokenizer(data, job.data_observer()); });
+    rank_zero_first(job.world(), [&] { tokenizer = build_word_tokenizer(data, job.data_observer()); });
     return tokenizer;
   }
   const bool is_file = fs::path(name).extension() == ".json";

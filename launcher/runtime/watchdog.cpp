@@ -9,8 +9,8 @@
 #include <utility>
 
 #include "base/host.h"
-#include "engine/monitor/console.h"
 #include "base/stopwatch.h"
+#include "engine/monitor/console.h"
 #include "launcher/runtime/mpirun.h"
 
 namespace baton {
@@ -18,12 +18,12 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr int kJudges = 2;
+constexpr int kCoordinators = 2;
 
 constexpr double kNever = std::numeric_limits<double>::infinity();
 
-// How much longer than the rank before it each judge waits, and then every other rank.
-constexpr double kSeniority = 2.5;
+// Rank 1 acts this much later than rank 0, and every other rank this much later than rank 1.
+constexpr double kTakeoverSeconds = 2.5;
 
 // Added to the timeout while MPI starts or ends, which cannot show progress.
 constexpr double kMpiGrace = 4;
@@ -55,7 +55,7 @@ void Watchdog::join(const Communicator& world) {
   const Communicator ranks = world.duplicate();
   const std::scoped_lock lock(mutex_);
   ranks_ = ranks;
-  for (int rank = 0; rank < (ranks.rank() < kJudges ? ranks.size() : kJudges); ++rank) {
+  for (int rank = 0; rank < (ranks.rank() < kCoordinators ? ranks.size() : kCoordinators); ++rank) {
     if (rank == ranks.rank()) continue;
     RankView& view = links_.emplace_back(Link{.rank = rank}).view;
     view = {.rank = rank, .host = "host not yet known"};
@@ -79,9 +79,9 @@ void Watchdog::set_timeout(double seconds) {
   timeout_ = seconds;
 }
 
-bool Watchdog::rest(bool resting) {
+bool Watchdog::pause_timeout(bool paused) {
   const std::scoped_lock lock(mutex_);
-  return std::exchange(own_.resting, resting);
+  return std::exchange(own_.paused, paused);
 }
 
 void Watchdog::abort(const Failure& failure) {
@@ -100,26 +100,26 @@ void Watchdog::watch() {
   std::unique_lock lock(mutex_);
   Stopwatch clock;
   while (!stopping_) {
-    const bool parting = own_.leaving && !links_.empty();
-    changed_.wait_for(lock, parting ? 1ms : 100ms + 1ms * (ranks_ ? ranks_->size() / 4 : 0));
+    const bool is_leaving = own_.leaving && !links_.empty();
+    changed_.wait_for(lock, is_leaving ? 1ms : 100ms + 1ms * (ranks_ ? ranks_->size() / 4 : 0));
     // Time for which this process was itself suspended, as when a laptop sleeps, counts against no one.
     const double elapsed = std::min(clock.lap(), 1.0);
 
     const Activity::Status status = activity_.status();
-    const bool all_rest = own_.resting && std::ranges::all_of(links_, &Link::rests);
-    stalled_seconds_ = all_rest || status.beats != own_.status.beats ? 0 : stalled_seconds_ + elapsed;
+    const bool all_paused = own_.paused && std::ranges::all_of(links_, &Link::paused);
+    stalled_seconds_ = all_paused || status.beats != own_.status.beats ? 0 : stalled_seconds_ + elapsed;
     own_.status = status;
     try {
       bool all_closed = true;
       for (Link& link : links_) all_closed = exchange(link, elapsed) && all_closed;
-      if (all_closed && parting) {
+      if (all_closed && is_leaving) {
         links_.clear();
         changed_.notify_all();
       }
     } catch (...) {
       end_job(explain(std::current_exception()));
     }
-    judge();
+    check_timeouts();
   }
 }
 
@@ -127,13 +127,13 @@ void Watchdog::watch() {
 bool Watchdog::exchange(Link& link, double elapsed) {
   if (!link.has_left) link.view.silent_seconds += elapsed;
   while (!link.has_left && link.receiving.done()) {
-    const Report& report = link.incoming;
-    if (report.exit_status != ExitStatus::Finished && ranks_->is_first())
-      end_job({report.exit_status, report.message.data()});
-    if (report.status.beats != link.view.status.beats) stalled_seconds_ = 0;
-    link.view = {link.rank, report.host.data(), report.status};
-    link.rests = report.resting;
-    link.has_left = report.leaving;
+    const HeartbeatMessage& heartbeat = link.incoming;
+    if (heartbeat.exit_status != ExitStatus::Finished && ranks_->is_first())
+      end_job({heartbeat.exit_status, heartbeat.message.data()});
+    if (heartbeat.status.beats != link.view.status.beats) stalled_seconds_ = 0;
+    link.view = {link.rank, heartbeat.host.data(), heartbeat.status};
+    link.paused = heartbeat.paused;
+    link.has_left = heartbeat.leaving;
     if (!link.has_left) ranks_->receive(link.rank, bytes_of(link.incoming), link.receiving);
   }
   if (!link.sending.done()) return false;
@@ -143,10 +143,10 @@ bool Watchdog::exchange(Link& link, double elapsed) {
   return false;
 }
 
-void Watchdog::judge() const {
+void Watchdog::check_timeouts() const {
   static const double node_timeout = longest_node_silence().value_or(kNever);
   const double timeout = timeout_ > 0 ? timeout_ : kNever;
-  const double delay = kSeniority * std::min(rank_, kJudges);
+  const double delay = kTakeoverSeconds * std::min(rank_, kCoordinators);
   const double limit = timeout + delay;
   if (links_.empty() && (outcome_ || own_.status.waits > 0)) {
     if (stalled_seconds_ <= limit + kMpiGrace) return;
@@ -160,7 +160,7 @@ void Watchdog::judge() const {
   const auto is_lost = [&](const Link& link) {
     return link.view.silent_seconds > (link.view.host == own_.host.data() ? limit : remote_timeout + delay);
   };
-  const bool hears_all = rank_ < kJudges || links_.empty();
+  const bool hears_all = rank_ < kCoordinators || links_.empty();
   if (hears_all ? stalled_seconds_ <= limit && std::ranges::none_of(links_, is_lost)
                 : !std::ranges::all_of(links_, is_lost))
     return;

@@ -13,8 +13,9 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// A hidden file names the run that owns the folder: by a relative path, so that both can move together, and
-// by its first start, so that a new run in the place of a deleted one does not wipe out that one's curves.
+// A hidden file names the run that owns the folder. It holds the run's relative path, so that the two folders
+// can move together. It also holds the time of the run's first start, so that a new run in the place of a
+// deleted one does not wipe out that one's curves.
 bool take_folder(const fs::path& folder, const fs::path& run, std::string_view key,
                  std::string_view name_part) {
   make_folders(folder);

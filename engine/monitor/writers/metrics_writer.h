@@ -1,5 +1,7 @@
 #pragma once
 
+#include <baton/config.h>
+
 #include <cstdint>
 #include <filesystem>
 #include <memory>
@@ -8,7 +10,6 @@
 #include <utility>
 #include <vector>
 
-#include <baton/config.h>
 #include "base/error.h"
 
 namespace baton {
@@ -20,14 +21,15 @@ struct TaggedStep {
   std::vector<std::pair<std::string, double>> values;
 };
 
-// From a mirror whose files were deleted or moved away. It is then opened again, and given all the steps.
+// Thrown by a writer whose files were deleted or moved away. It is then opened again, and given all the
+// steps.
 class WriterFilesGone : public Error {
  public:
   explicit WriterFilesGone(const std::filesystem::path& file) : Error("{} is gone", file.string()) {}
 };
 
-// A copy of a run's metrics.jsonl in another tool's format. Each job gives it all the steps from the first,
-// so it needs no cutting after a kill. It has a thread to itself, where it may block, and it fails by
+// Copies a run's metrics.jsonl into another tool's format. Each job passes it all the steps from the first,
+// so its files need no recovery after a kill. It has a thread to itself, where it may block, and it fails by
 // throwing.
 class MetricsWriter {
  public:
@@ -37,7 +39,7 @@ class MetricsWriter {
   virtual void close() {}  // After the last flush.
 };
 
-// The run that is mirrored, as a job finds it.
+// The run whose log the writers copy, as it is when the job starts.
 struct MonitoredRun {
   Config config;
   std::filesystem::path folder;

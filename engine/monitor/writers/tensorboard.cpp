@@ -35,8 +35,8 @@ std::string proto_field(int id, const std::string& value) {
 }
 std::string proto_field(int id, float value) { return varint(id << 3 | 5) + little_endian(value); }
 
-// A running TensorBoard whose file vanishes never moves on to the next. So one job empties it, and the next
-// removes it.
+// A running TensorBoard never moves on to the next file if the one that it is reading vanishes. So an earlier
+// job's file is only emptied, and the job after this one removes it.
 void retire_event_file(const std::filesystem::path& file) {
   if (std::filesystem::file_size(file) == 0) return remove_tree(file);
   std::filesystem::resize_file(file, 0);
@@ -54,7 +54,7 @@ class TensorBoardWriter : public MetricsWriter {
     file_.open(path_, std::ios::binary);
     check();
     write_event(now, 0, proto_field(kFileVersion, "brain.Event:2"));
-    // A TensorBoard that is running forgets, at this, what it has read from an earlier job's file.
+    // This event makes a running TensorBoard forget what it has read from an earlier job's file.
     write_event(now, 0, proto_field(kSessionLog, proto_field(kStatus, kSessionStart)));
   }
 

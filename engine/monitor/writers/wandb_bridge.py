@@ -24,7 +24,7 @@ DELETED = "previously created and deleted"  # In the server's answer to the id o
 
 
 class RunRecord:
-    """The run's server, project and id at W&B, and the last step handed over, kept from job to job."""
+    """The run's server, project and id at W&B, and the last step sent there, kept from job to job."""
 
     def __init__(self, file: Path, host: str, project: list[str]) -> None:
         self.file, self.host, self.project = file, host, project

@@ -70,7 +70,7 @@ class StepFeed {
 
 }  // namespace
 
-// A thread that has been given up on keeps this alive.
+// Shared with the threads, so that it stays alive for one that is abandoned at the end of the job.
 struct WriterThreads::Shared {
   using Open = std::unique_ptr<MetricsWriter> (*)(const MonitoredRun&, const Notify&);
 

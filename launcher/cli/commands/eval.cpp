@@ -1,8 +1,8 @@
 #include <cmath>
 
+#include "base/json_text.h"
 #include "base/units.h"
 #include "engine/inference.h"
-#include "base/json_text.h"
 #include "launcher/cli/commands/commands.h"
 #include "launcher/cli/loaded_model.h"
 
@@ -45,7 +45,8 @@ ExitStatus eval(Job& job, const Arguments& arguments) {
     if (arguments.has("isolate-documents")) config.data.isolate_documents = true;
   });
   std::shared_ptr<const Dataset> data;
-  in_waves(job.world(), [&] { data = open_evaluation_data(config, *opened.tokenizer, job.data_observer()); });
+  rank_zero_first(job.world(),
+                  [&] { data = open_evaluation_data(config, *opened.tokenizer, job.data_observer()); });
 
   const int64_t rows = std::clamp<int64_t>(kTokensPerMicroBatch / config.model.seq_length, 1, data->size());
   const auto model = load_for_inference(job, opened, rows);

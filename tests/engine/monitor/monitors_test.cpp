@@ -112,7 +112,7 @@ class MonitorsTest : public ::testing::Test {
   std::map<std::string, std::vector<double>> statistics;
 };
 
-TEST_F(MonitorsTest, MirrorsFollowTheLogBackAndJobsAreRecorded) {
+TEST_F(MonitorsTest, WritersFollowTheLogBackAndJobsAreRecorded) {
   job("run", 1, 3, 0.5, /*finishes=*/false);
   std::ofstream(folder / "run" / "jobs.jsonl", std::ios::app) << "{\"end";
   job("run", 2, 2, NAN);
