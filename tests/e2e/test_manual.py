@@ -52,6 +52,8 @@ PLANNED_KEYS = ("wandb", "offload_optimizer")
 
 # Code is an excerpt of an example that test_packages.py builds and runs.
 EXAMPLES = {"cpp": "examples/library/mlp.cpp", "cmake": "examples/library/CMakeLists.txt"}
+# Or it is the program with a Layer of its own, which test_packages.py builds straight from the page.
+OWN_LAYER = ("tests/e2e/test_packages.py", "def test_the_manuals_layer_has_autograds_gradients")
 
 SAMPLES = {
     "ds_config.json": "deepspeed/megatron-ds-zero1-baseline.json",
@@ -214,6 +216,9 @@ def test_every_block_works(reader, page):
                 follow_command(reader, re.sub(r"\s+#.*", "", line).strip())
         elif language == "json":
             follow_config(reader, text)
+        elif (page, language) == ("docs/library.md", "cpp") and ": baton::Layer {" in text:
+            file, proof = OWN_LAYER
+            assert proof in (ROOT / file).read_text()
         elif language in EXAMPLES:
             check_excerpt(language, text)
         else:

@@ -135,6 +135,40 @@ def test_an_outside_project_finds_the_package(unpacked, tmp_path):
     assert custom[-1] < 1  # Guessing gives ln 50 = 3.9.
 
 
+SCALE_AS_A_MODULE = """#include <torch/torch.h>
+struct ScaleModule : torch::nn::Module {
+  torch::Tensor forward(const torch::Tensor& x) { return x * weight; }
+  torch::Tensor weight = register_parameter("weight", torch::ones({4}));
+};
+"""
+
+
+def test_the_manuals_layer_has_autograds_gradients(unpacked, tmp_path):
+    """Builds the page's program as it is, and again with a module in place of its Layer."""
+    blocks = re.findall(r"```(\w+)\n(.*?)```", (ROOT / "docs/library.md").read_text(), re.DOTALL)
+    (program,) = (text for _, text in blocks if ": baton::Layer {" in text)
+    (linking,) = (text for language, text in blocks if language == "cmake")
+    before, after = program.split('scale_spec("scale", 4)')
+    sources = {
+        "written_out": program,
+        "autograd": f'{SCALE_AS_A_MODULE}{before}baton::module_layer<ScaleModule>("scale"){after}',
+    }
+    project = "cmake_minimum_required(VERSION 3.25)\nproject(Manual LANGUAGES CXX)\n"
+    for name, source in sources.items():
+        (tmp_path / f"{name}.cpp").write_text(source)
+        project += f"add_executable({name} {name}.cpp)\n{linking.replace('my_program', name)}"
+    (tmp_path / "CMakeLists.txt").write_text(project)
+    build = tmp_path / "build"
+    configure(tmp_path, build, prefixes=[unpacked])
+    call("cmake", "--build", build, cwd=build)
+
+    two = losses(build, "written_out", 2)
+    assert len(two) == 10
+    assert two[-1] < two[0] / 10
+    assert losses(build, "written_out", 1) == two
+    assert losses(build, "autograd", 1) == pytest.approx(two, abs=1e-4)
+
+
 def test_an_outside_project_fetches_the_source(git_url, tmp_path):
     source = shutil.copytree(ROOT / "examples/library", tmp_path / "source")
     build = tmp_path / "build"
