@@ -2,8 +2,8 @@ baton_library(baton_checkpointing
   SOURCES
     floats.cpp json.cpp
     safetensors.cpp safetensors_header.cpp safetensors_reader.cpp
-    checkpoint_tensors.cpp manifest.cpp run_lock.cpp store.cpp stored_model.cpp weights.cpp
-    huggingface/architectures.cpp huggingface/config.cpp huggingface/export.cpp huggingface/export_folder.cpp
-    huggingface/export_source.cpp huggingface/import.cpp huggingface/shards.cpp
+    checkpoint_tensors.cpp manifest.cpp run_lock.cpp shape.cpp store.cpp stored_model.cpp
+    huggingface/config.cpp huggingface/export.cpp huggingface/export_folder.cpp
+    huggingface/export_source.cpp huggingface/import.cpp huggingface/shards.cpp huggingface/tensor_layout.cpp
   PUBLIC baton_configs
   PRIVATE nlohmann_json::nlohmann_json)

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <filesystem>
 #include <functional>
 #include <map>
 #include <numeric>
@@ -24,5 +25,9 @@ inline void check_slice(const std::string& name, const TensorShape& shape, int64
                 count_elements(shape));
   }
 }
+
+// Throws InputError, naming the tensors in `folder` that are missing, unexpected or of another shape.
+void check_shapes(const TensorShapes& found, const TensorShapes& expected,
+                  const std::filesystem::path& folder);
 
 }  // namespace baton

@@ -4,12 +4,11 @@
 
 #include <algorithm>
 
-#include "checkpointing/checkpoint_tensors.h"
 #include "base/checksum.h"
+#include "checkpointing/checkpoint_tensors.h"
 #include "checkpointing/huggingface/config.h"
 #include "checkpointing/huggingface/import.h"
 #include "checkpointing/store.h"
-#include "checkpointing/weights.h"
 #include "configs/settings.h"
 
 namespace baton {
@@ -26,13 +25,13 @@ StoredModel open_checkpoint(const fs::path& folder) {
   return {folder, config.model, std::move(manifest)};
 }
 
-// Even without its manifest, so that the message can say what is missing.
+// A checkpoint that has lost its manifest counts too, so that the error can say what is missing.
 bool looks_like_checkpoint(const fs::path& folder) {
   return is_taken(folder / kManifestName) ||
          fs::canonical(folder).filename().string().find("global_step") != std::string::npos;
 }
 
-// Gathers tensors in any order into one digest.
+// One checksum of many tensors, which does not depend on the order in which they are added.
 class Digest {
  public:
   void add(const TensorRecord& tensor) {
@@ -98,16 +97,16 @@ StoredModel open_model(const fs::path& path) {
                    path.string(), kKinds);
 }
 
-std::unique_ptr<TensorSource> open_tensors(const StoredModel& model) {
-  if (!model.manifest) return open_hf_tensors(model.folder, model.model);
+std::unique_ptr<TensorSource> open_tensors(const StoredModel& model, const WeightShapesOf& shapes_of) {
+  if (!model.manifest) return open_hf_tensors(model.folder, model.model, shapes_of(model.model));
   std::unique_ptr<TensorSource> source = open_checkpoint_tensors(model.folder, *model.manifest);
   TensorShapes weights = source->shapes();
   std::erase_if(weights, [](const auto& tensor) { return is_optimizer_state(tensor.first); });
-  check_shapes(weights, weight_shapes(model.model), model.folder);
+  check_shapes(weights, shapes_of(model.model), model.folder);
   return source;
 }
 
-ModelSummary verify_model(const StoredModel& model) {
+ModelSummary verify_model(const StoredModel& model, const WeightShapesOf& shapes_of) {
   int64_t parameters = 0;
   Digest weights;
   Digest optimizer;
@@ -121,7 +120,7 @@ ModelSummary verify_model(const StoredModel& model) {
       std::ranges::for_each(file.tensors, add);
     }
   } else {
-    const std::unique_ptr<TensorSource> source = open_tensors(model);
+    const std::unique_ptr<TensorSource> source = open_tensors(model, shapes_of);
     for (const auto& [name, shape] : source->shapes()) add(hash_tensor(*source, name, {}));
   }
   return {parameters, weights.text(), optimizer.text()};

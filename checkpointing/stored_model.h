@@ -1,8 +1,10 @@
 #pragma once
 
+#include <baton/model_config.h>
+
 #include <cstdint>
 #include <filesystem>
-#include <map>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <span>
@@ -10,20 +12,20 @@
 #include <vector>
 
 #include "checkpointing/manifest.h"
-#include <baton/model_config.h>
+#include "checkpointing/shape.h"
 
 namespace baton {
 
-// Tensors on disk, under Baton's names and in its arrangement, whatever the files hold. Thread-safe.
+// Tensors on disk, under Baton's names and in its layout, whatever the files hold. Thread-safe.
 class TensorSource {
  public:
   virtual ~TensorSource() = default;
 
   // Every tensor's shape by name, optimizer state included.
-  virtual const std::map<std::string, std::vector<int64_t>>& shapes() const = 0;
+  virtual const TensorShapes& shapes() const = 0;
 
-  // Reads `values.size()` elements from `offset` of the flattened tensor, as fp32. Holds little else.
-  // Reading the whole of a checkpoint's tensor also verifies its checksum.
+  // Reads `values.size()` elements from `offset` of the flattened tensor, as fp32, using little other
+  // memory. Reading the whole of a checkpoint's tensor also verifies its checksum.
   virtual void read(const std::string& name, int64_t offset, std::span<float> values) const = 0;
 };
 
@@ -37,8 +39,12 @@ struct StoredModel {
 // Reads only the config or manifest, so the weights need not be there. Throws InputError.
 StoredModel open_model(const std::filesystem::path& path);
 
+// Gives the name and shape of every weight of a model. Only the layers know them, and the layers need
+// LibTorch, so callers pass this function in.
+using WeightShapesOf = std::function<TensorShapes(const ModelConfig&)>;
+
 // Checks the headers, and that the weights are those that the model's config calls for. Throws InputError.
-std::unique_ptr<TensorSource> open_tensors(const StoredModel& model);
+std::unique_ptr<TensorSource> open_tensors(const StoredModel& model, const WeightShapesOf& shapes_of);
 
 // Reads one tensor, a slice at a time, for its checksum.
 TensorRecord hash_tensor(const TensorSource& source, const std::string& name, const Heartbeat& heartbeat);
@@ -49,10 +55,10 @@ std::string weights_digest(const std::vector<FileRecord>& files);
 struct ModelSummary {
   int64_t parameters = 0;
   std::string weights_digest;    // Of the weights' names, shapes and fp32 values, and of nothing else.
-  std::string optimizer_digest;  // Likewise; empty where there is no state.
+  std::string optimizer_digest;  // The same for the optimizer state; empty if there is none.
 };
 
 // Reads everything, verifying every checksum that there is.
-ModelSummary verify_model(const StoredModel& model);
+ModelSummary verify_model(const StoredModel& model, const WeightShapesOf& shapes_of);
 
 }  // namespace baton

@@ -9,6 +9,8 @@ foreach(preset IN LISTS presets)
 endforeach()
 file(CONFIGURE OUTPUT presets.inc CONTENT "@preset_rows@" @ONLY)
 
+file(GLOB models CONFIGURE_DEPENDS models/*.cpp)
+
 baton_library(baton_configs
   SOURCES
     changes.cpp layout.cpp merging.cpp names.cpp optimizer_config.cpp presets.cpp reference.cpp
@@ -18,6 +20,7 @@ baton_library(baton_configs
     dialects/neox_model.cpp dialects/neox_tokenizer.cpp
     keys/field_reading.cpp keys/field_writing.cpp keys/keys.cpp keys/layout_keys.cpp keys/model_keys.cpp
     keys/model_rules.cpp keys/optimizer_keys.cpp keys/run_keys.cpp keys/run_rules.cpp
+    ${models}
     reading/document.cpp reading/setting.cpp reading/setting_tree.cpp reading/text.cpp
     reading/unknown_keys.cpp reading/yaml.cpp
   PUBLIC baton_base

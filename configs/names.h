@@ -2,11 +2,11 @@
 
 // The words that a config uses for its choices.
 
+#include <baton/config.h>
+
 #include <array>
 #include <span>
 #include <string_view>
-
-#include <baton/config.h>
 
 namespace baton {
 
@@ -37,8 +37,6 @@ inline constexpr auto kDeviceNames = words("auto", "cpu", "cuda");
 inline constexpr auto kKernelNames = words("tuned", "portable");
 inline constexpr auto kTransportNames = words("auto", "mpi", "mpi_strict", "nccl");
 
-inline constexpr auto kModelTypeNames =
-    words("gpt_neox", "gpt2", "llama", "mixtral", "early_neox", "fairscale_lm");
 inline constexpr auto kPositionNames = words("rotary", "learned", "sinusoidal", "none");
 inline constexpr auto kRotaryScalingNames = words("none", "linear", "llama3");
 inline constexpr auto kNormNames = words("layernorm", "rmsnorm");

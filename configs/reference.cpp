@@ -5,11 +5,12 @@
 #include <algorithm>
 #include <set>
 
+#include "base/wording.h"
 #include "configs/dialects/dialect.h"
 #include "configs/keys/keys.h"
+#include "configs/models/family.h"
 #include "configs/names.h"
 #include "configs/reading/document.h"
-#include "base/wording.h"
 
 namespace baton {
 namespace {
@@ -74,8 +75,8 @@ std::string defaults_table(std::string_view selector, std::vector<Config> config
 
 std::string type_defaults() {
   std::vector<Config> models;
-  models.reserve(kModelTypeNames.size());
-  for (const std::string_view type : kModelTypeNames) models.push_back({.model = model_defaults(type)});
+  models.reserve(model_family_names().size());
+  for (const std::string_view type : model_family_names()) models.push_back({.model = model_defaults(type)});
   std::vector<Config> optimizers(kOptimizerNames.size());
   for (size_t i = 0; i < optimizers.size(); ++i)
     optimizers[i].optimizer = optimizer_defaults(static_cast<OptimizerType>(i));

@@ -2,9 +2,10 @@
 
 #include <algorithm>
 
+#include "base/wording.h"
 #include "configs/keys/keys.h"
 #include "configs/keys/rules.h"
-#include "base/wording.h"
+#include "configs/models/family.h"
 
 namespace baton {
 namespace {

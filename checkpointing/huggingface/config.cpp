@@ -22,7 +22,8 @@ constexpr int64_t kMaxLayers = 10'000;
 constexpr int64_t kMaxExperts = 100'000;  // In all layers together.
 constexpr int64_t kImportedSeqLength = 1024;
 
-// An activation's first name here is the one written. In a gated MLP the name is that of the gate's function.
+// Export writes the first name that an activation has here. For a gated MLP, transformers names only the
+// function that is applied to the gate.
 constexpr std::pair<std::string_view, Activation> kActivations[] = {
     {"gelu", Activation::Gelu},
     {"gelu_python", Activation::Gelu},
@@ -36,14 +37,14 @@ constexpr std::pair<std::string_view, Activation> kActivations[] = {
     {"swish", Activation::Swiglu},
     {"gelu", Activation::Geglu}};
 
-// Keys that any architecture may carry, with the one value at which they leave the maths alone.
+// Any config.json may have these keys. Each is accepted only with the value that does not change the maths.
 constexpr std::pair<std::string_view, std::string_view> kNeutralValues[] = {{"add_cross_attention", "false"},
                                                                             {"is_causal", "true"},
                                                                             {"pruned_heads", "{}"},
                                                                             {"quantization_config", "{}"}};
 
-// Reads typed values from one object. An absent or null key leaves the field as it was.
-class Reader {
+// Reads typed values from config.json, or from an object inside it. `where` starts each error message.
+class Reader final : public HfConfigReader {
  public:
   Reader(const Json& object, std::string where) : object_(object), where_(std::move(where)) {}
 
@@ -52,7 +53,7 @@ class Reader {
     return found == object_.end() || found->is_null() ? nullptr : &*found;
   }
 
-  [[noreturn]] void refuse(std::string_view key, std::string_view why) const {
+  [[noreturn]] void refuse(std::string_view key, std::string_view why) const override {
     throw InputError("{}{} is {}; {}.", where_, key, find(key) ? quote(*find(key)) : "missing", why);
   }
 
@@ -61,7 +62,7 @@ class Reader {
     return {*find(key), fmt::format("{}{}.", where_, key)};
   }
 
-  void read(std::string_view key, int64_t& field) const {
+  void read(std::string_view key, int64_t& field) const override {
     if (!find(key)) return;
     const double number = find(key)->is_number() ? find(key)->get<double>() : 0;
     if (number < 1 || number > kMaxSize || number != std::floor(number)) {
@@ -70,19 +71,19 @@ class Reader {
     field = static_cast<int64_t>(number);
   }
 
-  void read(std::string_view key, double& field) const {
+  void read(std::string_view key, double& field) const override {
     if (!find(key)) return;
     field = find(key)->is_number() ? find(key)->get<double>() : -1;
     if (field < 0) refuse(key, "it must be a number, 0 or more");
   }
 
-  void read(std::string_view key, bool& field) const {
+  void read(std::string_view key, bool& field) const override {
     if (!find(key)) return;
     if (!find(key)->is_boolean()) refuse(key, "it must be true or false");
     field = find(key)->get<bool>();
   }
 
-  // The architecture's default, in `field`, says whether its MLP is gated.
+  // `field` comes in holding the architecture's default, which tells whether its MLP is gated.
   void read(std::string_view key, Activation& field) const {
     if (!find(key)) return;
     std::vector<std::string_view> known;
@@ -102,8 +103,8 @@ class Reader {
   std::string where_;
 };
 
-// As in transformers 5: a rope_scaling that holds anything replaces rope_parameters, and what either holds
-// wins over the keys at the top.
+// Follows transformers 5: a rope_scaling that is not empty is used instead of rope_parameters, and the values
+// in either override the top-level keys.
 void read_rotary(const Reader& config, ModelConfig& model) {
   const Json* old_style = config.find("rope_scaling");
   const std::string_view key = old_style && !old_style->empty() ? "rope_scaling" : "rope_parameters";
@@ -130,7 +131,8 @@ void read_rotary(const Reader& config, ModelConfig& model) {
   rope.read("original_max_position_embeddings", scaling.original_max_positions);
 }
 
-// Both spellings, since each version of transformers reads only its own.
+// Writes rope_scaling for transformers 4 and rope_parameters for transformers 5, since each reads only its
+// own.
 void write_rotary(const ModelConfig& model, bool partial, Json& config) {
   const RotaryScaling& scaling = model.rotary_scaling;
   Json rope;
@@ -164,19 +166,10 @@ auto& field_of(auto& model, Value Owner::* field) {
 
 bool has_partial_rotary(const HfArchitecture& architecture) { return architecture.defaults.rotary_pct < 1; }
 
-void read_mixtral_settings(const Reader& config, ModelConfig& model) {
-  // Baton has no sliding window, which changes nothing in a text that fits in it.
-  config.read("sliding_window", model.sliding_window);
-  if (model.sliding_window > 0) model.max_positions = std::min(model.max_positions, model.sliding_window);
-  // Without the routers' logits, transformers leaves the auxiliary loss out, whatever its coefficient.
-  bool adds_auxiliary_loss = false;
-  config.read("output_router_logits", adds_auxiliary_loss);
-  if (!adds_auxiliary_loss) model.moe.aux_loss_weight = 0;
-}
-
-ModelConfig read_model(const HfArchitecture& architecture, const Reader& config) {
+ModelConfig read_model(const ModelFamily& family, const Reader& config) {
+  const HfArchitecture& architecture = *family.transformers;
   ModelConfig model = architecture.defaults;
-  model.type = architecture.model_type;
+  model.type = family.name;
   for (const HfKey& key : architecture.keys) {
     const std::string_view name = config.find(key.name) || key.alias.empty() ? key.name : key.alias;
     std::visit([&](auto field) { config.read(name, field_of(model, field)); }, key.field);
@@ -185,15 +178,16 @@ ModelConfig read_model(const HfArchitecture& architecture, const Reader& config)
   if (model.num_kv_heads == 0) model.num_kv_heads = model.num_attention_heads;
   if (model.head_dim == 0) model.head_dim = model.hidden_size / model.num_attention_heads;
   if (model.intermediate_size == 0) model.intermediate_size = 4 * model.hidden_size;
-  if (has_experts(architecture.defaults)) read_mixtral_settings(config, model);
+  if (architecture.read_other_keys) architecture.read_other_keys(config, model);
   model.seq_length = std::min(model.max_positions, kImportedSeqLength);
   return model;
 }
 
-// What the architecture cannot say is left out, so that reading the result back shows the difference.
-Json write_model(const HfArchitecture& architecture, const ModelConfig& model) {
+// A setting that the architecture has no key for is left out, so reading the result back gives another model.
+Json write_model(const ModelFamily& family, const ModelConfig& model) {
+  const HfArchitecture& architecture = *family.transformers;
   Json config;
-  config["model_type"] = architecture.model_type;
+  config["model_type"] = family.name;
   config["architectures"].push_back(architecture.class_name);
   for (const HfKey& key : architecture.keys) {
     const auto write = [&]<typename Value, typename Owner>(Value Owner::* field) {
@@ -210,7 +204,10 @@ Json write_model(const HfArchitecture& architecture, const ModelConfig& model) {
   if (architecture.defaults.positions == Positions::Rotary) {
     write_rotary(model, has_partial_rotary(architecture), config);
   }
-  if (has_experts(model) && model.sliding_window > 0) config["sliding_window"] = model.sliding_window;
+  if (architecture.write_other_keys) {
+    for (const HfSetting& setting : architecture.write_other_keys(model))
+      std::visit([&](auto value) { config[setting.key] = value; }, setting.value);
+  }
   return config;
 }
 
@@ -232,28 +229,32 @@ void check_sizes(const HfArchitecture& architecture, const ModelConfig& model, c
   if (model.positions != Positions::Rotary) return;
   require(model.rotary_base > 0, "rope_theta is 0");
   require(model.rotary_pct == 1 || (model.rotary_pct < 1 && has_partial_rotary(architecture)),
-          fmt::format("{} has no partial_rotary_factor of {}", architecture.model_type, model.rotary_pct));
+          fmt::format("{} has no partial_rotary_factor of {}", model.type, model.rotary_pct));
   require(model.rotary_dims() % 2 == 0,
           fmt::format("the rotary width, {} of each head's {}, is odd", model.rotary_dims(), model.head_dim));
 }
 
-void check_experts(const ModelConfig& model, const Reader& config) {
+void check_experts(const HfArchitecture& architecture, const ModelConfig& model, const Reader& config) {
+  const auto key_of = [&](const HfKey::Field& field) {
+    const auto key = std::ranges::find(architecture.keys, field, &HfKey::field);
+    if (key == architecture.keys.end())
+      throw Error("{} lacks a key for its experts.", architecture.class_name);
+    return key->name;
+  };
   const int64_t experts = model.moe.num_experts;
   const int64_t most = std::min(kMaxExperts / model.num_layers,
                                 kMaxSize * kMaxSize / (model.hidden_size * model.intermediate_size));
   if (experts < 2 || experts > most)
-    config.refuse("num_local_experts",
+    config.refuse(key_of(&MoeConfig::num_experts),
                   fmt::format("at these sizes it must be from 2 to {}", format_count(most)));
   if (model.moe.top_k > experts)
-    config.refuse("num_experts_per_tok", fmt::format("there are only {} experts", experts));
-  double jitter = 0;
-  config.read("router_jitter_noise", jitter);
-  if (jitter != 0) config.refuse("router_jitter_noise", "Baton trains without it, so set it to 0 there");
+    config.refuse(key_of(&MoeConfig::top_k), fmt::format("there are only {} experts", experts));
 }
 
-// `model`, with everything that cannot change its logits taken from `other`. A new field counts until it is
-// listed here, so an export is refused rather than wrong.
-ModelConfig with_incidentals_of(const ModelConfig& other, ModelConfig model) {
+// Returns `model` with the fields that cannot change its logits copied from `other`, so that == compares only
+// the maths. A field that is not listed here is compared, so forgetting one refuses an export and never makes
+// a wrong one.
+ModelConfig with_neutral_fields_of(const ModelConfig& other, ModelConfig model) {
   using M = ModelConfig;
   const auto take = [&](auto... field) { ((model.*field = other.*field), ...); };
   take(&M::type, &M::seq_length, &M::vocab_multiple, &M::hidden_dropout, &M::attention_dropout,
@@ -288,8 +289,8 @@ std::vector<std::string> differences(const ModelConfig& model, const ModelConfig
   return lines;
 }
 
-// What config.json and generation_config.json both hold. Without a version, transformers takes a large
-// tokenizer for one that an old release saved wrongly, and tells the user to change its pattern.
+// Writes the keys that config.json and generation_config.json share. Without a version, transformers takes a
+// large tokenizer for one that an old release saved wrongly, and tells the user to change its pattern.
 void write_common_keys(const HfTokenIds& tokens, Json& config) {
   config["transformers_version"] = "5.0.0";
   config["bos_token_id"] = tokens.begin_of_text ? Json(*tokens.begin_of_text) : Json();
@@ -305,53 +306,59 @@ std::optional<ModelConfig> read_hf_config(const std::filesystem::path& folder) {
   const Reader config(json, file + ": ");
   const Json* type = config.find("model_type");
   if (!type) return std::nullopt;
-  const HfArchitecture* architecture =
-      find_hf_architecture(type->is_string() ? type->get<std::string>() : "");
-  if (!architecture) {
-    std::vector<std::string_view> known;
-    for (const HfArchitecture& other : hf_architectures()) known.push_back(other.model_type);
-    config.refuse("model_type", fmt::format("Baton reads {}", fmt::join(known, ", ")));
+  std::vector<std::string_view> known;
+  for (const ModelFamily& family : model_families()) {
+    if (family.transformers) known.push_back(family.name);
   }
+  const std::string name = type->is_string() ? type->get<std::string>() : "";
+  if (std::ranges::count(known, name) == 0)
+    config.refuse("model_type", fmt::format("Baton reads {}", fmt::join(known, ", ")));
   for (const auto& [key, neutral] : kNeutralValues) {
     if (config.find(key) && quote(*config.find(key)) != neutral)
       config.refuse(key, "Baton has no such models");
   }
-  ModelConfig model = read_model(*architecture, config);
-  check_sizes(*architecture, model, config, file);
-  if (has_experts(architecture->defaults)) check_experts(model, config);
+  const ModelFamily& family = model_family(name);
+  const HfArchitecture& architecture = *family.transformers;
+  ModelConfig model = read_model(family, config);
+  check_sizes(architecture, model, config, file);
+  if (has_experts(architecture.defaults)) check_experts(architecture, model, config);
   return model;
 }
 
-const HfArchitecture& choose_hf_architecture(const ModelConfig& model) {
+// A family can express the model if writing its config.json and reading that back gives the same maths.
+const ModelFamily& choose_export_family(const ModelConfig& model) {
   if (model.hidden_size % model.num_attention_heads != 0) {
     throw InputError(
         "cannot export: transformers needs model.hidden_size, {}, to be a multiple of "
         "model.num_attention_heads, {}.",
         model.hidden_size, model.num_attention_heads);
   }
-  const HfArchitecture* nearest = nullptr;
+  const ModelFamily* chosen = nullptr;
+  const ModelFamily* nearest = nullptr;
   std::vector<std::string> needs;
-  for (const HfArchitecture& architecture : hf_architectures()) {
-    if (has_experts(architecture.defaults) != has_experts(model)) continue;
-    const Json config = write_model(architecture, model);
-    const ModelConfig expressed = with_incidentals_of(model, read_model(architecture, Reader(config, "")));
-    if (expressed == model) return architecture;
-    if (std::vector<std::string> lines = differences(model, expressed);
-        !nearest || lines.size() < needs.size()) {
-      nearest = &architecture;
+  for (const ModelFamily& family : model_families()) {
+    if (!family.transformers || has_experts(family.transformers->defaults) != has_experts(model)) continue;
+    const Json config = write_model(family, model);
+    const ModelConfig expressed = with_neutral_fields_of(model, read_model(family, Reader(config, "")));
+    if (expressed == model) {
+      if (!chosen || family.name == model.type) chosen = &family;
+    } else if (std::vector<std::string> lines = differences(model, expressed);
+               !nearest || lines.size() < needs.size()) {
+      nearest = &family;
       needs = std::move(lines);
     }
   }
+  if (chosen) return *chosen;
   throw InputError(
       "cannot export: transformers has no architecture with this model's maths. The nearest, {}, "
       "would need {}. `baton eval` and `baton generate` read the checkpoint as it is.",
-      nearest->class_name, fmt::join(needs, ", "));
+      nearest->transformers->class_name, fmt::join(needs, ", "));
 }
 
-std::string hf_config_text(const HfArchitecture& architecture, const ModelConfig& model, FloatFormat format,
+std::string hf_config_text(const ModelFamily& family, const ModelConfig& model, FloatFormat format,
                            const HfTokenIds& tokens) {
   constexpr const char* kTorchNames[] = {"float32", "float16", "bfloat16", "float64"};  // By FloatFormat.
-  Json config = write_model(architecture, model);
+  Json config = write_model(family, model);
   for (const char* key : {"dtype", "torch_dtype"}) config[key] = kTorchNames[static_cast<size_t>(format)];
   // In transformers 4, only GPT-2's eager attention reads these two settings.
   if (!model.scale_attention || model.scale_attention_by_layer) config["_attn_implementation"] = "eager";

@@ -8,25 +8,26 @@
 #include <string>
 
 #include "checkpointing/floats.h"
-#include "checkpointing/huggingface/architectures.h"
+#include "configs/models/family.h"
 
 namespace baton {
 
 inline constexpr std::string_view kHfConfigName = "config.json";
 
-// Nothing if the file is absent or has no model_type, as a run's own config.json has none. The result's
-// `type` is the model_type. Throws InputError, naming any setting whose maths Baton does not have.
+// Returns nothing if the file is absent or has no model_type, which is the case for a Baton run's
+// config.json. Throws InputError, naming any setting whose maths Baton does not have.
 std::optional<ModelConfig> read_hf_config(const std::filesystem::path& folder);
 
-// The architecture that computes what `model` does. Throws InputError, naming the settings in the way.
-const HfArchitecture& choose_hf_architecture(const ModelConfig& model);
+// The family whose architecture in transformers computes what `model` does. If several do, it is the model's
+// own, or else the first. If none does, throws InputError, naming the settings that would have to change.
+const ModelFamily& choose_export_family(const ModelConfig& model);
 
 struct HfTokenIds {
   std::optional<int64_t> begin_of_text;
   std::optional<int64_t> end_of_text;
 };
 
-std::string hf_config_text(const HfArchitecture& architecture, const ModelConfig& model, FloatFormat format,
+std::string hf_config_text(const ModelFamily& family, const ModelConfig& model, FloatFormat format,
                            const HfTokenIds& tokens);
 std::string hf_generation_config_text(const HfTokenIds& tokens);
 

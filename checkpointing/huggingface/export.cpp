@@ -3,10 +3,11 @@
 #include <algorithm>
 #include <cmath>
 
+#include "checkpointing/huggingface/config.h"
 #include "checkpointing/huggingface/export_folder.h"
 #include "checkpointing/huggingface/export_source.h"
-#include "checkpointing/huggingface/config.h"
 #include "checkpointing/huggingface/shards.h"
+#include "checkpointing/huggingface/tensor_layout.h"
 #include "checkpointing/safetensors_header.h"
 
 namespace baton {
@@ -44,7 +45,8 @@ std::string index_text(const std::vector<Shard>& shards, FloatFormat format) {
   return hf_index_text(file_of_tensor, total_bytes);
 }
 
-// Holds one of Baton's tensors at a time. It is read whole, which has a checkpoint verify it.
+// Keeps one of Baton's tensors in memory at a time. Each is read whole, because only then does a checkpoint
+// verify the tensor's checksum.
 class ShardWriter {
  public:
   ShardWriter(const TensorSource& source, FloatFormat format) : source_(source), format_(format) {}
@@ -59,38 +61,38 @@ class ShardWriter {
   }
 
  private:
-  void hold(const std::string& own) {
-    if (own == held_) return;
-    values_ = std::vector<float>();  // Frees the last before allocating the next.
-    values_.resize(count_elements(source_.shapes().at(own)));
-    source_.read(own, 0, values_);
-    held_ = own;
+  void hold(const std::string& baton_name) {
+    if (baton_name == held_) return;
+    values_ = std::vector<float>();  // Frees the previous tensor before the next is allocated.
+    values_.resize(count_elements(source_.shapes().at(baton_name)));
+    source_.read(baton_name, 0, values_);
+    held_ = baton_name;
   }
 
-  [[noreturn]] void refuse_values(const std::string& own) const {
+  [[noreturn]] void refuse_values(const std::string& baton_name) const {
     if (!std::ranges::all_of(values_, [](float value) { return std::isfinite(value); }))
       throw InputError("cannot export: {} holds values that are not finite. Export an earlier checkpoint.",
-                       own);
+                       baton_name);
     throw InputError("cannot export: {} holds {:g}, which would be infinite in {}. Export with --dtype {}.",
-                     own, std::ranges::max(values_, {}, [](float value) { return std::abs(value); }),
+                     baton_name, std::ranges::max(values_, {}, [](float value) { return std::abs(value); }),
                      format_ == FloatFormat::F16 ? "fp16" : "bf16",
                      format_ == FloatFormat::F16 ? "bf16 or fp32" : "fp32");
   }
 
   void write_tensor(PosixWriter& file, const HfTensor& tensor) {
-    hold(tensor.own);
+    hold(tensor.baton_name);
     std::vector<float> piece;
     std::vector<std::byte> bytes;
     const auto flush = [&] {
       bytes.resize(piece.size() * bytes_of(format_));
-      if (encode_floats(format_, piece, bytes) > 0) refuse_values(tensor.own);
+      if (encode_floats(format_, piece, bytes) > 0) refuse_values(tensor.baton_name);
       file.write(bytes);
       piece.clear();
     };
     for (int64_t outer = 0; outer < tensor.outer; ++outer) {
       for (int64_t inner = 0; inner < tensor.inner; ++inner) {
-        const int64_t start = tensor.own_offset + (inner * tensor.outer + outer) * tensor.run;
-        for (const float value : std::span(values_).subspan(start, tensor.run)) {
+        const int64_t start = tensor.baton_offset + (inner * tensor.outer + outer) * tensor.chunk;
+        for (const float value : std::span(values_).subspan(start, tensor.chunk)) {
           piece.push_back(value);
           if (piece.size() * sizeof value == kPieceBytes) flush();
         }
@@ -107,24 +109,24 @@ class ShardWriter {
 
 }  // namespace
 
-std::string export_model(const StoredModel& model, const std::string& run_id,
+std::string export_model(const StoredModel& model, const WeightShapesOf& shapes_of, const std::string& run_id,
                          const std::optional<ExportedTokenizer>& tokenizer, Precision precision,
                          const fs::path& out, const Notify& notify, int64_t shard_bytes) {
-  const HfArchitecture& architecture = choose_hf_architecture(model.model);
+  const ModelFamily& family = choose_export_family(model.model);
   if (std::error_code absent; fs::equivalent(out, model.folder, absent)) {
     throw InputError("{} is the model that is being exported. Export to another folder.", out.string());
   }
-  const std::unique_ptr<TensorSource> source = open_tensors(model);
+  const std::unique_ptr<TensorSource> source = open_tensors(model, shapes_of);
   const FloatFormat format = precision == Precision::Bf16   ? FloatFormat::BF16
                              : precision == Precision::Fp16 ? FloatFormat::F16
                                                             : FloatFormat::F32;
-  const std::vector<Shard> shards =
-      cut_into_shards(hf_tensors(architecture, model.model), format, shard_bytes);
+  const std::vector<Shard> shards = cut_into_shards(
+      hf_tensors(family.transformers->tensors, model.model, source->shapes()), format, shard_bytes);
 
   const HfTokenIds ids =
       tokenizer ? HfTokenIds{tokenizer->begin_of_text, tokenizer->end_of_text} : HfTokenIds{};
   std::map<std::string, std::string> texts;
-  texts.emplace(kHfConfigName, hf_config_text(architecture, model.model, format, ids));
+  texts.emplace(kHfConfigName, hf_config_text(family, model.model, format, ids));
   texts.emplace("generation_config.json", hf_generation_config_text(ids));
   if (shards.size() > 1) texts.emplace(kHfIndexName, index_text(shards, format));
   if (tokenizer) {
@@ -137,7 +139,7 @@ std::string export_model(const StoredModel& model, const std::string& run_id,
   for (const auto& [name, text] : texts) names.push_back(name);
 
   const ExportFolder folder(out, names, run_id, notify);
-  if (folder.holds_other_export() && !is_export_of(out, model)) {
+  if (folder.holds_other_export() && !is_export_of(out, model, shapes_of)) {
     throw InputError(
         "{} holds the export of another run or model, which would be lost. Export to a new folder, or "
         "remove that one.",
@@ -148,7 +150,7 @@ std::string export_model(const StoredModel& model, const std::string& run_id,
     writer.write(folder.staging() / names[shard], shards[shard]);
   for (const auto& [name, text] : texts) write_text(folder.staging() / name, text);
   folder.publish();
-  return std::string(architecture.class_name);
+  return std::string(family.transformers->class_name);
 }
 
 }  // namespace baton

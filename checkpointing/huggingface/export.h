@@ -1,11 +1,12 @@
 #pragma once
 
+#include <baton/config.h>
+
 #include <filesystem>
 #include <optional>
 #include <string>
 
 #include "checkpointing/stored_model.h"
-#include <baton/config.h>
 
 namespace baton {
 
@@ -16,12 +17,14 @@ struct ExportedTokenizer {
   std::optional<int64_t> end_of_text;
 };
 
-// Writes a folder that transformers loads, a tensor at a time, and returns the architecture's name there.
-// Throws InputError, naming the settings in the way, if transformers has no architecture with this maths, and
-// also for a weight that is not finite in `precision`. `out` may hold other files, which are left alone. An
-// earlier export there is replaced if it had the same `run_id` (empty: the model is of no known run), or if
-// `is_export_of` the model; any other is refused.
-std::string export_model(const StoredModel& model, const std::string& run_id,
+// Writes a folder that transformers loads, one tensor at a time, and returns the name of the model's class
+// there. Throws InputError if no architecture of transformers computes what the model does, or if a weight is
+// not finite in `precision`.
+//
+// Files in `out` that no export wrote are left alone. An earlier export there is replaced only if it had the
+// same `run_id`, or if `is_export_of` says that it can be made again. `run_id` is empty for a model that
+// comes from no known run.
+std::string export_model(const StoredModel& model, const WeightShapesOf& shapes_of, const std::string& run_id,
                          const std::optional<ExportedTokenizer>& tokenizer, Precision precision,
                          const std::filesystem::path& out, const Notify& notify,
                          int64_t shard_bytes = 5'000'000'000);

@@ -23,10 +23,10 @@ std::vector<std::byte> rounded_slice(const TensorSource& source, const std::stri
   return bytes;
 }
 
-// What cannot be read is not known to match.
-bool has_weights_of(const fs::path& folder, const fs::path& model) try {
-  const std::unique_ptr<TensorSource> exported = open_tensors(open_model(folder));
-  const std::unique_ptr<TensorSource> source = open_tensors(open_model(model));
+// False also if either cannot be read, since they are then not known to match.
+bool has_weights_of(const fs::path& folder, const fs::path& model, const WeightShapesOf& shapes_of) try {
+  const std::unique_ptr<TensorSource> exported = open_tensors(open_model(folder), shapes_of);
+  const std::unique_ptr<TensorSource> source = open_tensors(open_model(model), shapes_of);
   const FloatFormat format =
       float_format(read_hf_shards(folder).begin()->second.dtype).value_or(FloatFormat::F32);
   for (const auto& [name, shape] : exported->shapes()) {
@@ -43,12 +43,13 @@ bool has_weights_of(const fs::path& folder, const fs::path& model) try {
 
 }  // namespace
 
-bool is_export_of(const fs::path& folder, const StoredModel& model) {
-  if (has_weights_of(folder, model.folder)) return true;
+bool is_export_of(const fs::path& folder, const StoredModel& model, const WeightShapesOf& shapes_of) {
+  if (has_weights_of(folder, model.folder, shapes_of)) return true;
   if (!model.manifest) return false;
   const CheckpointStore store(model.folder / ".." / "..");
-  return std::ranges::any_of(
-      store.list(), [&](const std::string& name) { return has_weights_of(folder, store.path_of(name)); });
+  return std::ranges::any_of(store.list(), [&](const std::string& name) {
+    return has_weights_of(folder, store.path_of(name), shapes_of);
+  });
 }
 
 }  // namespace baton

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <cstring>
 
-#include "checkpointing/huggingface/architectures.h"
 #include "checkpointing/huggingface/shards.h"
-#include "checkpointing/weights.h"
+#include "checkpointing/huggingface/tensor_layout.h"
+#include "configs/models/family.h"
 
 namespace baton {
 
@@ -32,14 +32,13 @@ bool same_values(const StoredTensor& a, const StoredTensor& b) {
   return true;
 }
 
-// The weights alone, under the names that transformers saves today.
-StoredTensors read_weights(const fs::path& folder, const HfArchitecture& architecture) {
+// The folder's tensors without its buffers. A name that was saved without the prefix is given it.
+StoredTensors read_weights(const fs::path& folder, const TensorNames& names) {
   StoredTensors weights;
   for (const auto& [stored, tensor] : read_hf_shards(folder)) {
-    const bool whole = stored.starts_with(architecture.prefix) || stored == architecture.head;
-    const std::string name = whole ? stored : std::string(architecture.prefix) + stored;
-    if (std::ranges::any_of(architecture.buffers, [&](auto ending) { return name.ends_with(ending); }))
-      continue;
+    const bool whole = stored.starts_with(names.prefix) || stored == names.head;
+    const std::string name = whole ? stored : std::string(names.prefix) + stored;
+    if (std::ranges::any_of(names.buffers, [&](auto ending) { return name.ends_with(ending); })) continue;
     if (!weights.emplace(name, tensor).second) {
       throw InputError("{} holds {} twice, with and without its prefix.", folder.string(), name);
     }
@@ -59,23 +58,24 @@ void merge_tied(StoredTensors& weights, const std::string& embedding, const std:
   }
 }
 
-// Fills `values` from `offset` of Baton's arrangement, [inner, outer, run], reading only the runs it needs.
+// Fills `values` with the elements from `offset` on in Baton's order, [inner, outer, chunk]. The file has the
+// order [outer, inner, chunk], so this takes one read for each index of `outer`.
 void read_swapped(const HfTensor& layout, const StoredTensor& stored, int64_t offset,
                   std::span<float> values) {
   const PosixReader file(stored.path);
   if (layout.outer == 1) return stored.read(file, offset, values);
 
-  const int64_t run = layout.run;
+  const int64_t chunk = layout.chunk;
   const int64_t end = offset + std::ssize(values);
-  const int64_t first = offset / (layout.outer * run);
-  const int64_t count = (end - 1) / (layout.outer * run) - first + 1;
-  std::vector<float> runs(count * run);
+  const int64_t first = offset / (layout.outer * chunk);
+  const int64_t count = (end - 1) / (layout.outer * chunk) - first + 1;
+  std::vector<float> chunks(count * chunk);
   for (int64_t outer = 0; outer < layout.outer; ++outer) {
-    stored.read(file, (outer * layout.inner + first) * run, runs);
+    stored.read(file, (outer * layout.inner + first) * chunk, chunks);
     for (int64_t i = 0; i < count; ++i) {
-      const int64_t start = ((first + i) * layout.outer + outer) * run;
-      for (int64_t at = std::max(start, offset); at < std::min(start + run, end); ++at) {
-        values[at - offset] = runs[i * run + at - start];
+      const int64_t start = ((first + i) * layout.outer + outer) * chunk;
+      for (int64_t at = std::max(start, offset); at < std::min(start + chunk, end); ++at) {
+        values[at - offset] = chunks[i * chunk + at - start];
       }
     }
   }
@@ -83,18 +83,19 @@ void read_swapped(const HfTensor& layout, const StoredTensor& stored, int64_t of
 
 class HfTensors final : public TensorSource {
  public:
-  HfTensors(const fs::path& folder, const ModelConfig& model)
-      : folder_(folder), shapes_(weight_shapes(model)) {
-    const HfArchitecture& architecture = *find_hf_architecture(model.type);
-    weights_ = read_weights(folder, architecture);
-    for (const HfTensor& tensor : hf_tensors(architecture, model)) parts_[tensor.own].push_back(tensor);
-    for (int64_t block = 0; block < model.num_layers; ++block) take_alternatives(architecture, block);
+  HfTensors(const fs::path& folder, const ModelConfig& model, TensorShapes shapes)
+      : folder_(folder), shapes_(std::move(shapes)) {
+    const TensorNames& names = model_family(model.type).transformers->tensors;
+    weights_ = read_weights(folder, names);
+    for (const HfTensor& tensor : hf_tensors(names, model, shapes_))
+      parts_[tensor.baton_name].push_back(tensor);
+    for (int64_t block = 0; block < model.num_layers; ++block) take_alternatives(names, block);
     TensorShapes expected;
-    for (const auto& [own, parts] : parts_) {
+    for (const auto& [baton_name, parts] : parts_) {
       for (const HfTensor& part : parts) expected[part.name] = part.shape;
     }
     if (model.tie_embeddings) {
-      merge_tied(weights_, parts_.at("embedding.tokens.weight").front().name, std::string(architecture.head));
+      merge_tied(weights_, parts_.at("embedding.tokens.weight").front().name, std::string(names.head));
     }
     TensorShapes found;
     for (const auto& [name, tensor] : weights_) {
@@ -110,21 +111,21 @@ class HfTensors final : public TensorSource {
     if (!shapes_.contains(name)) throw InputError("{} holds no tensor {}.", folder_.string(), name);
     check_slice(name, shapes_.at(name), offset, std::ssize(values));
     for (const HfTensor& part : parts_.at(name)) {
-      const int64_t from = std::max(offset, part.own_offset);
-      const int64_t to = std::min(offset + std::ssize(values), part.own_offset + count_elements(part.shape));
+      const int64_t from = std::max(offset, part.baton_offset);
+      const int64_t to =
+          std::min(offset + std::ssize(values), part.baton_offset + count_elements(part.shape));
       if (from >= to) continue;
-      read_swapped(part, weights_.at(part.name), from - part.own_offset,
+      read_swapped(part, weights_.at(part.name), from - part.baton_offset,
                    values.subspan(from - offset, to - from));
     }
   }
 
  private:
-  void take_alternatives(const HfArchitecture& architecture, int64_t block) {
-    for (const HfAlternative& alternative : architecture.alternatives) {
-      const std::string own = fmt::format(fmt::runtime(alternative.own), block);
-      const std::string name =
-          std::string(architecture.prefix) + fmt::format(fmt::runtime(alternative.name), block);
-      if (weights_.contains(name)) parts_[own] = {HfTensor{name, shapes_.at(own), own}};
+  void take_alternatives(const TensorNames& names, int64_t block) {
+    for (const AlternativeName& alternative : names.alternatives) {
+      const std::string baton_name = fmt::format(fmt::runtime(alternative.baton_name), block);
+      const std::string name = std::string(names.prefix) + fmt::format(fmt::runtime(alternative.name), block);
+      if (weights_.contains(name)) parts_[baton_name] = {HfTensor{name, shapes_.at(baton_name), baton_name}};
     }
   }
 
@@ -136,8 +137,9 @@ class HfTensors final : public TensorSource {
 
 }  // namespace
 
-std::unique_ptr<TensorSource> open_hf_tensors(const fs::path& folder, const ModelConfig& model) {
-  return std::make_unique<HfTensors>(folder, model);
+std::unique_ptr<TensorSource> open_hf_tensors(const fs::path& folder, const ModelConfig& model,
+                                              TensorShapes shapes) {
+  return std::make_unique<HfTensors>(folder, model, std::move(shapes));
 }
 
 }  // namespace baton

@@ -7,7 +7,9 @@
 
 namespace baton {
 
-// The weights of a Hugging Face folder, whose config gave `model`. Throws InputError.
-std::unique_ptr<TensorSource> open_hf_tensors(const std::filesystem::path& folder, const ModelConfig& model);
+// Opens the weights of a Hugging Face folder under Baton's names. `model` was read from its config.json, and
+// `shapes` are those of that model's weights. Throws InputError if the folder holds other tensors.
+std::unique_ptr<TensorSource> open_hf_tensors(const std::filesystem::path& folder, const ModelConfig& model,
+                                              TensorShapes shapes);
 
 }  // namespace baton

@@ -63,8 +63,7 @@ void add_optimizer_keys(Config& config, Keys& keys);
 void add_layout_keys(Config& config, Keys& keys);
 void add_job_keys(Config& config, Keys& keys);
 
-// The defaults that `model.type` and `optimizer.type` stand for.
-ModelConfig model_defaults(std::string_view type);
+// The defaults that `optimizer.type` stands for.
 OptimizerConfig optimizer_defaults(OptimizerType type);
 
 // The default learning rate under `init_from`. The usual one would undo much of what the model has learnt.

@@ -1,4 +1,5 @@
 #include "configs/keys/keys.h"
+#include "configs/models/family.h"
 #include "configs/names.h"
 
 namespace baton {
@@ -8,8 +9,31 @@ using enum Change::Effect;
 
 constexpr Range kCount{1, 1 << 16};
 
+std::string describe_default_head_dim() {
+  std::string text = "hidden_size / heads";
+  for (const ModelFamily& family : model_families()) {
+    if (family.defaults.head_dim > 0) text += fmt::format("; {}: {}", family.name, family.defaults.head_dim);
+  }
+  return text;
+}
+
+std::string describe_default_intermediate_size() {
+  std::string text = fmt::format("{} x hidden_size", MlpRatio().numerator);
+  for (const ModelFamily& family : model_families()) {
+    const MlpRatio& ratio = family.mlp_ratio;
+    if (ratio == MlpRatio()) continue;
+    text += fmt::format("; {}: {}", family.name, ratio.numerator);
+    text += ratio.denominator > 1 ? fmt::format("/{} x", ratio.denominator) : " x";
+    if (ratio.multiple > 1) text += fmt::format(", rounded up to {}", ratio.multiple);
+  }
+  return text;
+}
+
 void add_size_keys(ModelConfig& m, Keys& keys) {
-  keys.add("model.type", choice(m.type, kModelTypeNames), Shape,
+  static const std::string kDefaultHeadDim = describe_default_head_dim();
+  static const std::string kDefaultIntermediateSize = describe_default_intermediate_size();
+
+  keys.add("model.type", choice(m.type, model_family_names()), Shape,
            "The set of defaults for the other keys here.");
   keys.add("model.num_layers", &m.num_layers, Shape, "Transformer blocks.")
       .within(kCount)
@@ -26,11 +50,11 @@ void add_size_keys(ModelConfig& m, Keys& keys) {
       .by_default("num_attention_heads");
   keys.add("model.head_dim", &m.head_dim, Shape, "Width of one head.")
       .within(kCount)
-      .by_default("hidden_size / heads; early_neox: 64");
+      .by_default(kDefaultHeadDim);
   keys.add("model.intermediate_size", &m.intermediate_size, Shape,
            "Width of the MLP. A gated one projects to twice this.")
       .within(kSize)
-      .by_default("4 x hidden_size; llama: 8/3 x, rounded up to 256; mixtral: 3.5 x; fairscale_lm: 1 x");
+      .by_default(kDefaultIntermediateSize);
   keys.add("model.seq_length", &m.seq_length, Numerics, "Tokens in a sample.")
       .within(kSize)
       .by_default("required; with init_from, the length it was trained on, or its context up to 1024");
@@ -155,7 +179,7 @@ void add_expert_keys(MoeConfig& moe, Keys& keys) {
       .within(kCount)
       .only_if(experts);
   keys.add("model.moe.normalize_weights", &moe.normalize_weights, Shape,
-           "Scale the weights of a token's experts to add up to 1, as Mixtral does.")
+           "Scale the weights of a token's experts to add up to 1.")
       .by_default("true if top_k is above 1")
       .only_if(experts);
 }
@@ -186,14 +210,6 @@ void add_initialisation_keys(ModelConfig& m, Keys& keys) {
       .only_if({used(InitMethod::Uniform), "an init method is uniform"});
 }
 
-void set_init_methods(ModelConfig& m, InitMethod inner, InitMethod output, InitMethod embedding,
-                      InitMethod head) {
-  m.init_method = inner;
-  m.output_init_method = output;
-  m.embedding_init_method = embedding;
-  m.head_init_method = head;
-}
-
 }  // namespace
 
 void add_model_keys(ModelConfig& model, Keys& keys) {
@@ -202,47 +218,6 @@ void add_model_keys(ModelConfig& model, Keys& keys) {
   add_block_keys(model, keys);
   add_expert_keys(model.moe, keys);
   add_initialisation_keys(model, keys);
-}
-
-ModelConfig model_defaults(std::string_view type) {
-  using enum InitMethod;
-  ModelConfig m;
-  m.type = type;
-  m.parallel_residual = type == "gpt_neox";
-  if (type == "gpt2") {
-    m.positions = Positions::Learned;
-    m.activation = Activation::GeluTanh;
-    m.tie_embeddings = true;
-    set_init_methods(m, Normal, ScaledNormal, Normal, Normal);
-  } else if (type == "llama" || type == "mixtral") {
-    m.rotary_pct = 1;
-    m.norm = NormKind::RmsNorm;
-    m.norm_eps = 1e-6;
-    m.activation = Activation::Swiglu;
-    m.qkv_bias = m.attention_output_bias = m.mlp_bias = false;
-    set_init_methods(m, Normal, Normal, Normal, Normal);
-    if (type == "mixtral") {
-      m.rotary_base = 1e6;
-      m.norm_eps = 1e-5;
-      m.moe = {.num_experts = 8, .aux_loss_weight = 0.001};
-    }
-  } else if (type == "early_neox") {
-    m.head_dim = 64;
-    m.positions = Positions::Learned;
-    m.activation = Activation::Geglu;
-    m.qkv_bias = false;
-    m.head_bias = true;
-    set_init_methods(m, Torch, Torch, Normal, Torch);
-  } else if (type == "fairscale_lm") {
-    m.positions = Positions::Sinusoidal;
-    m.scale_embeddings = true;
-    m.norm_placement = NormPlacement::Post;
-    m.final_norm = false;
-    m.activation = Activation::Relu;
-    m.head_bias = true;
-    set_init_methods(m, Torch, Torch, Uniform, Uniform);
-  }
-  return m;
 }
 
 }  // namespace baton

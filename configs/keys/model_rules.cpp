@@ -1,8 +1,9 @@
 #include <algorithm>
 
+#include "base/wording.h"
 #include "configs/keys/keys.h"
 #include "configs/keys/rules.h"
-#include "base/wording.h"
+#include "configs/models/family.h"
 
 namespace baton {
 namespace {
@@ -32,9 +33,8 @@ std::string nearest_divisors(int64_t whole, int64_t near) {
 }
 
 int64_t default_intermediate_size(const ModelConfig& m) {
-  if (m.type == "llama") return round_up_to((8 * m.hidden_size + 2) / 3, 256);
-  if (m.type == "mixtral") return 7 * m.hidden_size / 2;
-  return m.type == "fairscale_lm" ? m.hidden_size : 4 * m.hidden_size;
+  const MlpRatio& ratio = model_family(m.type).mlp_ratio;
+  return round_up_to(m.hidden_size * ratio.numerator / ratio.denominator, ratio.multiple);
 }
 
 void derive_sizes(ModelConfig& m, const SettingTree& tree, bool has_base) {

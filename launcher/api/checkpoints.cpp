@@ -3,7 +3,7 @@
 #include "base/checksum.h"
 #include "base/units.h"
 #include "checkpointing/checkpoint_tensors.h"
-#include "checkpointing/weights.h"
+#include "checkpointing/shape.h"
 #include "configs/settings.h"
 #include "engine/run/resume_guard.h"
 #include "engine/run/run_folder.h"

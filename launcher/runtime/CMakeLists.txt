@@ -7,7 +7,7 @@ baton_library(baton_job
 baton_library(baton_runtime TORCH
   SOURCES
     device.cpp gpus.cpp kernel_choice.cpp memory_advice.cpp model_builder.cpp origin.cpp placement.cpp sources.cpp
-    tokenizers.cpp version.cpp
+    tokenizers.cpp version.cpp weight_shapes.cpp
   PUBLIC baton_job baton_engine baton_kernel_checks)
 
 if(BATON_CUDA)

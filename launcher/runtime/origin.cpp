@@ -2,6 +2,7 @@
 
 #include "base/files.h"
 #include "launcher/runtime/sources.h"
+#include "launcher/runtime/weight_shapes.h"
 
 namespace baton {
 namespace {
@@ -29,7 +30,7 @@ std::string hub_commit(const StoredModel& model) {
 std::string digest_together(const Communicator& world, const StoredModel& model) {
   std::vector<FileRecord> share(1);
   together(world, [&] {
-    const std::unique_ptr<TensorSource> tensors = open_tensors(model);
+    const std::unique_ptr<TensorSource> tensors = open_tensors(model, weight_shapes);
     int64_t index = 0;
     for (const auto& [name, shape] : tensors->shapes()) {
       if (index++ % world.size() != world.rank()) continue;

@@ -5,6 +5,7 @@
 #include "configs/resolve.h"
 #include "engine/run/checkpoint_search.h"
 #include "launcher/runtime/tokenizers.h"
+#include "launcher/runtime/weight_shapes.h"
 
 namespace baton {
 namespace {
@@ -105,7 +106,7 @@ StoredModel fetch_model(Job& job, const std::string& name, ModelParts parts, Mod
 
 std::unique_ptr<TensorSource> fetch_tensors(const Communicator& ranks, const StoredModel& model) {
   std::unique_ptr<TensorSource> tensors;
-  together(ranks, [&] { tensors = open_tensors(model); });
+  together(ranks, [&] { tensors = open_tensors(model, weight_shapes); });
   return tensors;
 }
 

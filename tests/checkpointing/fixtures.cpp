@@ -12,7 +12,6 @@
 #include <numeric>
 
 #include "checkpointing/store.h"
-#include "checkpointing/weights.h"
 #include "configs/settings.h"
 #include "tests/support/support.h"
 
@@ -62,6 +61,46 @@ ModelConfig tiny_model(const std::string& type, const std::vector<std::string>& 
   return Settings::parse(kConfig, "test", overrides).to_config(ignore_notice).model;
 }
 
+TensorShapes test_shapes(const ModelConfig& model) {
+  const int64_t hidden = model.hidden_size;
+  const int64_t queries = model.num_attention_heads * model.head_dim;
+  const int64_t keys = model.num_kv_heads * model.head_dim;
+  const int64_t inner = model.intermediate_size;
+  const int64_t projected = is_gated(model.activation) ? 2 * inner : inner;
+  const int64_t experts = model.moe.num_experts;
+
+  TensorShapes shapes;
+  const auto add = [&](const std::string& name, const TensorShape& weight, bool bias) {
+    shapes[name + ".weight"] = weight;
+    if (bias) shapes[name + ".bias"] = {weight.begin(), weight.end() - (weight.size() > 1 ? 1 : 0)};
+  };
+  const auto add_norm = [&](const std::string& name) {
+    add(name, {hidden}, model.norm == NormKind::LayerNorm);
+  };
+
+  add("embedding.tokens", {model.vocab_size, hidden}, false);
+  if (model.positions == Positions::Learned) add("embedding.positions", {model.max_positions, hidden}, false);
+  for (int64_t layer = 0; layer < model.num_layers; ++layer) {
+    const std::string block = fmt::format("blocks.{}.", layer);
+    add_norm(block + "attention.norm");
+    add(block + "attention.qkv", {queries + 2 * keys, hidden}, model.qkv_bias);
+    add(block + "attention.out", {hidden, queries}, model.attention_output_bias);
+    add_norm(block + "mlp.norm");
+    if (model.moe.in_block(layer)) {
+      add(block + "mlp.router", {experts, hidden}, false);
+      add(block + "mlp.experts.up", {experts, projected, hidden}, model.mlp_bias);
+      add(block + "mlp.experts.down", {experts, hidden, inner}, model.mlp_bias);
+    } else {
+      add(block + "mlp.up", {projected, hidden}, model.mlp_bias);
+      add(block + "mlp.down", {hidden, inner}, model.mlp_bias);
+    }
+  }
+  if (model.final_norm) add_norm("head.norm");
+  if (!model.tie_embeddings) shapes["head.output.weight"] = {model.vocab_size, hidden};
+  if (model.head_bias) shapes["head.output.bias"] = {model.vocab_size};
+  return shapes;
+}
+
 std::vector<float> counting(int64_t count, float first) {
   std::vector<float> values(count);
   std::iota(values.begin(), values.end(), first);
@@ -88,7 +127,7 @@ std::vector<std::string> save(const fs::path& output_dir, int64_t step, int64_t 
   try {
     Manifest manifest{.config_json = to_json({.model = model}), .state = {.step = step}};
     for (const WrittenFile& file :
-         {write_counting(staging / "weights.safetensors", weight_shapes(model), static_cast<float>(step)),
+         {write_counting(staging / "weights.safetensors", test_shapes(model), static_cast<float>(step)),
           write_counting(staging / "state.safetensors", {{"optimizer.m.head.norm.weight", {16}}}),
           write_text(staging / "tokenizer.json", "{}")}) {
       file.sync();

@@ -36,6 +36,9 @@ class FaultyDisk {
 // A whole model of the given type with one block; `settings` are more "key=value" for its config.
 ModelConfig tiny_model(const std::string& type = "gpt_neox", const std::vector<std::string>& settings = {});
 
+// Stands in for the layer specs, which need LibTorch, as the source of a tiny model's weights and shapes.
+TensorShapes test_shapes(const ModelConfig& model);
+
 // first, first + 1, ...
 std::vector<float> counting(int64_t count, float first = 0);
 

@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "checkpointing/run_lock.h"
-#include "checkpointing/weights.h"
 #include "tests/checkpointing/fixtures.h"
 #include "tests/support/support.h"
 
@@ -21,7 +20,7 @@ class Store : public ::testing::Test {
     return notices;
   }
 
-  void verify(const std::string& name) const { verify_model(open_model(store.path_of(name))); }
+  void verify(const std::string& name) const { verify_model(open_model(store.path_of(name)), test_shapes); }
 
   TempDir run;
   fs::path folder = run / "checkpoints";
@@ -178,7 +177,7 @@ TEST_F(Store, ReadsSlicesAndVerifiesWholeTensors) {
   save(run.path(), 7);
   const StoredModel model = open_model(run.path());
   EXPECT_TRUE(model.model == tiny_model());
-  const auto source = open_tensors(model);
+  const auto source = open_tensors(model, test_shapes);
   const std::string name = "optimizer.m.head.norm.weight";
   std::vector<float> slice(5);
   source->read(name, 11, slice);
@@ -190,14 +189,15 @@ TEST_F(Store, ReadsSlicesAndVerifiesWholeTensors) {
 
   StoredModel deeper = model;
   deeper.model.num_layers = 2;
-  EXPECT_TRUE(refuses([&] { open_tensors(deeper); }, {"Missing: blocks.1.attention.norm.bias", "8 more"}));
+  EXPECT_TRUE(refuses([&] { open_tensors(deeper, test_shapes); },
+                      {"Missing: blocks.1.attention.norm.bias", "8 more"}));
 }
 
 TEST_F(Store, DigestsSeparateWeightsFromOptimizerState) {
   save(run.path(), 1);
-  const ModelSummary first = verify_model(open_model(run.path()));
+  const ModelSummary first = verify_model(open_model(run.path()), test_shapes);
   save(run.path(), 2);
-  const ModelSummary second = verify_model(open_model(run.path()));
+  const ModelSummary second = verify_model(open_model(run.path()), test_shapes);
   EXPECT_EQ(first.parameters, 2 * 5 * 16 + 3 * 32 + 48 * 17 + 16 * 17 + 12 * 17 + 16 * 13);
   EXPECT_NE(first.weights_digest, second.weights_digest);
   EXPECT_EQ(first.optimizer_digest, second.optimizer_digest);

@@ -6,6 +6,7 @@
 #include "launcher/cli/commands/commands.h"
 #include "launcher/runtime/sources.h"
 #include "launcher/runtime/tokenizers.h"
+#include "launcher/runtime/weight_shapes.h"
 
 namespace baton {
 namespace {
@@ -56,7 +57,7 @@ ExitStatus export_folder(Job& job, const Arguments& arguments) {
   const std::string out = arguments.string("out");
   const auto tokenizer = tokenizer_to_export(job, model, arguments.string("tokenizer"));
   const std::string architecture = on_first(job.world(), [&] {
-    return export_model(model, run_id_of(model), tokenizer, precision, out, job.notifier());
+    return export_model(model, weight_shapes, run_id_of(model), tokenizer, precision, out, job.notifier());
   });
   job.console().line(fmt::format("Wrote {}, a {} in {}.", printable(out), architecture, name_of(precision)));
   return ExitStatus::Finished;

@@ -1,14 +1,15 @@
 #include <nlohmann/json.hpp>
 
 #include "launcher/cli/commands/commands.h"
-#include "launcher/runtime/sources.h"
 #include "launcher/cli/summary.h"
+#include "launcher/runtime/sources.h"
+#include "launcher/runtime/weight_shapes.h"
 
 namespace baton {
 namespace {
 
 std::string report(const StoredModel& model, bool as_json) {
-  const ModelSummary summary = verify_model(model);
+  const ModelSummary summary = verify_model(model, weight_shapes);
   nlohmann::ordered_json facts{{"path", model.folder.string()},
                                {"model", describe_model(model.model, summary.parameters)}};
   facts["step"] = model.manifest ? model.manifest->state.step : 0;

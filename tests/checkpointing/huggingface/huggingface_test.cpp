@@ -5,6 +5,7 @@
 
 #include "checkpointing/huggingface/export.h"
 #include "checkpointing/huggingface/shards.h"
+#include "configs/models/family.h"
 #include "tests/checkpointing/fixtures.h"
 #include "tests/support/support.h"
 
@@ -28,12 +29,12 @@ class HuggingFace : public ::testing::Test {
   }
 
   std::string export_to_out(const StoredModel& model, int64_t shard_bytes = 1 << 20) const {
-    return export_model(model, "run", ExportedTokenizer{"{}", "{}", {}, 4}, Precision::Fp32, out,
+    return export_model(model, test_shapes, "run", ExportedTokenizer{"{}", "{}", {}, 4}, Precision::Fp32, out,
                         ignore_notice, shard_bytes);
   }
 
   // Rewrites the export's weights after `change` has altered their names and shapes.
-  void resize_buckets(const std::function<void(TensorShapes&)>& change) const {
+  void rewrite_weights(const std::function<void(TensorShapes&)>& change) const {
     TensorShapes shapes;
     for (const auto& [name, tensor] : read_hf_shards(out)) shapes[name] = tensor.shape;
     change(shapes);
@@ -47,7 +48,9 @@ class HuggingFace : public ::testing::Test {
     return values;
   }
 
-  static std::string digest(const fs::path& path) { return verify_model(open_model(path)).weights_digest; }
+  static std::string digest(const fs::path& path) {
+    return verify_model(open_model(path), test_shapes).weights_digest;
+  }
 
   TempDir temp;
   fs::path out = temp / "out";
@@ -92,7 +95,8 @@ TEST_F(HuggingFace, MixtralHasAnAuxiliaryLossOnlyIfItsRoutersGiveTheirLogits) {
 
 TEST_F(HuggingFace, RefusesSettingsByName) {
   const std::array<const char*, 3> cases[] = {
-      {"mistral", R"("a": 1)", "model_type is \"mistral\""},
+      {"bert", R"("a": 1)", "model_type is \"bert\""},
+      {"early_neox", R"("a": 1)", "model_type is \"early_neox\""},
       {"gpt2", R"("add_cross_attention": true)", "add_cross_attention"},
       {"gpt2", R"("activation_function": "silu")", "activation_function is \"silu\""},
       {"gpt2", R"("n_embd": "wide")", "n_embd"},
@@ -134,7 +138,7 @@ TEST_F(HuggingFace, ExportThenImportGivesAnySliceOfTheSameWeights) {
       EXPECT_EQ(fs::exists(out / "model.safetensors.index.json"), shard_bytes == 1000);
       EXPECT_EQ(digest(out), digest(model.folder));
 
-      const auto imported = open_tensors(open_model(out));
+      const auto imported = open_tensors(open_model(out), test_shapes);
       for (const auto& [name, shape] : imported->shapes()) {
         const std::vector<float> whole = read_tensor(*imported, name);
         for (int trial = 0; trial < 10; ++trial) {
@@ -150,11 +154,21 @@ TEST_F(HuggingFace, ExportThenImportGivesAnySliceOfTheSameWeights) {
                                      "model.safetensors", "tokenizer.json", "tokenizer_config.json"}));
 }
 
+TEST_F(HuggingFace, EveryFamilyExportsAsItsOwnClassAndImportsAgain) {
+  for (const ModelFamily& family : model_families()) {
+    if (!family.transformers) continue;
+    const StoredModel model = trained(tiny_model(std::string(family.name)));
+    EXPECT_EQ(export_to_out(model), family.transformers->class_name);
+    EXPECT_EQ(open_model(out).model.type, family.name);
+    EXPECT_EQ(digest(out), digest(model.folder)) << family.name;
+  }
+}
+
 TEST_F(HuggingFace, ArrangesRowsAsEachArchitectureDoes) {
   const auto own_qkv = [&](const ModelConfig& config) {
     const StoredModel model = trained(config);
     export_to_out(model);
-    return read_tensor(*open_tensors(model), "blocks.0.attention.qkv.weight");
+    return read_tensor(*open_tensors(model, test_shapes), "blocks.0.attention.qkv.weight");
   };
   // Row 27 is channel 3 of the second head's key, with two heads of 8. Each row has 16 columns.
   std::vector<float> own = own_qkv(tiny_model("gpt_neox"));
@@ -168,26 +182,27 @@ TEST_F(HuggingFace, ArrangesRowsAsEachArchitectureDoes) {
 
 TEST_F(HuggingFace, SkipsBuffersAndNeedsNoPrefix) {
   export_to_out(trained(tiny_model("gpt2")));
-  resize_buckets([](TensorShapes& shapes) {
+  rewrite_weights([](TensorShapes& shapes) {
     TensorShapes bare{{"h.0.attn.bias", {1, 1, 4, 4}}, {"h.0.attn.masked_bias", {}}};
     for (const auto& [name, shape] : shapes) bare[name.substr(name.find('.') + 1)] = shape;
     shapes = bare;
   });
-  EXPECT_EQ(read_tensor(*open_tensors(open_model(out)), "blocks.0.attention.qkv.bias"),
+  EXPECT_EQ(read_tensor(*open_tensors(open_model(out), test_shapes), "blocks.0.attention.qkv.bias"),
             stored("h.0.attn.c_attn.bias"));
 }
 
 TEST_F(HuggingFace, TakesATiedMatrixUnderEitherName) {
   export_to_out(trained(tiny_model("gpt2")));
-  resize_buckets([](TensorShapes& shapes) { shapes["lm_head.weight"] = {5, 16}; });
+  rewrite_weights([](TensorShapes& shapes) { shapes["lm_head.weight"] = {5, 16}; });
   EXPECT_TRUE(refuses([&] { digest(out); }, {"lm_head.weight differs", "tie_word_embeddings"}));
-  resize_buckets([](TensorShapes& shapes) { shapes.erase("transformer.wte.weight"); });
-  EXPECT_EQ(read_tensor(*open_tensors(open_model(out)), "embedding.tokens.weight"), stored("lm_head.weight"));
+  rewrite_weights([](TensorShapes& shapes) { shapes.erase("transformer.wte.weight"); });
+  EXPECT_EQ(read_tensor(*open_tensors(open_model(out), test_shapes), "embedding.tokens.weight"),
+            stored("lm_head.weight"));
 }
 
 TEST_F(HuggingFace, NamesTheTensorsThatAreWrong) {
   export_to_out(trained(tiny_model("llama")));
-  resize_buckets([](TensorShapes& shapes) {
+  rewrite_weights([](TensorShapes& shapes) {
     shapes.erase("model.norm.weight");
     shapes["model.extra"] = {1};
     shapes["lm_head.weight"] = {16, 5};
@@ -220,7 +235,7 @@ TEST_F(HuggingFace, RefusesToExportOtherMaths) {
 
 TEST_F(HuggingFace, RefusesWeightsThatWouldNotBeFinite) {
   const auto export_large = [&](Precision precision) {
-    export_model(trained(tiny_model(), 65'000), "run", {}, precision, out, ignore_notice);
+    export_model(trained(tiny_model(), 65'000), test_shapes, "run", {}, precision, out, ignore_notice);
   };
   EXPECT_TRUE(refuses([&] { export_large(Precision::Fp16); }, {"infinite in fp16", "--dtype bf16"}));
   EXPECT_FALSE(fs::exists(out));
@@ -232,14 +247,16 @@ TEST_F(HuggingFace, RefusesWeightsThatWouldNotBeFinite) {
 
   const std::string weights = read_file(out / "model.safetensors");
   overwrite(out / "model.safetensors", weights.substr(0, weights.size() - 2) + "\xC0\x7F");  // A bf16 NaN.
-  EXPECT_TRUE(
-      refuses([&] { export_model(open_model(out), "", {}, Precision::Fp32, temp / "copy", ignore_notice); },
-              {"not finite"}));
+  EXPECT_TRUE(refuses(
+      [&] {
+        export_model(open_model(out), test_shapes, "", {}, Precision::Fp32, temp / "copy", ignore_notice);
+      },
+      {"not finite"}));
 }
 
 TEST_F(HuggingFace, ReplacesOnlyAnExportOfTheSameRunOrOneThatCanBeMadeAgain) {
   const auto export_run = [&](const char* folder, const char* run_id) {
-    export_model(open_model(temp / folder), run_id, {}, Precision::Bf16, out, ignore_notice);
+    export_model(open_model(temp / folder), test_shapes, run_id, {}, Precision::Bf16, out, ignore_notice);
     return digest(out);
   };
   save(temp / "a", 100);
