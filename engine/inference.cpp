@@ -31,8 +31,11 @@ Evaluation evaluate(Model& model, const Config& config, const Dataset& dataset, 
     if (progress) progress(first);
     mesh.activity().begin("reading the validation data");
     int64_t own_tokens = 0;
-    const std::vector<double> losses = evaluate_micro_batches(
-        model, list_micro_batches(dataset, config, first, std::min(burst, samples - first), own_tokens));
+    MicroBatchList list =
+        list_micro_batches(dataset, config, first, std::min(burst, samples - first), own_tokens);
+    // A filler's tokens share the experts' matmuls with real ones, so every burst uses the same filler.
+    list.make_filler = [&] { return read_micro_batch(dataset, config, 0, 0); };
+    const std::vector<double> losses = evaluate_micro_batches(model, list);
     sum = std::accumulate(losses.begin(), losses.end(), sum);
     tokens += mesh.replicas.sum(own_tokens);
   }
