@@ -119,7 +119,7 @@ std::vector<Item> items_of(const Workload& w, at::ScalarType dtype) {
   items.push_back({"dropout", 0, 0, [=](const Kernels& k) { k.dropout(x, {0.1, 1, 0}); }});
 
   const Tensor head = values({w.vocabulary, h}), targets = at::randint(w.vocabulary, {rows}, at::kLong);
-  const Kernels::HeadGradients gradients{1.0 / rows, floats(head.sizes())};
+  const LossOptions gradients{1.0 / rows, floats(head.sizes())};
   items.push_back({"head and loss", kMicroBatches, 6 * rows * h * w.vocabulary,
                    [=](const Kernels& k) { k.head_loss(x, head, {}, targets, gradients); }});
 

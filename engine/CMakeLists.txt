@@ -21,7 +21,7 @@ add_subdirectory(report)
 baton_library(baton_engine TORCH
   SOURCES
     elastic/activation_cache.cpp elastic/freezer.cpp
-    optim/gradients.cpp optim/reshard.cpp optim/optimizer.cpp optim/square_sums.cpp optim/update_rules.cpp
+    optim/gradient_reducer.cpp optim/reshard.cpp optim/optimizer.cpp optim/square_sums.cpp optim/update_rules.cpp
     optim/weight_prefetcher.cpp optim/weights.cpp
     pipeline/chunk.cpp pipeline/p2p.cpp pipeline/pipeline.cpp
     run/run_folder.cpp run/saver.cpp run/state_writer.cpp run/trainer.cpp

@@ -48,7 +48,7 @@ std::vector<double> evaluate_micro_batches(Model& model, const MicroBatchList& l
     if (const auto index = rounds.micro_batch(slot, mesh.replica())) losses[*index] = by_slot[slot];
   }
   mesh.activity().begin("agreeing on the validation loss");
-  mesh.world.merge(losses);
+  mesh.world.all_reduce(losses);
   return losses;
 }
 

@@ -35,9 +35,8 @@ Engine::Engine(const Config& config, Hardware hardware, Placement placement, con
                int64_t run_length)
     : config_(config),
       run_length_(run_length),
-      slots_(config.optimizer.state_names()),
       model_(
-          std::make_unique<Model>(config, std::move(hardware), std::move(placement), world, slots_.size())) {
+          std::make_unique<Model>(config, std::move(hardware), std::move(placement), world, &config.optimizer)) {
   adopt({});
 }
 
@@ -55,9 +54,11 @@ void Engine::resume(const TensorSource& source, const RunState& state) {
   model_->mesh().activity().begin("loading the optimizer's state");
   together(model_->mesh().world, [&] {
     const Weights& weights = model_->weights();
-    for (const Weights::FlatParameter& flat : weights.flat()) {
-      for (size_t slot = 0; slot < flat.slots.size(); ++slot)
-        weights.fill(flat, flat.slots[slot], read_from(source, state_prefix(slots_[slot])));
+    for (const FlatParameter& flat : weights.flat()) {
+      for (int p = 0; p < std::ssize(flat.state); ++p) {
+        for (size_t i = 0; i < flat.state[p].size(); ++i)
+          weights.fill(flat, p, flat.state[p][i], read_from(source, state_prefix(flat.groups[p].state[i])));
+      }
     }
   });
   adopt(state);
@@ -68,7 +69,7 @@ void Engine::rearrange(Placement placement) {
   world.activity().begin("moving the model to its new layout");
   gradients_.reset();
   auto next =
-      std::make_unique<Model>(config_, model_->hardware(), std::move(placement), world, slots_.size());
+      std::make_unique<Model>(config_, model_->hardware(), std::move(placement), world, &config_.optimizer);
   reshard(model_->placement(), model_->weights(), next->placement(), next->weights(), world);
   model_ = std::move(next);
   tensor_pool::trim();  // Of sizes that this rank may never need again.
@@ -88,7 +89,7 @@ StepResult Engine::train_batch(Batch batch, const std::function<void()>& before_
   std::array<double, 2> counts{static_cast<double>(batch.counted_tokens), 0};
   for (int64_t slot = 0; slot < std::ssize(batch.slots); ++slot)
     counts[1] += is_real(batch, slot, *model_) ? 1 : 0;
-  mesh.replicas.merge(counts);
+  mesh.data.all_reduce(counts);
   const Divisors divisors{std::max(1.0, counts[0]), std::max(1.0, counts[1]), loss_scale()};
   weigh(batch, *model_, divisors);
 
@@ -102,7 +103,7 @@ StepResult Engine::train_batch(Batch batch, const std::function<void()>& before_
     result = measure_step(*model_, metrics, gradients, divisors);
   }
 
-  // Ever less often, as this takes a message from every rank.
+  // This takes a message from every rank, so it is done only after steps 1, 2, 4, 8 and so on.
   if (std::has_single_bit(++steps_taken_)) model_->hardware().report_slow_paths(mesh.world);
 
   const Rates rates = rates_at(config_.scheduler, config_.optimizer, state_.updates + 1, run_length_);
@@ -133,7 +134,7 @@ void Engine::update(const Tensors& gradients, double norm, const Rates& rates) {
   const auto span = activity.trace().span(Phase::Optimizer);
   const double limit = config_.gradient_clipping;
   const double clip = limit > 0 ? std::min(1.0, limit / (norm + 1e-6)) : 1;
-  Optimizer(config_.optimizer, model_->weights(), model_->mesh(), model_->hardware())
+  Optimizer(model_->weights(), model_->mesh(), model_->hardware())
       .step({++state_.updates, rates, clip / loss_scale(), config_.gradient_clipping_value}, gradients);
   state_.skipped_in_a_row = 0;
   if (state_.loss_scale > 0) count_clean_step(config_.loss_scale, state_);

@@ -12,7 +12,9 @@
 
 namespace baton {
 
-// Trains a model, a global batch at a time. All ranks construct it and call its members together.
+// Trains a model, one global batch at a time. A step runs the pipeline schedule over the micro-batches, reduces the
+// gradients across the data-parallel ranks, finds the loss and the gradient norm, and then updates the weights, unless
+// one of those two is not finite. All ranks construct it and call its members together.
 class Engine {
  public:
   // `run_length`, in steps, is what the scheduler spans unless it has a length of its own.
@@ -33,7 +35,7 @@ class Engine {
   void set_freezing(int64_t frozen_blocks, std::vector<double> block_gradient_norms);
 
   Model& model() const { return *model_; }
-  const std::vector<std::string>& slots() const { return slots_; }  // The names of the optimizer's.
+  const OptimizerConfig& optimizer() const { return config_.optimizer; }
   const RunState& state() const { return state_; }
 
  private:
@@ -43,16 +45,15 @@ class Engine {
 
   const Config& config_;
   int64_t run_length_;
-  std::vector<std::string> slots_;
   std::unique_ptr<Model> model_;
-  std::optional<Gradients> gradients_;
+  std::optional<GradientReducer> gradients_;
   RunState state_;
   uint64_t steps_taken_ = 0;  // By this job.
 };
 
-// The prefix under which a checkpoint holds one slot of the optimizer's state.
-inline std::string state_prefix(const std::string& slot) {
-  return fmt::format("{}{}.", kOptimizerPrefix, slot);
+// The prefix under which a checkpoint holds one tensor of a parameter's optimizer state.
+inline std::string state_prefix(const std::string& state) {
+  return fmt::format("{}{}.", kOptimizerPrefix, state);
 }
 
 }  // namespace baton

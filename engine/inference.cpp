@@ -37,7 +37,7 @@ Evaluation evaluate(Model& model, const Config& config, const Dataset& dataset, 
     list.make_filler = [&] { return read_micro_batch(dataset, config, 0, 0); };
     const std::vector<double> losses = evaluate_micro_batches(model, list);
     sum = std::accumulate(losses.begin(), losses.end(), sum);
-    tokens += mesh.replicas.sum(own_tokens);
+    tokens += mesh.data.sum(own_tokens);
   }
   return {sum / static_cast<double>(tokens), tokens};
 }

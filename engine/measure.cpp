@@ -1,5 +1,6 @@
-// Every number is put in one table by the one rank that answers for it. Then each rank adds them up in the
-// table's order, which no layout changes.
+// A step's loss, statistics and gradient norm, with the same bits on every layout. Each number is written into one table
+// by the one rank that is responsible for it, and the table is all-reduced, which only adds zeros. Every rank then sums
+// the entries in the table's order.
 
 #include "engine/measure.h"
 
@@ -36,13 +37,13 @@ class StepTable {
   void add_squares(const std::vector<std::vector<double>>& sums) {
     if (model_.mesh().replica() != 0 || !model_.reports_for_replica()) return;
     for (size_t b = 0; b < sums.size(); ++b) {
-      const Weights::FlatParameter& flat = model_.weights().flat()[b];
+      const FlatParameter& flat = model_.weights().flat()[b];
       if (model_.mesh().stage() == flat.stages.front())
         std::ranges::copy(sums[b], squares().begin() + flat.bucket.first_parameter);
     }
   }
 
-  void merge() { model_.mesh().world.merge(cells_); }
+  void all_reduce() { model_.mesh().world.merge(cells_); }
 
   std::span<double> squares() { return std::span(cells_).subspan(rows_ * columns_.back()); }
 
@@ -97,7 +98,7 @@ StepResult measure_step(const Model& model, const std::vector<MicroBatchMetrics>
 
   activity.begin("agreeing on the loss and the gradient norm");
   table.add_squares(sums.totals());
-  table.merge();
+  table.all_reduce();
 
   const double loss_scale = divisors.loss_scale;
   const std::span<const double> squares = table.squares();

@@ -12,7 +12,7 @@ struct Divisors {
   double loss_scale = 1;
 };
 
-// Finds a step's loss, gradient norm and statistics from what the pipeline and `Gradients::finish` gave, with
+// Finds a step's loss, gradient norm and statistics from what the pipeline and `GradientReducer::finish` gave, with
 // the step's one wait for the device. All ranks call it together.
 StepResult measure_step(const Model& model, const std::vector<MicroBatchMetrics>& metrics, const Tensors& gradients,
                         const Divisors& divisors);

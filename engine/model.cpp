@@ -9,11 +9,11 @@
 namespace baton {
 
 Model::Model(const Config& config, Hardware hardware, Placement placement, const Communicator& world,
-             size_t optimizer_slots)
+             const OptimizerConfig* optimizer)
     : hardware_(std::move(hardware)),
       placement_(std::move(placement)),
       mesh_(world, placement_, hardware_),
-      weights_(placement_, mesh_, hardware_.device, config.precision, optimizer_slots),
+      weights_(placement_, mesh_, hardware_.device, config.precision, optimizer),
       pipeline_(placement_, mesh_, weights_,
                 at::TensorOptions(hardware_.device).dtype(compute_dtype(config.precision))) {}
 
@@ -28,9 +28,16 @@ void Model::load(const TensorSource& source) {
 }
 
 void Model::assign(const ValueSource& source) {
-  for (Weights::FlatParameter& flat : weights_.flat()) weights_.allocate(flat);
+  std::vector<const FlatParameter*> to_fill;
+  for (FlatParameter& flat : weights_.flat()) {
+    if (!flat.bucket.is_constant() || !flat.values.defined()) to_fill.push_back(&flat);
+    weights_.allocate(flat);
+  }
   together(mesh_.world, [&] {
-    for (const Weights::FlatParameter& flat : weights_.flat()) weights_.fill(flat, flat.master, source);
+    for (const FlatParameter* flat : to_fill) {
+      for (int p = 0; p < std::ssize(flat->bucket.parameters); ++p)
+        weights_.fill(*flat, p, flat->part(flat->master, p), source);
+    }
   });
   weights_.adopt_masters();
 }

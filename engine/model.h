@@ -12,12 +12,13 @@ namespace baton {
 // construct it and call its members together. It has no weights until it is given some.
 class Model {
  public:
-  // The weights get room for `optimizer_slots` tensors of state.
+  // With an `optimizer`, the weights get room for its state.
   Model(const Config& config, Hardware hardware, Placement placement, const Communicator& world,
-        size_t optimizer_slots = 0);
+        const OptimizerConfig* optimizer = nullptr);
 
   void initialize(uint64_t seed);
   void load(const TensorSource& source);
+  // Constants are filled only by the first call of any of these three.
   void assign(const ValueSource& source);
 
   // Each slot's loss, summed over its counted tokens, on the ranks that speak for their replica, and zeros on
@@ -28,7 +29,7 @@ class Model {
   std::vector<float> decode(const at::Tensor& tokens, std::vector<DecodeState>& states);
 
   // Of the ranks that work on one layer of one micro-batch, one adds its results to the job's tables.
-  bool reports_for_replica() const { return mesh_.position.tensor == 0; }
+  bool reports_for_replica() const { return mesh_.coordinate.tensor == 0; }
 
   const Hardware& hardware() const { return hardware_; }
   const Placement& placement() const { return placement_; }

@@ -11,6 +11,7 @@
 #include "base/stopwatch.h"
 #include <baton/layer.h>
 #include "layers/parallel/parameter_shard.h"
+#include "layers/parallel/transport.h"
 #include "layers/random.h"
 
 namespace baton {
@@ -20,22 +21,6 @@ bool same_kind(const LayerSpec& a, const LayerSpec& b) {
   return a.cost.total() == b.cost.total() && a.frozen == b.frozen &&
          std::ranges::equal(a.parameters, b.parameters, {}, &ParameterSpec::shape, &ParameterSpec::shape);
 }
-
-// Stands for the peers of the last of `count` ranks. They send what they are sent, or else zeros.
-class Echo final : public Peers {
- public:
-  explicit Echo(int64_t count) : share_{static_cast<int>(count) - 1, static_cast<int>(count)} {}
-
-  GroupRank share() const override { return share_; }
-
-  void exchange(const std::string& /*what*/, const Tensors& to, const Tensors& from) const override {
-    for (int peer = 0; peer < share_.index; ++peer)
-      from[peer].sizes() == to[peer].sizes() ? from[peer].copy_(to[peer]) : from[peer].zero_();
-  }
-
- private:
-  GroupRank share_;
-};
 
 at::Tensor draw(const ParameterSpec& spec, at::IntArrayRef shape, const Config& config, at::Device device) {
   const at::Tensor values = at::empty(shape, at::kFloat);
@@ -53,9 +38,7 @@ at::Tensor draw_output(const LayerSpec& layer, const Config& config, at::Device 
 LayerCost time_layer(const std::vector<LayerSpec>& specs, size_t index, const Config& config,
                      at::Device device) {
   const LayerSpec& spec = specs[index];
-  const Echo tensor_peers(config.tensor_parallel_size);
-  const Echo expert_peers(config.expert_parallel_size);
-  const PeerGroups peers{&tensor_peers, &expert_peers};
+  const PeerGroups peers = loopback_groups(config.tensor_parallel_size, config.expert_parallel_size);
 
   std::vector<Parameter> parameters(spec.parameters.size());
   std::vector<const Parameter*> addresses(parameters.size());

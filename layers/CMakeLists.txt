@@ -17,9 +17,11 @@ baton_library(baton_random SOURCES random.cpp sampling.cpp
 # Lets the compiler vectorise the initial values. Neither flag changes a result.
 set_source_files_properties(random.cpp PROPERTIES COMPILE_OPTIONS "-O3;-fno-math-errno")
 
+baton_library(baton_process_group TORCH SOURCES parallel/process_group.cpp parallel/transport.cpp)
+
 baton_library(baton_layers TORCH
-  SOURCES block.cpp branches.cpp ends.cpp gpt.cpp moe.cpp parts.cpp positions.cpp router.cpp
-          parallel/process_group.cpp parallel/token_dispatcher.cpp parallel/vocab_parallel_loss.cpp
-  PUBLIC baton_kernels baton_parameter_shard baton_random baton_cpu_kernels)
+  SOURCES attention.cpp block.cpp embedding.cpp gpt.cpp linear.cpp lm_head.cpp mlp.cpp moe.cpp norm.cpp parameters.cpp
+          positions.cpp router.cpp parallel/token_dispatcher.cpp parallel/vocab_parallel_loss.cpp
+  PUBLIC baton_process_group baton_kernels baton_parameter_shard baton_random baton_cpu_kernels)
 
 add_subdirectory(modules)

@@ -1,18 +1,24 @@
-// A transformer block, or one half of it. With f for a branch and its dropout:
+// A transformer block, or one half of it, put together from norms and residual branches. With f for a branch
+// followed by dropout, the arrangements are:
 //
-//   pre-norm:   y = x + f(norm(x)), with both branches in the sum where the residual is parallel
-//   post-norm:  y = norm(x + f(x))
+//   pre-norm (GPT-2, Llama)           y = x + f(norm(x))
+//   parallel residual (GPT-NeoX)      y = x + attention(norm(x)) + mlp(norm(x))
+//   post-norm (Vaswani et al., 2017)  y = norm(x + f(x))
 //
-// Each tensor rank finds a term of f, and of its input's gradient, and all else is the same on all of them.
-// They share the dropout mask, so the terms may be summed after it, and a parallel residual sums only once.
+// Under tensor parallelism each rank finds one term of f, and of the gradient of f's input. Everything else is the same
+// on all of them. They also share the dropout mask, so the all-reduce can come after dropout, and a parallel residual
+// needs only one all-reduce in the forward pass.
 
 #include <fmt/format.h>
 
 #include <array>
+#include <optional>
 #include <ranges>
 
-#include "layers/branches.h"
-#include "layers/parts.h"
+#include "layers/branch.h"
+#include "layers/dropout.h"
+#include "layers/norm.h"
+#include "layers/parallel/collectives.h"
 
 namespace baton::layers {
 namespace {
@@ -24,41 +30,46 @@ std::string name_of(int64_t block, BlockPart part) {
   return fmt::format("blocks.{}.{}", block, part == BlockPart::Attention ? "attention" : "mlp");
 }
 
-std::unique_ptr<Branch> make_branch(Builder& builder, const std::string& name, int64_t block,
-                                    BlockPart part) {
+std::unique_ptr<Branch> make_branch(Builder& builder, int64_t block, BlockPart part) {
+  const std::string name = name_of(block, part);
   if (part == BlockPart::Attention) return make_attention(builder, name, block);
   if (builder.model().moe.in_block(block)) return make_moe(builder, name);
   return make_mlp(builder, name, {.rows = builder.gpt()->tokens()});
 }
 
+// One term of the residual sum: dropout(branch(input_norm(x))).
 struct Sublayer {
-  Sublayer(Builder& builder, const std::string& name, int64_t block, BlockPart part)
-      : norm(builder, name + ".norm"),
-        branch(make_branch(builder, name, block, part)),
-        dropout(builder, name, builder.model().hidden_dropout) {}
+  std::optional<Norm> input_norm;
+  std::unique_ptr<Branch> branch;
+  DropoutSite dropout;
 
-  Tensor f(const Tensor& x, Tape& tape) const { return dropout.apply(branch->forward(x, tape), tape); }
+  Tensor forward(const Tensor& x, Tape& tape) const {
+    return dropout.apply(branch->forward(input_norm ? input_norm->forward(x, tape) : x, tape), tape);
+  }
 
-  void estimate_f(MemoryEstimator& memory) const {
-    branch->estimate_forward(memory);
-    memory.make(0, dropout.result_bytes());
+  void backward_weight(Tape& tape) const {
+    if (input_norm) input_norm->backward_weight(tape);
+    branch->backward_weight(tape);
   }
 
   // The gradient that dropout made for the branch, if the branch leaves it pending.
   int64_t dropout_pending() const { return branch->keeps_gradient() ? dropout.result_bytes() : 0; }
-
-  Norm norm;
-  std::unique_ptr<Branch> branch;
-  DropoutSite dropout;
 };
 
+// y = sum_norm(x + the sublayers' terms)
 class Block final : public Layer {
  public:
   Block(Builder& builder, int64_t block, BlockPart part)
       : gpt_(builder.gpt()), group_(builder.tensor_group(name_of(block, part))) {
+    const ModelConfig& model = gpt_->model;
     for (const BlockPart half : {BlockPart::Attention, BlockPart::Mlp}) {
-      if (part == half || part == BlockPart::Whole)
-        sublayers_.emplace_back(builder, name_of(block, half), block, half);
+      if (part != half && part != BlockPart::Whole) continue;
+      const std::string name = name_of(block, half);
+      std::optional<Norm> input_norm;
+      (model.norm_placement == NormPlacement::Post ? sum_norm_ : input_norm)
+          .emplace(builder, name + ".norm", model.hidden_size);
+      sublayers_.push_back(
+          {std::move(input_norm), make_branch(builder, block, half), DropoutSite(builder, name, model.hidden_dropout)});
     }
   }
 
@@ -68,18 +79,14 @@ class Block final : public Layer {
     return {std::move(y), std::move(tape.saved)};
   }
 
-  Backward backward_input(const Payload& gradient, Tensors saved, const MicroBatch& batch) const override {
-    const Tensor dy = gradient.tensor();
+  Backward backward_input(const Payload& dy, Tensors saved, const MicroBatch& batch) const override {
     Tape tape{batch, std::move(saved)};
-    Tensor dx = dy;
-    if (post_norm()) {
-      const Sublayer& only = sublayers_.front();
-      const Tensor dsum = only.norm.backward_input(dy, {}, tape);
-      dx = gpt_->kernels->add(dsum, f_backward(only, dsum, tape), {});
-    } else {
-      for (const Sublayer& sublayer : sublayers_ | std::views::reverse) {
-        dx = sublayer.norm.backward_input(f_backward(sublayer, dy, tape), /*residual=*/dx, tape);
-      }
+    const Tensor dsum = sum_norm_ ? sum_norm_->backward_input(dy.tensor(), {}, tape) : dy.tensor();
+    Tensor dx = dsum;
+    for (const auto& [input_norm, branch, dropout] : sublayers_ | std::views::reverse) {
+      const Tensor d =
+          group_.all_reduce("the input's gradient", branch->backward_input(dropout.apply(dsum, tape), tape));
+      dx = input_norm ? input_norm->backward_input(d, /*residual=*/dx, tape) : gpt_->kernels->add(dx, d, {});
     }
     return {.input_gradient = std::move(dx),
             .pending = std::move(tape.pending),
@@ -88,11 +95,8 @@ class Block final : public Layer {
 
   void backward_weight(Tensors pending, const MicroBatch& batch) const override {
     Tape tape{.batch = batch, .pending = std::move(pending)};
-    for (const Sublayer& sublayer : sublayers_) {
-      if (!post_norm()) sublayer.norm.backward_weight(tape);
-      sublayer.branch->backward_weight(tape);
-      if (post_norm()) sublayer.norm.backward_weight(tape);
-    }
+    for (const Sublayer& sublayer : sublayers_) sublayer.backward_weight(tape);
+    if (sum_norm_) sum_norm_->backward_weight(tape);
   }
 
   Tensor decode(const Tensor& x, DecodeState& state) const override {
@@ -102,98 +106,88 @@ class Block final : public Layer {
 
   void describe(LayerSpec& spec) const {
     const ModelConfig& model = gpt_->model;
-    const int64_t stream = gpt_->bytes(model.hidden_size);
     spec.output_shape = {model.seq_length, model.hidden_size};
-    spec.memory.output = stream;
-    spec.tensor_traffic = group_.sum_traffic(stream);
+    spec.memory.output = stream_bytes();
+    spec.tensor_traffic = all_reduce_traffic(group_, stream_bytes());
 
-    // Each branch leaves its input and its output's gradient; without dropout, they share that gradient.
-    spec.memory.pending =
-        model.hidden_dropout == 0 && sublayers_.front().branch->keeps_gradient() ? stream : 0;
+    const auto add_norm = [&](const std::optional<Norm>& norm) {
+      if (!norm) return;
+      spec.memory.pending += norm->pending_bytes();
+      spec.cost = spec.cost + norm->cost();
+    };
+    // Each branch leaves its input and its output's gradient pending. Without dropout, they share that gradient.
+    if (model.hidden_dropout == 0 && sublayers_.front().branch->keeps_gradient()) spec.memory.pending = stream_bytes();
+    add_norm(sum_norm_);
     for (const Sublayer& sublayer : sublayers_) {
-      const auto& [norm, branch, dropout] = sublayer;
-      spec.memory.pending +=
-          stream + sublayer.dropout_pending() + branch->pending_bytes() + norm.pending_bytes();
+      const auto& [input_norm, branch, dropout] = sublayer;
+      add_norm(input_norm);
+      spec.memory.pending += stream_bytes() + sublayer.dropout_pending() + branch->pending_bytes();
       const double residual = dropout.cost() + gpt_->work(kStreamingCost * model.hidden_size);
-      spec.cost = spec.cost + norm.cost() + branch->cost() + LayerCost{residual, residual, 0};
-      spec.tensor_traffic = spec.tensor_traffic + group_.sum_traffic(stream);
+      spec.cost = spec.cost + branch->cost() + LayerCost{residual, residual, 0};
+      spec.tensor_traffic = spec.tensor_traffic + all_reduce_traffic(group_, stream_bytes());
       branch->describe(spec);
     }
 
-    const MemoryEstimator forward = estimate_forward(stream);
-    spec.memory.saved = forward.held() - stream;
+    const MemoryEstimator forward = estimate_forward();
+    spec.memory.saved = forward.held() - stream_bytes();
     spec.memory.forward_scratch = forward.peak() - forward.held();
-    spec.memory.backward_scratch = estimate_backward(stream).peak();
+    spec.memory.backward_scratch = estimate_backward().peak();
   }
 
  private:
-  bool post_norm() const { return gpt_->model.norm_placement == NormPlacement::Post; }
-
   Tensor run(const Tensor& x, Tape& tape) const {
-    if (post_norm()) {
-      const Sublayer& only = sublayers_.front();
-      const Tensor sum = gpt_->kernels->add(x, group_.sum("the output", only.f(x, tape)), {});
-      return only.norm.forward(sum, tape);
-    }
+    const Tensor sum = add_terms(x, tape);
+    return sum_norm_ ? sum_norm_->forward(sum, tape) : sum;
+  }
+
+  Tensor add_terms(const Tensor& x, Tape& tape) const {
     std::array<Tensor, 2> terms;
-    for (size_t i = 0; i < sublayers_.size(); ++i)
-      terms[i] = sublayers_[i].f(sublayers_[i].norm.forward(x, tape), tape);
-    if (!group_.alone() && terms[1].defined()) terms[0].add_(std::exchange(terms[1], {}));
-    return gpt_->kernels->add(x, group_.sum("the output", terms[0]), terms[1]);
+    for (size_t i = 0; i < sublayers_.size(); ++i) terms[i] = sublayers_[i].forward(x, tape);
+    if (group_.size() > 1 && terms[1].defined()) terms[0].add_(std::exchange(terms[1], {}));
+    return gpt_->kernels->add(x, group_.all_reduce("the output", terms[0]), terms[1]);
   }
 
-  Tensor f_backward(const Sublayer& sublayer, const Tensor& dy, Tape& tape) const {
-    return group_.sum("the input's gradient",
-                     sublayer.branch->backward_input(sublayer.dropout.apply(dy, tape), tape));
-  }
+  // The size of the residual stream, [B, S, hidden].
+  int64_t stream_elements() const { return gpt_->tokens() * gpt_->model.hidden_size; }
+  int64_t stream_bytes() const { return gpt_->bytes(gpt_->model.hidden_size); }
+  int64_t reduce_scratch() const { return all_reduce_scratch(group_, stream_elements(), gpt_->dtype); }
 
-  int64_t sum_scratch() const {
-    return group_.sum_scratch(gpt_->tokens() * gpt_->model.hidden_size, gpt_->dtype);
-  }
-
-  void estimate_f_backward(const Sublayer& sublayer, MemoryEstimator& memory) const {
-    memory.make(sublayer.dropout.result_bytes());
-    sublayer.branch->estimate_backward_input(memory);
-    memory.make(0, sum_scratch());
-    memory.release(sublayer.dropout.result_bytes() - sublayer.dropout_pending());
-  }
-
-  // `stream` is the bytes of one [B, S, hidden] tensor.
-  MemoryEstimator estimate_forward(int64_t stream) const {
+  MemoryEstimator estimate_forward() const {
     MemoryEstimator memory;
-    for (const Sublayer& sublayer : sublayers_) {
-      if (!post_norm()) sublayer.norm.estimate_forward(memory);
-      sublayer.estimate_f(memory);
+    for (const auto& [input_norm, branch, dropout] : sublayers_) {
+      if (input_norm) input_norm->estimate_forward(memory);
+      branch->estimate_forward(memory);
+      memory.make(0, dropout.result_bytes());
     }
-    const int64_t terms = group_.alone() ? std::ssize(sublayers_) : 1;
-    memory.release(stream * (std::ssize(sublayers_) - terms));
-    memory.make(0, sum_scratch());
-    memory.make(stream, gpt_->rowwise_scratch(gpt_->model.hidden_size));
-    memory.release(stream * terms);
-    if (post_norm()) sublayers_.front().norm.estimate_forward(memory);
+    const int64_t terms = group_.size() == 1 ? std::ssize(sublayers_) : 1;
+    memory.release(stream_bytes() * (std::ssize(sublayers_) - terms));
+    memory.make(0, reduce_scratch());
+    memory.make(stream_bytes(), gpt_->kernels->rowwise_scratch(stream_elements(), gpt_->dtype));
+    memory.release(stream_bytes() * terms);
+    if (sum_norm_) sum_norm_->estimate_forward(memory);
     return memory;
   }
 
-  MemoryEstimator estimate_backward(int64_t stream) const {
+  MemoryEstimator estimate_backward() const {
     MemoryEstimator memory;
-    if (post_norm()) {
-      const Sublayer& only = sublayers_.front();
-      only.norm.estimate_backward_input(memory);
-      memory.release(stream);  // The sum.
-      estimate_f_backward(only, memory);
-      memory.make(stream);
-      memory.release(stream + only.dropout_pending());
-    } else {
-      int64_t earlier_dx = 0;
-      for (const Sublayer& sublayer : sublayers_ | std::views::reverse) {
-        estimate_f_backward(sublayer, memory);
-        sublayer.norm.estimate_backward_input(memory);
-        memory.release(stream + std::exchange(earlier_dx, stream));
-      }
+    int64_t earlier_dx = 0;  // What the next value of dx sets free.
+    if (sum_norm_) {
+      sum_norm_->estimate_backward_input(memory);
+      memory.release(stream_bytes());  // The sum.
+      earlier_dx = sublayers_.front().dropout_pending();
+    }
+    for (const Sublayer& sublayer : sublayers_ | std::views::reverse) {
+      const auto& [input_norm, branch, dropout] = sublayer;
+      memory.make(dropout.result_bytes());
+      branch->estimate_backward_input(memory);
+      memory.make(0, reduce_scratch());
+      memory.release(dropout.result_bytes() - sublayer.dropout_pending());
+      input_norm ? input_norm->estimate_backward_input(memory) : memory.make(stream_bytes());
+      memory.release(stream_bytes() + std::exchange(earlier_dx, stream_bytes()));
     }
     for (const Sublayer& sublayer : sublayers_) {
       sublayer.branch->estimate_backward_weight(memory);
-      memory.release(sublayer.branch->pending_bytes() + stream + sublayer.dropout_pending());
+      memory.release(sublayer.branch->pending_bytes() + stream_bytes() + sublayer.dropout_pending());
     }
     return memory;
   }
@@ -201,6 +195,7 @@ class Block final : public Layer {
   std::shared_ptr<const Gpt> gpt_;
   ProcessGroup group_;
   std::vector<Sublayer> sublayers_;
+  std::optional<Norm> sum_norm_;
 };
 
 }  // namespace

@@ -1,86 +1,109 @@
 #pragma once
 
-// How a GPT's layers become specs. A layer names its parameters in one place, its constructor, which runs
-// once without tensors to describe the layer, and again to build it.
+// How the layers of a GPT become specs. A layer declares its parameters in one place, its constructor. That runs
+// once without tensors, to describe the layer to the planner, and again on the ranks that compute with it.
+
+#include <baton/config.h>
+#include <baton/layer.h>
+#include <baton/spec.h>
 
 #include <memory>
+#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
 
-#include <baton/config.h>
+#include "layers/gpt.h"
 #include "layers/kernels/kernels.h"
-#include <baton/layer.h>
 #include "layers/positions.h"
 #include "layers/random.h"
-#include <baton/spec.h>
-#include "layers/parallel/process_group.h"
 
 namespace baton::layers {
 
 // What all layers of one model share.
 struct Gpt {
-  Gpt(const Config& config, std::shared_ptr<const Kernels> chosen_kernels)
+  Gpt(const Config& config, std::shared_ptr<const Kernels> chosen_kernels, ParameterPolicy parameter_policy)
       : model(config.model),
         kernels(std::move(chosen_kernels)),
+        policy(std::move(parameter_policy)),
         rng(config.seed),
         positions(model),
         samples(config.batch.micro),
         dtype(compute_dtype(config.precision)),
-        fullest{GroupRank::last_of(config.tensor_parallel_size), GroupRank::last_of(config.expert_parallel_size)} {}
+        fullest{{nullptr, GroupRank::last_of(config.tensor_parallel_size)},
+                {nullptr, GroupRank::last_of(config.expert_parallel_size)}} {}
 
   ModelConfig model;
   std::shared_ptr<const Kernels> kernels;
+  ParameterPolicy policy;
   RngTracker rng;
   PositionTable positions;
 
-  // The micro-batch that costs and sizes are estimated for, and the seat: no share is larger than the last.
+  // Costs and sizes are estimated for a micro-batch of this many samples, on the rank with the largest shards.
   int64_t samples;
   at::ScalarType dtype;
-  ModelParallelRank fullest;
+  PeerGroups fullest;
 
   int64_t tokens() const { return samples * model.seq_length; }
   int64_t bytes(int64_t rows, int64_t features) const { return rows * features * at::elementSize(dtype); }
   int64_t bytes(int64_t features) const { return bytes(tokens(), features); }
-  int64_t rowwise_scratch(int64_t features) const {
-    return kernels->rowwise_scratch(tokens() * features, dtype);
-  }
   double work(double per_token) const { return static_cast<double>(tokens()) * per_token; }
 };
 
-// Stands for a bias that the model does not have, or a weight that is only described: it has no tensors.
-inline const Parameter* no_parameter() {
-  static const Parameter kNone;
-  return &kNone;
-}
+// A layer's view of one of its parameters. The default one stands for a parameter that the model does not have,
+// such as a bias, and its tensors are undefined.
+class Weight {
+ public:
+  Weight() = default;
+  Weight(const ParameterSpec& spec, const Parameter* parameter, at::ScalarType compute)
+      : parameter_(parameter), trains_(spec.role == Role::Trained) {
+    if (spec.is_constant()) cast_ = compute;
+  }
+
+  bool trains() const { return trains_; }
+
+  // In the compute dtype, whatever it is stored in.
+  at::Tensor value() const {
+    if (parameter_ == nullptr) return {};
+    return cast_ ? parameter_->value.to(*cast_) : parameter_->value;
+  }
+
+  // Undefined if it is frozen, or is tied to a parameter that is.
+  at::Tensor gradient() const { return parameter_ != nullptr ? parameter_->gradient : at::Tensor(); }
+
+ private:
+  const Parameter* parameter_ = nullptr;
+  bool trains_ = false;
+  std::optional<at::ScalarType> cast_;
+};
 
 class Builder {
  public:
   // For a layer that is only described.
-  explicit Builder(std::shared_ptr<const Gpt> gpt) : gpt_(std::move(gpt)), mp_rank_(gpt_->fullest) {}
+  explicit Builder(std::shared_ptr<const Gpt> gpt) : gpt_(std::move(gpt)), peers_(gpt_->fullest) {}
 
-  Builder(std::shared_ptr<const Gpt> gpt, std::vector<const Parameter*> parameters, const PeerGroups& peers)
-      : gpt_(std::move(gpt)), parameters_(std::move(parameters)), peers_(peers), mp_rank_(peers.mp_rank()) {}
+  Builder(std::shared_ptr<const Gpt> gpt, std::vector<const Parameter*> parameters, PeerGroups peers)
+      : gpt_(std::move(gpt)), parameters_(std::move(parameters)), peers_(std::move(peers)) {}
 
   const std::shared_ptr<const Gpt>& gpt() const { return gpt_; }
   const ModelConfig& model() const { return gpt_->model; }
   const std::vector<ParameterSpec>& declared() const { return declared_; }
 
-  // This rank's share of what tensor parallelism divides.
-  IndexRange own(int64_t items) const { return mp_rank_.tensor.of(items); }
-  ProcessGroup tensor_group(const std::string& name) const { return {peers_.tensor, mp_rank_.tensor, name}; }
-  ProcessGroup expert_group(const std::string& name) const { return {peers_.experts, mp_rank_.experts, name}; }
+  // This rank's part of the `items`, such as heads or tokens, that tensor parallelism divides.
+  IndexRange own(int64_t items) const { return peers_.tensor.place().of(items); }
+  ProcessGroup tensor_group(const std::string& name) const { return peers_.tensor.used_by(name); }
+  ProcessGroup expert_group(const std::string& name) const { return peers_.experts.used_by(name); }
 
-  const Parameter* declare(ParameterSpec spec) {
-    declared_.push_back(std::move(spec));
-    return parameters_.empty() ? no_parameter() : parameters_.at(declared_.size() - 1);
+  Weight declare(ParameterSpec spec) {
+    if (gpt_->policy) gpt_->policy(spec);
+    const Parameter* parameter = parameters_.empty() ? nullptr : parameters_.at(declared_.size());
+    return {declared_.emplace_back(std::move(spec)), parameter, gpt_->dtype};
   }
 
  private:
   std::shared_ptr<const Gpt> gpt_;
   std::vector<const Parameter*> parameters_;
   PeerGroups peers_;
-  ModelParallelRank mp_rank_;
   std::vector<ParameterSpec> declared_;
 };
 
@@ -102,6 +125,6 @@ enum class BlockPart { Whole, Attention, Mlp };
 
 LayerSpec embedding_spec(const std::shared_ptr<const Gpt>& gpt);
 LayerSpec block_spec(const std::shared_ptr<const Gpt>& gpt, int64_t block, BlockPart part);
-LayerSpec head_spec(const std::shared_ptr<const Gpt>& gpt);
+LayerSpec lm_head_spec(const std::shared_ptr<const Gpt>& gpt);
 
 }  // namespace baton::layers

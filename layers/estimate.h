@@ -1,6 +1,7 @@
 #pragma once
 
-// The arithmetic of a layer's LayerCost and LayerMemory.
+// How a layer tells the planner its cost and its memory. Each pass of a part has its estimate beside it, and
+// tests/layers/memory_test.cpp holds the estimates of every layer to the bytes that it really allocates.
 
 #include <algorithm>
 #include <cstdint>

@@ -4,10 +4,10 @@
 
 namespace baton {
 
-std::vector<LayerSpec> gpt_specs(const Config& config, const std::shared_ptr<const Kernels>& kernels) {
+std::vector<LayerSpec> gpt_specs(const Config& config, const std::shared_ptr<const Kernels>& kernels, const ParameterPolicy& policy) {
   using namespace layers;
   const ModelConfig& model = config.model;
-  const auto gpt = std::make_shared<const Gpt>(config, kernels);
+  const auto gpt = std::make_shared<const Gpt>(config, kernels, policy);
 
   std::vector<LayerSpec> specs{embedding_spec(gpt)};
   for (int64_t block = 0; block < model.num_layers; ++block) {
@@ -18,7 +18,7 @@ std::vector<LayerSpec> gpt_specs(const Config& config, const std::shared_ptr<con
       specs.push_back(block_spec(gpt, block, BlockPart::Mlp));
     }
   }
-  specs.push_back(head_spec(gpt));
+  specs.push_back(lm_head_spec(gpt));
   return specs;
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <vector>
 
@@ -10,11 +11,17 @@ namespace baton {
 
 class Kernels;
 
-// The units of `config.model`: the embedding, each block (as two halves where its residual is sequential),
-// and the head with its loss. Costs and sizes are for the config's resolved micro-batch, precision and
-// parallel sizes; the layers themselves take any peers, any batch size, and any length up to `max_positions`.
-// Builds no tensor.
-std::vector<LayerSpec> gpt_specs(const Config& config, const std::shared_ptr<const Kernels>& kernels);
+// Sees each parameter as a layer declares it, and may freeze it and give it a storage type. The layer then does none of
+// the work that only its gradient would need, though its memory figures still allow for that work.
+using ParameterPolicy = std::function<void(ParameterSpec&)>;
+
+// The layers of `config.model`: the embedding, each block, and the head with its loss. A block whose attention and MLP
+// run one after the other is two layers. This is the one statement of the architecture, and it makes no tensors.
+//
+// Costs and sizes are for the config's micro-batch, precision and parallel sizes. The layers themselves work with any
+// process groups, any batch size, and any length up to `max_positions`.
+std::vector<LayerSpec> gpt_specs(const Config& config, const std::shared_ptr<const Kernels>& kernels,
+                                 const ParameterPolicy& policy = {});
 
 // Operations in the forward and backward matmuls of one token, with causal attention counted as half:
 // 6 x (L x (12 H^2 + H x S) + H x V) for GPT-NeoX. Of a mixture, the router and `top_k` experts count.

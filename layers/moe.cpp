@@ -1,14 +1,16 @@
-// A mixture of experts: y = the sum over a token's choices of weight x expert(x).
+// A sparse mixture of experts (Shazeer et al., 2017), in which each expert is an MLP. The router picks k experts for
+// each token, and y is the sum of their outputs, each times the router's weight for it.
 //
-// Expert parallelism gives each rank some of the experts. Tensor parallelism divides the width of each, as it
-// does an MLP's; all tensor ranks then route alike, because they have the same x and the same router.
+// Under expert parallelism (GShard; Lepikhin et al., 2020) each rank has some of the experts. An all-to-all dispatches
+// the tokens to them, and another combines their outputs. Tensor parallelism divides the width of each expert, as it
+// does an MLP's. All tensor ranks route alike, because they have the same x and the same router.
 
 #include <ATen/ops/empty.h>
 
 #include <algorithm>
 #include <utility>
 
-#include "layers/branches.h"
+#include "layers/branch.h"
 #include "layers/parallel/token_dispatcher.h"
 #include "layers/router.h"
 
@@ -34,11 +36,11 @@ class MixtureOfExperts final : public Branch {
     const Router::Choices choices = router_.forward(tokens, tape);
     const TokenDispatcher dispatcher(expert_group_, choices, capacity(tape.batch, tokens.size(0)), tape);
 
-    Tensors matrices = dispatcher.spread("the tokens", tokens);
+    Tensors matrices = dispatcher.dispatch("the tokens", tokens);
     for (tape.expert = 0; tape.expert < own_experts(); ++tape.expert) {
       if (Tensor& rows = matrices[tape.expert]; rows.size(0) > 0) rows = expert_->forward(rows, tape);
     }
-    const Tensor outputs = by_choice(dispatcher.collect("the experts' outputs", std::move(matrices)));
+    const Tensor outputs = by_choice(dispatcher.combine("the experts' outputs", std::move(matrices)));
     dispatcher.save(tape);
     tape.save(choices.weights);
     tape.save(outputs);
@@ -52,7 +54,7 @@ class MixtureOfExperts final : public Branch {
   Tensor backward_input(const Tensor& dy, Tape& tape) const override {
     auto [doutputs, dweights] = weigh_backward(dy.flatten(0, 1), tape);
     const TokenDispatcher dispatcher(expert_group_, tape);
-    Tensors matrices = dispatcher.spread("the gradients of the experts' outputs", doutputs.flatten(0, 1));
+    Tensors matrices = dispatcher.dispatch("the gradients of the experts' outputs", doutputs.flatten(0, 1));
     doutputs.reset();
 
     const Tensor busy = at::empty({own_experts()}, at::kBool);
@@ -62,11 +64,11 @@ class MixtureOfExperts final : public Branch {
       if (rows.size(0) > 0) rows = expert_->backward_input(rows, tape);
     }
     tape.defer(busy);
-    const Tensor dinputs = by_choice(dispatcher.collect("the tokens' gradients", std::move(matrices)));
+    const Tensor dinputs = by_choice(dispatcher.combine("the tokens' gradients", std::move(matrices)));
 
     // Every tensor rank finds the router's whole gradient, which their sum must count once.
-    const Tensor dx = router_.backward_input(tensor_group_.sum("the weights' gradient", dweights), tape);
-    if (!tensor_group_.is_first()) dx.zero_();
+    const Tensor dx = router_.backward_input(tensor_group_.all_reduce("the weights' gradient", dweights), tape);
+    if (tensor_group_.rank() != 0) dx.zero_();
     for (const Tensor& term : dinputs.unbind(0)) dx.add_(term.to(at::kFloat));
     return dx.to(dy.scalar_type()).view(dy.sizes());
   }
@@ -81,9 +83,9 @@ class MixtureOfExperts final : public Branch {
 
   // The estimates are for an even load.
   void describe(LayerSpec& spec) const override {
-    const int64_t ranks = expert_group_.share().count;
+    const int64_t ranks = expert_group_.size();
     spec.statistics = router_.statistics();
-    spec.tensor_traffic = spec.tensor_traffic + tensor_group_.sum_traffic(4 * gpt_.tokens() * moe_.top_k);
+    spec.tensor_traffic = spec.tensor_traffic + all_reduce_traffic(tensor_group_, 4 * gpt_.tokens() * moe_.top_k);
     if (ranks > 1)
       spec.expert_traffic = {1 + 4 * own_experts(),
                              4 * (ranks - 1) * own_experts() * row_bytes() * sent_rows()};
@@ -92,7 +94,7 @@ class MixtureOfExperts final : public Branch {
   LayerCost cost() const override {
     const double moving = gpt_.work(6 * kStreamingCost * moe_.top_k * gpt_.model.hidden_size);
     LayerCost total = router_.cost() + LayerCost{moving, moving, 0};
-    for (int64_t slot = 0; slot < own_experts(); ++slot) total = total + expert_->cost();
+    for (int64_t local = 0; local < own_experts(); ++local) total = total + expert_->cost();
     return total;
   }
 
@@ -106,7 +108,7 @@ class MixtureOfExperts final : public Branch {
     router_.estimate_forward(memory);
     memory.make(order_bytes());
     memory.make(own_experts() * matrix_bytes(), matrix_bytes());
-    for (int64_t slot = 0; slot < own_experts(); ++slot) expert_->estimate_forward(memory);
+    for (int64_t local = 0; local < own_experts(); ++local) expert_->estimate_forward(memory);
     estimate_combine(memory);
     memory.make(0, 2 * wide_bytes());
     memory.make(stream_bytes());
@@ -117,7 +119,7 @@ class MixtureOfExperts final : public Branch {
     memory.release(moe_.top_k * stream_bytes());
     memory.make(own_experts() * matrix_bytes(), matrix_bytes());
     memory.release(moe_.top_k * stream_bytes());
-    for (int64_t slot = 0; slot < own_experts(); ++slot) expert_->estimate_backward_input(memory);
+    for (int64_t local = 0; local < own_experts(); ++local) expert_->estimate_backward_input(memory);
     estimate_combine(memory);
     router_.estimate_backward_input(memory);
     if (gpt_.dtype != at::kFloat) memory.make(0, wide_bytes());
@@ -130,10 +132,10 @@ class MixtureOfExperts final : public Branch {
   }
 
  private:
-  int64_t own_experts() const { return moe_.num_experts / expert_group_.share().count; }
+  int64_t own_experts() const { return moe_.num_experts / expert_group_.size(); }
   Tensor by_choice(const Tensor& rows) const { return rows.unflatten(0, {moe_.top_k, -1}); }
 
-  // Only training drops tokens. A micro-batch that counts for nothing only keeps its peers company.
+  // Only training drops tokens. A filler micro-batch sends none: it runs so that this rank's experts serve the other ranks.
   int64_t capacity(const MicroBatch& batch, int64_t tokens) const {
     if (!batch.training) return tokens;
     return batch.loss_weight == 0 && batch.auxiliary_weight == 0 ? 0 : router_.capacity(tokens);
@@ -158,7 +160,7 @@ class MixtureOfExperts final : public Branch {
     const int64_t even = (gpt_.tokens() * moe_.top_k + moe_.num_experts - 1) / moe_.num_experts;
     return std::min(even, router_.capacity(gpt_.tokens()));
   }
-  int64_t expert_rows() const { return expert_group_.share().count * sent_rows() + kExpertRowMultiple / 2; }
+  int64_t expert_rows() const { return expert_group_.size() * sent_rows() + kExpertRowMultiple / 2; }
 
   int64_t row_bytes() const { return gpt_.bytes(1, gpt_.model.hidden_size); }
   int64_t matrix_bytes() const { return expert_rows() * row_bytes(); }
@@ -167,7 +169,7 @@ class MixtureOfExperts final : public Branch {
   int64_t order_bytes() const { return 8 * gpt_.tokens() * moe_.top_k; }
 
   void estimate_combine(MemoryEstimator& memory) const {
-    memory.make(moe_.top_k * stream_bytes(), (expert_group_.share().count - 1) * sent_rows() * row_bytes());
+    memory.make(moe_.top_k * stream_bytes(), (expert_group_.size() - 1) * sent_rows() * row_bytes());
     memory.release(own_experts() * matrix_bytes());
   }
 
@@ -176,7 +178,7 @@ class MixtureOfExperts final : public Branch {
   ProcessGroup tensor_group_;
   ProcessGroup expert_group_;
   Router router_;
-  std::unique_ptr<Branch> expert_;  // Whichever the tape names.
+  std::unique_ptr<Branch> expert_;  // It computes with the weights of the expert that the tape names.
 };
 
 }  // namespace

@@ -60,11 +60,12 @@ PositionTable::PositionTable(const ModelConfig& model) {
   }
 }
 
-PositionTable::Rows PositionTable::rows(int64_t first, int64_t count, at::Device device) const {
+PositionTable::Rows PositionTable::rows(const TokenPositions& positions, at::Device device) const {
   const std::scoped_lock lock(mutex_);
   const int64_t known = table_.cos.defined() && table_.cos.device() == device ? table_.cos.size(0) : 0;
-  if (first + count > known) table_ = tabulate(frequencies_, std::max(first + count, 2 * known), device);
-  return {table_.cos.narrow(0, first, count), table_.sin.narrow(0, first, count)};
+  const int64_t end = positions.first + positions.length;
+  if (end > known) table_ = tabulate(frequencies_, std::max(end, 2 * known), device);
+  return {positions.select(table_.cos), positions.select(table_.sin)};
 }
 
 }  // namespace baton::layers

@@ -1,5 +1,7 @@
 #pragma once
 
+// Where tokens stand in their text, and the angles that rotary and sinusoidal embeddings give each position.
+
 #include <ATen/core/Tensor.h>
 
 #include <cstdint>
@@ -10,8 +12,24 @@
 
 namespace baton::layers {
 
+// The positions of the tokens of a [B, S] micro-batch. Usually every row counts up from `first`. Rows of packed
+// examples instead have `ids`, each of which is below S.
+struct TokenPositions {
+  int64_t first = 0;
+  int64_t length = 0;  // S
+  at::Tensor ids;      // [B, S] int64, or undefined
+
+  // The rows of a table that has one for each position: S of them, or B x S where there are ids.
+  at::Tensor select(const at::Tensor& table) const {
+    return ids.defined() ? table.index_select(0, ids.reshape(-1)) : table.narrow(0, first, length);
+  }
+
+  // A view of x, [B, S, features], in which each sequence has as many tokens as `select` gives rows.
+  at::Tensor as_sequences(const at::Tensor& x) const { return ids.defined() ? x.view({1, -1, x.size(2)}) : x; }
+};
+
 // The cosine and sine of each position times each rotary or sinusoidal frequency. A model's layers share
-// one table, which grows with the longest text that it has seen. Thread-safe.
+// one table, which grows with the longest text that it has seen. It is thread-safe.
 class PositionTable {
  public:
   struct Rows {
@@ -21,7 +39,7 @@ class PositionTable {
 
   explicit PositionTable(const ModelConfig& model);
 
-  Rows rows(int64_t first, int64_t count, at::Device device) const;
+  Rows rows(const TokenPositions& positions, at::Device device) const;
 
  private:
   std::vector<double> frequencies_;

@@ -6,6 +6,8 @@
 #include <cmath>
 
 #include "layers/kernels/portable/tiles.h"
+#include "layers/linear.h"
+#include "layers/parameters.h"
 
 namespace baton::layers {
 
@@ -26,12 +28,12 @@ Router::Router(Builder& builder, const std::string& name)
           matrix_spec(gpt_.model, name, moe_.num_experts, gpt_.model.hidden_size, gpt_.model.init_method))) {}
 
 Router::Choices Router::forward(const Tensor& x, Tape& tape) const {
-  const Tensor p = gpt_.kernels->linear(wide(x), wide(weight_->value), {}).softmax(1);
+  const Tensor p = gpt_.kernels->linear(wide(x), wide(weight_.value()), {}).softmax(1);
   const Tensor experts =
       p.argsort(/*stable=*/true, 1, /*descending=*/true).narrow(1, 0, moe_.top_k).contiguous();
   const Tensor weights = p.gather(1, experts);
   if (moe_.normalize_weights) weights.div_(row_sums(weights));
-  tape.save(x);
+  if (weight_.trains()) tape.save(x);
   tape.save(p);
   tape.save(experts);
   return {experts, weights, load_of(experts)};
@@ -57,14 +59,17 @@ Tensor Router::backward_input(const Tensor& dweights, Tape& tape) const {
   const Tensor dp = p.new_zeros(p.sizes()).scatter_(1, experts, dchosen).add_(wide(load).mul_(balance));
   const Tensor dlogits = dp.sub_(row_sums(dp.mul(p))).mul_(p);
 
-  tape.defer(tape.pop_saved());
-  tape.defer(dlogits);
-  return gpt_.kernels->linear_backward_input(dlogits, wide(weight_->value));
+  if (weight_.trains()) {
+    tape.defer(tape.pop_saved());
+    tape.defer(dlogits);
+  }
+  return gpt_.kernels->linear_backward_input(dlogits, wide(weight_.value()));
 }
 
 void Router::backward_weight(Tape& tape) const {
+  if (!weight_.trains()) return;
   const Tensor dlogits = tape.pop_pending();
-  gpt_.kernels->linear_backward_weight(dlogits, wide(tape.pop_pending()), weight_->gradient, {});
+  add_linear_gradients(*gpt_.kernels, dlogits, wide(tape.pop_pending()), weight_.gradient(), {});
 }
 
 int64_t Router::capacity(int64_t tokens) const {

@@ -2,13 +2,17 @@
 
 #include <string>
 
-#include "layers/parts.h"
+#include "layers/builder.h"
+#include "layers/estimate.h"
+#include "layers/tape.h"
 
 namespace baton::layers {
 
-// Gives each of T tokens the k most probable of E experts, under p = softmax(x w^T) in fp32; the lower number
-// wins a tie. Its auxiliary loss is E x the sum over the experts of (tokens that chose it / T) x (its mean
-// p), which is k when the load is even.
+// The top-k router of a mixture of experts. It gives each of T tokens the k most probable of E experts, under
+// p = softmax(x w^T) in fp32. Of two that tie, the one with the lower number wins.
+//
+// Its load-balancing loss is that of the Switch Transformer (Fedus et al., 2021): E times the sum, over the experts, of
+// the share of tokens that chose the expert times its mean p. It equals k when the load is even.
 class Router {
  public:
   struct Choices {
@@ -41,7 +45,7 @@ class Router {
 
   const Gpt& gpt_;
   const MoeConfig& moe_;
-  const Parameter* weight_;
+  Weight weight_;
 };
 
 }  // namespace baton::layers

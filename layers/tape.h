@@ -3,6 +3,7 @@
 #include <utility>
 
 #include <baton/layer.h>
+#include "layers/positions.h"
 
 namespace baton::layers {
 
@@ -13,7 +14,7 @@ struct Tape {
   Tensors saved;
   Tensors pending;
   DecodeState* decoding = nullptr;
-  int64_t expert = 0;     // Which of this rank's experts is at work, in a part that has a weight for each.
+  int64_t expert = 0;     // In a part with a weight for each of this rank's experts, the one to use.
   at::Tensor statistics;  // What `backward_input` has measured.
 
   // Generation is a forward pass that saves nothing and starts further on.
@@ -21,7 +22,10 @@ struct Tape {
     static const MicroBatch kNotTraining{.training = false};
     return {.batch = kNotTraining, .decoding = &state};
   }
-  int64_t first_position() const { return decoding != nullptr ? decoding->position : 0; }
+
+  TokenPositions positions(int64_t length) const {
+    return {decoding != nullptr ? decoding->position : 0, length, batch.position_ids};
+  }
 
   // From `forward` to `backward_input`.
   void save(const at::Tensor& tensor) {

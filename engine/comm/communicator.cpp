@@ -109,7 +109,7 @@ int64_t Communicator::sum(int64_t value) const {
   return value;
 }
 
-void Communicator::merge(std::span<double> table) const {
+void Communicator::all_reduce(std::span<double> table) const {
   reduce(table.data(), table.size(), MPI_DOUBLE, MPI_SUM);
 }
 

@@ -59,7 +59,7 @@ class Communicator {
 
   // An all-reduce that sums the ranks' tables in place. MPI promises no order of addition, so every sum must
   // be exact: each entry is either a small whole number, or known to one rank and zero on the others.
-  void merge(std::span<double> table) const;
+  void all_reduce(std::span<double> table) const;
 
   // Every rank's value, by rank.
   std::vector<int64_t> all_gather(int64_t value) const;

@@ -1,7 +1,7 @@
 # What Baton asks of a device, and tensors on their way between it and the host.
 baton_library(baton_device TORCH
   SOURCES accelerator.cpp copies.cpp memory.cpp readback.cpp slow_paths.cpp
-  PUBLIC baton_engine_core baton_kernels)
+  PUBLIC baton_engine_core baton_kernels baton_process_group)
 
 if(BATON_CUDA)
   target_sources(baton_device PRIVATE cuda/cuda_accelerator.cpp cuda/nccl_link.cpp)

@@ -10,7 +10,8 @@
 #include <string>
 #include <vector>
 
-#include "engine/device/transport.h"
+#include "engine/comm/communicator.h"
+#include "layers/parallel/transport.h"
 
 namespace baton {
 

@@ -6,7 +6,8 @@
 #include <memory>
 #include <vector>
 
-#include "engine/device/transport.h"
+#include "engine/comm/communicator.h"
+#include "layers/parallel/transport.h"
 
 namespace baton {
 

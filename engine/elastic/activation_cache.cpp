@@ -29,7 +29,7 @@ void combine_across(const Communicator& ranks, std::vector<int>& values, Combine
   if (ranks.size() == 1) return;
   std::vector<double> table(ranks.size() * values.size());
   std::ranges::copy(values, table.begin() + ranks.rank() * std::ssize(values));
-  ranks.merge(table);
+  ranks.all_reduce(table);
   for (size_t i = 0; i < table.size(); ++i)
     values[i % values.size()] = combine(values[i % values.size()], static_cast<int>(table[i]));
 }

@@ -8,20 +8,22 @@
 namespace baton {
 namespace {
 
-bool is_offloaded(const Weights::FlatParameter& flat) { return flat.master.device() != flat.values.device(); }
+bool is_offloaded(const FlatParameter& flat) { return flat.master.device() != flat.values.device(); }
 
 }  // namespace
 
+// Calls `visit(parameter, group, update, elements)`, with the update at the group's own learning rate.
 template <typename Visit>
-void Optimizer::for_each_piece(const Work& work, const Visit& visit) const {
-  const Weights::FlatParameter& flat = *work.flat;
+void Optimizer::for_each_owned_parameter(const Work& work, const Update& update, const Visit& visit) const {
+  const FlatParameter& flat = *work.flat;
   for (const Bucket::Piece& piece : flat.bucket.pieces(flat.owned)) {
-    const auto part = [&](const at::Tensor& owned) { return owned.narrow(0, piece.at, piece.size); };
-    Elements elements{.weight = part(flat.master), .gradient = part(work.gradient)};
-    for (const at::Tensor& slot : flat.slots) elements.state.push_back(part(slot));
-    if (work.rounded.defined()) elements.rounded = part(work.rounded);
-    if (flat.bucket.parameters[piece.parameter].decays) elements.weight_decay = config_.weight_decay;
-    visit(piece.parameter, elements);
+    const int parameter = piece.parameter;
+    const ParameterGroup& group = flat.groups[parameter];
+    Update scaled = update;
+    scaled.rates.lr *= group.lr_scale;
+    visit(parameter, group, scaled,
+          Elements{flat.part(flat.master, parameter), flat.part(work.gradient, parameter), flat.state[parameter],
+                   work.rounded.defined() ? flat.part(work.rounded, parameter) : at::Tensor()});
     mesh_.activity().beat();
   }
 }
@@ -32,18 +34,24 @@ void Optimizer::step(const Update& update, const Tensors& gradients) const {
     if (gradients[b].defined()) buckets.push_back(begin(b, gradients[b]));
   }
 
-  const bool lamb = config_.type == OptimizerType::Lamb;
   const Kernels& chosen = kernels();
+  std::vector<Work*> unfinished;
   for (Work& work : buckets) {
     work.copy.wait(mesh_.activity());
-    for_each_piece(work,
-                   [&](int, const Elements& elements) { apply_rule(config_, update, elements, chosen); });
-    if (!lamb) end(work);
+    for_each_owned_parameter(work, update,
+                             [&](int, const ParameterGroup& group, const Update& own, const Elements& elements) {
+                               rule(group).step(group.optimizer, own, elements, chosen);
+                             });
+    if (std::ranges::any_of(work.flat->groups, [&](const auto& group) { return bool(rule(group).finish); })) {
+      unfinished.push_back(&work);
+    } else {
+      end(work);
+    }
   }
-  if (lamb) finish_lamb(update, buckets);
+  if (!unfinished.empty()) finish_rules(update, unfinished);
 
   for (Work& work : buckets) work.copy.precede_compute();
-  weights_.share();
+  weights_.all_gather_updates();
 }
 
 const Kernels& Optimizer::kernels() const {
@@ -51,7 +59,7 @@ const Kernels& Optimizer::kernels() const {
 }
 
 Optimizer::Work Optimizer::begin(size_t index, const at::Tensor& gradient) const {
-  const Weights::FlatParameter& flat = weights_.flat()[index];
+  const FlatParameter& flat = weights_.flat()[index];
   if (!is_offloaded(flat))
     return {index, &flat, gradient, flat.has_separate_master() ? flat.owned_values() : at::Tensor()};
 
@@ -64,13 +72,30 @@ void Optimizer::end(Work& work) const {
   if (is_offloaded(*work.flat)) work.copy = copies_.copy(work.flat->owned_values(), work.rounded);
 }
 
-// Each gradient has become a direction, whose length depends on the norms of its whole parameter.
-void Optimizer::finish_lamb(const Update& update, std::vector<Work>& buckets) const {
+// Every rank takes part for every parameter, even for one of which it owns nothing.
+void Optimizer::transform_whole_directions(const Work& work) const {
+  const FlatParameter& flat = *work.flat;
+  for (int parameter = 0; parameter < std::ssize(flat.groups); ++parameter) {
+    const ParameterGroup& group = flat.groups[parameter];
+    const auto transform = rule(group).transform;
+    if (!transform) continue;
+    const at::Tensor own = flat.part(work.gradient, parameter);
+    const at::Tensor whole = weights_.gather_whole(flat, parameter, own);
+    transform(group.optimizer, whole);
+    const IndexRange owned = flat.owned_of(parameter);
+    flat.bucket.parameter_shards[parameter].for_each_run(owned, [&](int64_t offset, int64_t at, int64_t size) {
+      own.narrow(0, offset - owned.begin, size).copy_(whole.view(-1).narrow(0, at, size));
+    });
+  }
+}
+
+void Optimizer::finish_rules(const Update& update, std::vector<Work*>& unfinished) const {
   Tensors masters(weights_.flat().size());
   Tensors directions(masters.size());
-  for (const Work& work : buckets) {
-    masters[work.index] = work.flat->master;
-    directions[work.index] = work.gradient;
+  for (const Work* work : unfinished) {
+    transform_whole_directions(*work);
+    masters[work->index] = work->flat->master;
+    directions[work->index] = work->gradient;
   }
   Readback readback;
   SquareSums of_weights(weights_, mesh_, masters, kernels(), readback);
@@ -79,12 +104,14 @@ void Optimizer::finish_lamb(const Update& update, std::vector<Work>& buckets) co
   const auto weight_sums = of_weights.totals();
   const auto direction_sums = of_directions.totals();
 
-  for (Work& work : buckets) {
-    for_each_piece(work, [&](int parameter, const Elements& elements) {
-      baton::finish_lamb(config_, update, elements, std::sqrt(weight_sums[work.index][parameter]),
-                         std::sqrt(direction_sums[work.index][parameter]));
-    });
-    end(work);
+  for (Work* work : unfinished) {
+    for_each_owned_parameter(
+        *work, update, [&](int parameter, const ParameterGroup& group, const Update& own, const Elements& elements) {
+          const WholeNorms norms{std::sqrt(weight_sums[work->index][parameter]),
+                                 std::sqrt(direction_sums[work->index][parameter])};
+          if (const auto finish = rule(group).finish) finish(group.optimizer, own, elements, norms);
+        });
+    end(*work);
   }
 }
 

@@ -8,37 +8,43 @@
 
 namespace baton {
 
-// Updates the ranges that this rank owns, wherever their state lies. Where that is the host and the weights
-// are on a device, one bucket is updated while later gradients come down and earlier weights go up.
+// Applies each parameter's own update rule to the part of it that this rank owns.
+//
+// With ZeRO-Offload (Ren et al., 2021), the masters and the state are in the host's memory. The CPU then updates one
+// bucket while the gradients of later ones come down from the GPU, and the weights of earlier ones go up.
 class Optimizer {
  public:
-  Optimizer(const OptimizerConfig& config, const Weights& weights, const DeviceMesh& mesh, const Hardware& hardware)
-      : config_(config), weights_(weights), mesh_(mesh), hardware_(hardware), copies_(hardware.device) {}
+  using Rules = std::function<UpdateRule(OptimizerType)>;
 
-  // Takes what `Gradients::finish` gave. All ranks of a stage call it together.
+  Optimizer(const Weights& weights, const DeviceMesh& mesh, const Hardware& hardware, Rules rules = rule_of)
+      : weights_(weights), mesh_(mesh), hardware_(hardware), rules_(std::move(rules)), copies_(hardware.device) {}
+
+  // Takes the gradients that `GradientReducer::finish` gave. All ranks of a stage call it together.
   void step(const Update& update, const Tensors& gradients) const;
 
  private:
   // The owned range of one trained bucket, during a step.
   struct Work {
     size_t index = 0;
-    const Weights::FlatParameter* flat = nullptr;
-    at::Tensor gradient;  // Beside the state, like `rounded`.
+    const FlatParameter* flat = nullptr;
+    at::Tensor gradient;  // On the same device as the state, like `rounded`.
     at::Tensor rounded;   // Receives the new weights, unless they are the masters themselves.
-    Copy copy;            // Of the gradient, and later of the weights, where the state is offloaded.
+    Copy copy;            // Where the state is offloaded, the copy of the gradient and later that of the weights.
   };
 
   Work begin(size_t index, const at::Tensor& gradient) const;
   void end(Work& work) const;
-  void finish_lamb(const Update& update, std::vector<Work>& buckets) const;
+  void transform_whole_directions(const Work& work) const;
+  void finish_rules(const Update& update, std::vector<Work*>& unfinished) const;
+  UpdateRule rule(const ParameterGroup& group) const { return rules_(group.optimizer.type); }
   const Kernels& kernels() const;
   template <typename Visit>
-  void for_each_piece(const Work& work, const Visit& visit) const;
+  void for_each_owned_parameter(const Work& work, const Update& update, const Visit& visit) const;
 
-  const OptimizerConfig& config_;
   const Weights& weights_;
   const DeviceMesh& mesh_;
   const Hardware& hardware_;
+  Rules rules_;
   CopyStream copies_;
 };
 

@@ -8,69 +8,60 @@
 namespace baton {
 namespace {
 
-// What `owned` has of one parameter, counted from the start of its shard.
-IndexRange part_of(const Bucket& bucket, int parameter, IndexRange owned) {
-  const IndexRange range = overlap(bucket.range_of(parameter), owned);
-  return {range.begin - bucket.offsets[parameter], range.end - bucket.offsets[parameter]};
-}
-
-// One parameter in one of the two layouts. Ranks that exchange it have shards of the same size, so this
-// rank's view of the bucket serves for all of them.
+// Where one parameter lies in one of the two layouts. Ranks that exchange it have tensor-parallel shards of the same
+// size, so this rank's view of the bucket serves for all of them.
 struct ParameterLocation {
   const Plan* plan;
   const BucketPlacement* placed;
   int parameter;
-  Weights::FlatParameter* flat;  // Null unless this rank has it.
+  FlatParameter* flat;  // Null unless this rank has it.
 
-  DataParallelGroup copies_at(const MeshCoordinate& at) const { return {*plan, placed->bucket, at.replica}; }
+  DataParallelGroup group_at(const MeshCoordinate& at) const { return {*plan, placed->bucket, at.replica}; }
 
   IndexRange owned_at(const MeshCoordinate& at) const {
     if (!placed->is_on(at.stage)) return {};
     const Bucket& bucket = placed->bucket;
-    return part_of(bucket, parameter, placed->sharded ? bucket.shard(copies_at(at).own) : placed->owned);
+    return bucket.part_of(parameter, placed->sharded ? bucket.shard(group_at(at).own) : placed->owned);
   }
 
-  // The master weights, and then the first `slots` of the optimizer's.
-  Tensors state(IndexRange range, size_t slots) const {
-    const int64_t at = flat->bucket.offsets[parameter] + range.begin - flat->owned.begin;
-    Tensors views{flat->master.narrow(0, at, range.size())};
-    for (size_t slot = 0; slot < slots; ++slot)
-      views.push_back(flat->slots[slot].narrow(0, at, range.size()));
-    return views;
+  // Views of a range of the master weights, and of the optimizer state if that is wanted.
+  Tensors views(IndexRange range, bool with_state) const {
+    if (range.size() <= 0) return {};
+    Tensors tensors{flat->part(flat->master, parameter)};
+    if (with_state) tensors.insert(tensors.end(), flat->state[parameter].begin(), flat->state[parameter].end());
+    for (at::Tensor& tensor : tensors)
+      tensor = tensor.narrow(0, range.begin - flat->owned_of(parameter).begin, range.size());
+    return tensors;
   }
 };
 
-// What one rank gives another. Where several could, the receiver itself is preferred, then its old pipeline.
+// What one rank sends to another. If several ranks have the range, it comes from the receiver itself, or else from the
+// pipeline that the receiver was in.
 IndexRange range_sent(const ParameterLocation& before, const ParameterLocation& after, int sender, int receiver) {
   const MeshCoordinate from = before.plan->coordinate_of(sender);
   const MeshCoordinate was = before.plan->coordinate_of(receiver);
   const MeshCoordinate to = after.plan->coordinate_of(receiver);
   const BucketPlacement& old = *before.placed;
-  const bool same_shard =
-      from.tensor == to.tensor && before.copies_at(from).first == after.copies_at(to).first;
+  const bool same_shard = from.tensor == to.tensor && before.group_at(from).first == after.group_at(to).first;
   const bool chosen = from.stage == (old.is_on(was.stage) ? was.stage : old.stages.front()) &&
-                      (old.sharded || before.copies_at(from).own.index == before.copies_at(was).own.index);
+                      (old.sharded || before.group_at(from).own.index == before.group_at(was).own.index);
   return same_shard && chosen ? overlap(before.owned_at(from), after.owned_at(to)) : IndexRange{};
 }
 
-Weights::FlatParameter* find_flat(Weights& weights, const BucketPlacement& placed) {
+FlatParameter* find_flat(Weights& weights, const BucketPlacement& placed) {
   const auto flat = std::ranges::find(weights.flat(), placed.bucket.first_parameter,
-                                      [](const BucketPlacement& h) { return h.bucket.first_parameter; });
+                                      [](const BucketPlacement& other) { return other.bucket.first_parameter; });
   return flat == weights.flat().end() ? nullptr : &*flat;
 }
 
-// This rank's messages for one new bucket.
+// This rank's messages for one bucket of the new layout.
 struct BucketMessages {
   void add(const ParameterLocation& before, const ParameterLocation& after, const Communicator& world) {
-    const Weights::FlatParameter* either = before.flat != nullptr ? before.flat : after.flat;
-    if (either == nullptr) return;
-    const size_t slots = before.placed->trains() && after.placed->trains() ? either->slots.size() : 0;
-
+    if (before.flat == nullptr && after.flat == nullptr) return;
+    const bool with_state = before.placed->trains() && after.placed->trains();
     for (int peer = 0; peer < world.size(); ++peer) {
-      const IndexRange given = range_sent(before, after, world.rank(), peer);
-      const IndexRange taken = range_sent(before, after, peer, world.rank());
-      const Tensors out = given.size() > 0 ? before.state(given, slots) : Tensors();
-      const Tensors in = taken.size() > 0 ? after.state(taken, slots) : Tensors();
+      const Tensors out = before.views(range_sent(before, after, world.rank(), peer), with_state);
+      const Tensors in = after.views(range_sent(before, after, peer, world.rank()), with_state);
       if (peer == world.rank()) {
         for (size_t i = 0; i < in.size(); ++i) in[i].copy_(out[i]);
         continue;
@@ -101,7 +92,7 @@ void reshard(const Placement& old_placement, Weights& old_weights, const Placeme
   // The state may lie on the host or on a device, and MPI carries both.
   const auto transport = mpi_transport(world, /*strict=*/false);
   for (const BucketPlacement& placed : bucket_placements_at(placement, placement.plan.coordinate_of(world.rank()))) {
-    Weights::FlatParameter* flat = find_flat(weights, placed);
+    FlatParameter* flat = find_flat(weights, placed);
     if (flat != nullptr) weights.allocate(*flat);
     BucketMessages messages;
     for (int p = 0; p < std::ssize(placed.bucket.parameters); ++p) {

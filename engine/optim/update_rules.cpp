@@ -10,8 +10,8 @@ namespace {
 
 using at::Tensor;
 
-// average = keep x average + (1 - keep) x sample
-const Tensor& blend(const Tensor& average, double keep, const Tensor& sample) {
+// An exponential moving average: average = keep x average + (1 - keep) x sample
+const Tensor& moving_average(const Tensor& average, double keep, const Tensor& sample) {
   return average.mul_(keep).add_(sample * (1 - keep));
 }
 
@@ -25,22 +25,23 @@ void descend(const Elements& e, const Tensor& direction, double lr) {
 }
 
 // The gradient of the loss plus an L2 penalty.
-const Tensor& penalized(const Elements& e) {
-  return e.weight_decay == 0 ? e.gradient : e.gradient.add_(e.weight * e.weight_decay);
+const Tensor& penalized(const OptimizerConfig& c, const Elements& e) {
+  return c.weight_decay == 0 ? e.gradient : e.gradient.add_(e.weight * c.weight_decay);
 }
 
+// SGD with momentum, RMSprop and Adagrad follow torch.optim.
 void sgd(const OptimizerConfig& c, const Update& u, const Elements& e) {
-  const Tensor& g = penalized(e);
+  const Tensor& g = penalized(c, e);
   if (c.momentum == 0) return descend(e, g, u.rates.lr);
   const Tensor& velocity = e.state[0].mul_(c.momentum).add_(u.number == 1 ? g : g * (1 - c.dampening));
   descend(e, c.nesterov ? g + velocity * c.momentum : velocity, u.rates.lr);
 }
 
 void rmsprop(const OptimizerConfig& c, const Update& u, const Elements& e) {
-  const Tensor& g = penalized(e);
-  Tensor variance = blend(e.state[0], c.alpha, g * g);
+  const Tensor& g = penalized(c, e);
+  Tensor variance = moving_average(e.state[0], c.alpha, g * g);
   if (c.centered) {
-    const Tensor& mean = blend(e.state.back(), c.alpha, g);
+    const Tensor& mean = moving_average(e.state.back(), c.alpha, g);
     variance = variance - mean * mean;
   }
   const Tensor direction = g / (variance.sqrt() + c.eps);
@@ -48,34 +49,36 @@ void rmsprop(const OptimizerConfig& c, const Update& u, const Elements& e) {
 }
 
 void adagrad(const OptimizerConfig& c, const Update& u, const Elements& e) {
-  const Tensor& g = penalized(e);
+  const Tensor& g = penalized(c, e);
   const double lr = u.rates.lr / (1 + static_cast<double>(u.number - 1) * c.lr_decay);
   descend(e, g / (e.state[0].add_(g * g).sqrt() + c.eps), lr);
 }
 
-// Chen et al., 2023.
-void lion(const OptimizerConfig& /*config*/, const Update& u, const Elements& e) {
+// Lion (Chen et al., 2023) steps by the sign of an interpolation between its momentum and the gradient.
+void lion(const OptimizerConfig& c, const Update& u, const Elements& e) {
   const Tensor sign = (e.state[0] * u.rates.beta1 + e.gradient * (1 - u.rates.beta1)).sign();
-  blend(e.state[0], u.rates.beta2, e.gradient);
-  descend(e, sign + e.weight * e.weight_decay, u.rates.lr);
+  moving_average(e.state[0], u.rates.beta2, e.gradient);
+  descend(e, sign + e.weight * c.weight_decay, u.rates.lr);
 }
 
-// You et al., 2020, as DeepSpeed's FusedLamb has it: the averages are used as they are, and `finish_lamb`
+// LAMB (You et al., 2020), as DeepSpeed's FusedLamb has it: the averages are used as they are, and `lamb_finish`
 // corrects the step size for their bias.
 void lamb_direction(const OptimizerConfig& c, const Update& u, const Elements& e) {
   const Tensor& g = e.gradient;
-  const Tensor m = blend(e.state[0], u.rates.beta1, g);
-  const Tensor v = blend(e.state[1], u.rates.beta2, g * g);
-  g.copy_(m / (v.sqrt() + c.eps) + e.weight * e.weight_decay);
+  const Tensor m = moving_average(e.state[0], u.rates.beta1, g);
+  const Tensor v = moving_average(e.state[1], u.rates.beta2, g * g);
+  g.copy_(m / (v.sqrt() + c.eps) + e.weight * c.weight_decay);
 }
 
+// Adam (Kingma and Ba, 2015) adds the weight decay to the gradient, and AdamW (Loshchilov and Hutter, 2019) applies it to
+// the weights. One fused kernel does both.
 void adam(const OptimizerConfig& c, const Update& u, const Elements& e, const Kernels& kernels) {
   const bool decoupled = c.type == OptimizerType::AdamW || c.adam_w_mode;
   const AdamStep step{
       .gradient_scale = static_cast<float>(u.gradient_scale),
       .clip_value = static_cast<float>(u.clip_value),
-      .l2 = static_cast<float>(decoupled ? 0 : e.weight_decay),
-      .decay = static_cast<float>(decoupled ? 1 - u.rates.lr * e.weight_decay : 1),
+      .l2 = static_cast<float>(decoupled ? 0 : c.weight_decay),
+      .decay = static_cast<float>(decoupled ? 1 - u.rates.lr * c.weight_decay : 1),
       .beta1 = u.rates.beta1,
       .beta2 = u.rates.beta2,
       .step_size = static_cast<float>(u.rates.lr / bias_correction(c, u.rates.beta1, u.number)),
@@ -86,55 +89,57 @@ void adam(const OptimizerConfig& c, const Update& u, const Elements& e, const Ke
   kernels.adam(step, e.weight, e.gradient, e.state[0], e.state[1], e.rounded);
 }
 
-// Keeps the temporaries small, and in cache. On a GPU a tile has to outlast the launching of its kernels.
+// Tiles keep the temporaries in the cache. On a GPU they are larger, so that launching the kernels does not dominate.
 template <typename Rule>
 void by_tiles(const Elements& all, const Rule& rule) {
   const int64_t size = all.weight.is_cpu() ? 1 << 16 : 1 << 22;
   for (int64_t begin = 0; begin < all.weight.numel(); begin += size) {
     const auto tile = [&](const Tensor& t) { return t.defined() ? t.slice(0, begin, begin + size) : t; };
-    Elements part{tile(all.weight), tile(all.gradient), {}, tile(all.rounded), all.weight_decay};
-    for (const Tensor& slot : all.state) part.state.push_back(tile(slot));
+    Elements part{tile(all.weight), tile(all.gradient), {}, tile(all.rounded)};
+    for (const Tensor& state : all.state) part.state.push_back(tile(state));
     rule(part);
   }
 }
 
-}  // namespace
-
-void apply_rule(const OptimizerConfig& config, const Update& update, const Elements& elements,
-                const Kernels& kernels) {
-  const auto run = [&](const auto& rule) {
+// Scales and clips the gradient, and then applies a rule that is written in ATen.
+UpdateRule unfused(void (*rule)(const OptimizerConfig&, const Update&, const Elements&)) {
+  return {[rule](const OptimizerConfig& config, const Update& update, const Elements& elements, const Kernels&) {
     by_tiles(elements, [&](const Elements& tile) {
       tile.gradient.mul_(update.gradient_scale);
       if (update.clip_value > 0) tile.gradient.clamp_(-update.clip_value, update.clip_value);
       rule(config, update, tile);
     });
-  };
-  switch (config.type) {
-    case OptimizerType::Adam:
-    case OptimizerType::AdamW:
-      return adam(config, update, elements, kernels);
-    case OptimizerType::Sgd:
-      return run(sgd);
-    case OptimizerType::RmsProp:
-      return run(rmsprop);
-    case OptimizerType::Adagrad:
-      return run(adagrad);
-    case OptimizerType::Lion:
-      return run(lion);
-    case OptimizerType::Lamb:
-      return run(lamb_direction);
-  }
+  }};
 }
 
-void finish_lamb(const OptimizerConfig& config, const Update& update, const Elements& elements,
-                 double weight_norm, double direction_norm) {
-  const bool defined = weight_norm > 0 && direction_norm > 0;
-  const double trust =
-      defined ? std::clamp(weight_norm / direction_norm, config.min_coeff, config.max_coeff) : 1;
-  const Rates& rates = update.rates;
-  const double step_size = rates.lr * std::sqrt(bias_correction(config, rates.beta2, update.number)) /
-                           bias_correction(config, rates.beta1, update.number);
-  by_tiles(elements, [&](const Elements& tile) { descend(tile, tile.gradient, step_size * trust); });
+// The trust ratio makes the length of the step proportional to the norm of the whole parameter.
+void lamb_finish(const OptimizerConfig& c, const Update& u, const Elements& e, const WholeNorms& norms) {
+  const bool defined = norms.weight > 0 && norms.direction > 0;
+  const double trust = defined ? std::clamp(norms.weight / norms.direction, c.min_coeff, c.max_coeff) : 1;
+  const double step_size = u.rates.lr * std::sqrt(bias_correction(c, u.rates.beta2, u.number)) /
+                           bias_correction(c, u.rates.beta1, u.number);
+  by_tiles(e, [&](const Elements& tile) { descend(tile, tile.gradient, step_size * trust); });
+}
+
+}  // namespace
+
+UpdateRule rule_of(OptimizerType type) {
+  switch (type) {
+    case OptimizerType::Sgd:
+      return unfused(sgd);
+    case OptimizerType::RmsProp:
+      return unfused(rmsprop);
+    case OptimizerType::Adagrad:
+      return unfused(adagrad);
+    case OptimizerType::Lion:
+      return unfused(lion);
+    case OptimizerType::Lamb:
+      return {.step = unfused(lamb_direction).step, .finish = lamb_finish};
+    case OptimizerType::Adam:
+    case OptimizerType::AdamW:
+      break;
+  }
+  return {adam};
 }
 
 }  // namespace baton

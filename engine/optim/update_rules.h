@@ -1,41 +1,51 @@
 #pragma once
 
-// The optimizers' arithmetic on one run of elements. Each operation rounds once, so an element's result does
-// not depend on where in a vector, a thread's range or a shard it lies.
+// The optimizers' arithmetic. ZeRO cuts a parameter anywhere, so a rule works on runs of elements. Every operation
+// rounds once, and so an element's result does not depend on where it lies in a vector, a thread's range or a shard.
 
-#include <string>
-#include <vector>
-
+#include <baton/layer.h>
 #include <baton/optimizer_config.h>
+
+#include <functional>
+
 #include "engine/optim/learning_rate.h"
 #include "layers/kernels/kernels.h"
-#include <baton/layer.h>
 
 namespace baton {
 
-// What one update does to every element.
+// What one update does to every element of a parameter.
 struct Update {
   int64_t number = 1;  // From 1.
   Rates rates;
-  double gradient_scale = 1;  // Undoes the loss scale and clips by norm.
+  double gradient_scale = 1;  // Undoes the loss scale, and clips by norm.
   double clip_value = 0;
 };
 
-// Flat tensors of one length, all fp32 but `rounded`, which is undefined or receives the new weights.
+// A run of one parameter's elements: flat tensors of one length, which are fp32 apart from `rounded`.
 struct Elements {
   at::Tensor weight;
-  at::Tensor gradient;  // Overwritten.
-  Tensors state;
-  at::Tensor rounded;
-  double weight_decay = 0;
+  at::Tensor gradient;  // The rule may overwrite it.
+  Tensors state;        // In the order of the rule's `state_names`.
+  at::Tensor rounded;   // Where it is defined, it receives the new weights.
 };
 
-// Updates the state and the weights. Lamb instead leaves its direction in `gradient`, for `finish_lamb`.
-void apply_rule(const OptimizerConfig& config, const Update& update, const Elements& elements,
-                const Kernels& kernels);
+// The Euclidean norms of a whole parameter, and of the direction that a rule has found for it.
+struct WholeNorms {
+  double weight = 0;
+  double direction = 0;
+};
 
-// The norms are those of the whole parameter.
-void finish_lamb(const OptimizerConfig& config, const Update& update, const Elements& elements,
-                 double weight_norm, double direction_norm);
+// Most rules are only a `step`, which updates the state and the weights. A rule that must see a whole parameter has a
+// `finish` too. Its `step` leaves a direction in `gradient`, and its `finish` moves the weights.
+struct UpdateRule {
+  std::function<void(const OptimizerConfig&, const Update&, const Elements&, const Kernels&)> step;
+
+  // If a rule has this, the optimizer gathers each whole direction in its parameter's shape for it to rewrite in place.
+  std::function<void(const OptimizerConfig&, const at::Tensor& direction)> transform;
+
+  std::function<void(const OptimizerConfig&, const Update&, const Elements&, const WholeNorms&)> finish;
+};
+
+UpdateRule rule_of(OptimizerType type);
 
 }  // namespace baton

@@ -5,7 +5,7 @@
 namespace baton {
 
 WeightPrefetcher::WeightPrefetcher(Weights& weights, const DeviceMesh& mesh) : weights_(weights), mesh_(mesh) {
-  for (const Weights::FlatParameter& flat : weights.flat()) {
+  for (const FlatParameter& flat : weights.flat()) {
     if (!flat.streamed) continue;
     for (const int layer : flat.bucket.layers) streamed_[layer].push_back(&flat);
   }
@@ -32,7 +32,7 @@ void WeightPrefetcher::enter(int layer) {
 
 void WeightPrefetcher::leave() {
   if (!running_) return;
-  for (const Weights::FlatParameter* flat : streamed_.at(*running_))
+  for (const FlatParameter* flat : streamed_.at(*running_))
     weights_.attach(*running_, flat->bucket, &Parameter::value, {});
   running_.reset();
 }
@@ -43,10 +43,10 @@ void WeightPrefetcher::poll() const {
 
 std::vector<WeightPrefetcher::Part> WeightPrefetcher::start_gathering(int layer) const {
   std::vector<Part> parts;
-  for (const Weights::FlatParameter* flat : streamed_.at(layer)) {
+  for (const FlatParameter* flat : streamed_.at(layer)) {
     const at::Tensor whole = flat->values.new_empty({flat->bucket.size()});
     slice(whole, flat->owned).copy_(flat->values);
-    parts.push_back({flat, whole, gather_shards(mesh_, "weights", *flat, whole)});
+    parts.push_back({flat, whole, all_gather_bucket(mesh_, "weights", *flat, whole)});
   }
   return parts;
 }

@@ -9,8 +9,8 @@
 
 namespace baton {
 
-// ZeRO 3: a layer's weights are whole only while it runs, and the next layer's are gathered meanwhile. All
-// replicas make the same calls, whether or not they have a micro-batch. Without ZeRO 3 it does nothing.
+// ZeRO stage 3, as in FSDP: a layer's weights are whole only while it runs, and the next layer's are all-gathered
+// meanwhile. All replicas make the same calls, whether or not they have a micro-batch. Without ZeRO 3 it does nothing.
 class WeightPrefetcher {
  public:
   WeightPrefetcher(Weights& weights, const DeviceMesh& mesh);
@@ -29,7 +29,7 @@ class WeightPrefetcher {
 
  private:
   struct Part {
-    const Weights::FlatParameter* flat = nullptr;
+    const FlatParameter* flat = nullptr;
     at::Tensor whole;
     std::unique_ptr<Transfer> transfer;
   };
@@ -38,7 +38,7 @@ class WeightPrefetcher {
 
   Weights& weights_;
   const DeviceMesh& mesh_;
-  std::map<int, std::vector<const Weights::FlatParameter*>> streamed_;  // By layer.
+  std::map<int, std::vector<const FlatParameter*>> streamed_;  // By layer.
   std::deque<int> expected_;
   std::vector<Part> ahead_;  // For the first of those, or empty.
   std::optional<int> running_;

@@ -1,34 +1,47 @@
 #include "engine/optim/weights.h"
 
 #include <ATen/ops/empty.h>
+#include <ATen/ops/zeros.h>
 
 #include <algorithm>
 
 namespace baton {
 namespace {
 
-// Between two beats of the watchdog.
+// The elements that are filled between two signs of life to the watchdog.
 constexpr int64_t kFillStep = int64_t{1} << 22;
 
 bool is_buffer(const BucketPlacement& placed) { return placed.bucket.role() == Role::Buffer; }
 
 }  // namespace
 
+at::Tensor FlatParameter::part(const at::Tensor& tensor, int parameter) const {
+  const IndexRange range = owned_of(parameter);
+  return tensor.narrow(0, range.size() > 0 ? bucket.offsets[parameter] + range.begin - owned.begin : 0, range.size());
+}
+
+Tensors FlatParameter::shards(const at::Tensor& whole) const {
+  Tensors views;
+  views.reserve(data_parallel.size());
+  for (int rank = 0; rank < data_parallel.size(); ++rank)
+    views.push_back(slice(whole, bucket.shard(data_parallel.place(rank))));
+  return views;
+}
+
 Weights::Weights(const Placement& placement, const DeviceMesh& mesh, at::Device device, Precision precision,
-                 size_t slots)
+                 const OptimizerConfig* optimizer)
     : mesh_(mesh),
       compute_(at::TensorOptions(device).dtype(compute_dtype(precision))),
       state_(at::TensorOptions(placement.plan.offloads_optimizer ? at::Device(at::kCPU) : device)
-                 .dtype(at::kFloat)),
-      slots_(slots) {
-  for (BucketPlacement& placed : bucket_placements_at(placement, mesh.position)) {
+                 .dtype(at::kFloat)) {
+  for (BucketPlacement& placed : bucket_placements_at(placement, mesh.coordinate)) {
     first_users_.insert(first_users_.end(), placed.bucket.parameters.size(), placed.bucket.layers.front());
     if (!placed.is_on(mesh.stage())) continue;
     const bool streamed = placed.sharded && placement.plan.shards_weights;
-    const Bucket& bucket = flats_.emplace_back(FlatParameter{std::move(placed), streamed}).bucket;
-    for (const int layer : bucket.layers) {
-      for (const ParameterSpec& parameter : bucket.parameters)
-        parameters_.try_emplace({layer, parameter.name});
+    FlatParameter& flat = flat_.emplace_back(FlatParameter{std::move(placed), streamed});
+    for (const ParameterSpec& parameter : flat.bucket.parameters) {
+      flat.groups.push_back(optimizer != nullptr ? group_of(*optimizer, parameter) : ParameterGroup{});
+      for (const int layer : flat.bucket.layers) parameters_.try_emplace({layer, parameter.name});
     }
   }
 }
@@ -41,25 +54,27 @@ std::vector<const Parameter*> Weights::parameters_of(int layer, const LayerSpec&
   return result;
 }
 
-void Weights::attach(int layer, const Bucket& bucket, at::Tensor Parameter::* member,
-                     const at::Tensor& flat) {
+void Weights::attach(int layer, const Bucket& bucket, at::Tensor Parameter::* member, const at::Tensor& whole) {
   for (int index = 0; index < std::ssize(bucket.parameters); ++index) {
     parameters_.at({layer, bucket.parameters[index].name}).*member =
-        flat.defined() ? slice(flat, bucket.range_of(index)).view(bucket.parameter_shards[index].shape())
-                       : at::Tensor();
+        whole.defined() ? slice(whole, bucket.range_of(index)).view(bucket.parameter_shards[index].shape())
+                        : at::Tensor();
   }
 }
 
 void Weights::allocate(FlatParameter& flat) {
   if (flat.values.defined()) return;
-  const at::TensorOptions options = is_buffer(flat) ? compute_.dtype(at::kFloat) : compute_;
+  const std::optional<Precision> storage = flat.bucket.storage();
+  const at::TensorOptions options = storage ? compute_.dtype(compute_dtype(*storage)) : compute_;
   flat.values = at::empty({flat.streamed ? flat.owned.size() : flat.bucket.size()}, options);
 
-  // A forward pass changes buffers, while a checkpoint may still be reading the masters.
-  const bool same = options.dtype() == at::kFloat && options.device() == state_.device() && !is_buffer(flat);
-  flat.master = same ? flat.owned_values() : at::empty({flat.owned.size()}, state_);
-  while (flat.trains() && flat.slots.size() < slots_)
-    flat.slots.push_back(flat.master.new_zeros(flat.master.sizes()));
+  // Buffers need masters even in fp32, because a forward pass changes them while a checkpoint may be reading.
+  const bool is_master = options.dtype() == at::kFloat && options.device() == state_.device() && !is_buffer(flat);
+  flat.master = is_master || flat.bucket.is_constant() ? flat.owned_values() : at::empty({flat.owned.size()}, state_);
+  for (int parameter = 0; parameter < std::ssize(flat.groups); ++parameter) {
+    for (at::Tensor& tensor : flat.state.emplace_back(flat.groups[parameter].state.size()))
+      tensor = at::zeros({flat.owned_of(parameter).size()}, state_);
+  }
 
   if (!flat.streamed) {
     for (const int layer : flat.bucket.layers) attach(layer, flat.bucket, &Parameter::value, flat.values);
@@ -70,66 +85,73 @@ void Weights::allocate(FlatParameter& flat) {
 void Weights::release(FlatParameter& flat) {
   for (const int layer : flat.bucket.layers) attach(layer, flat.bucket, &Parameter::value, {});
   flat.values = flat.master = at::Tensor();
-  flat.slots.clear();
+  flat.state.clear();
 }
 
-void Weights::fill(const FlatParameter& flat, const at::Tensor& owned, const ValueSource& source) const {
-  for (const Bucket::Piece& piece : flat.bucket.pieces(flat.owned)) {
-    for (int64_t done = 0; done < piece.size; done += kFillStep) {
-      const IndexRange part{piece.offset + done, piece.offset + std::min(done + kFillStep, piece.size)};
-      const at::Tensor target = owned.narrow(0, piece.at + done, part.size());
-      const at::Tensor host = target.is_cpu() ? target : at::empty(target.sizes(), at::kFloat);
-      const std::span values(host.mutable_data_ptr<float>(), host.numel());
-      flat.bucket.parameter_shards[piece.parameter].for_each_run(part, [&](int64_t offset, int64_t at, int64_t size) {
-        source(flat.bucket.parameters[piece.parameter], at, values.subspan(offset - part.begin, size));
-      });
-      if (!target.is_cpu()) target.copy_(host);
-      mesh_.activity().beat();
-    }
+void Weights::fill(const FlatParameter& flat, int parameter, const at::Tensor& target,
+                   const ValueSource& source) const {
+  const IndexRange owned = flat.owned_of(parameter);
+  for (int64_t begin = owned.begin; begin < owned.end; begin += kFillStep) {
+    const IndexRange range{begin, std::min(begin + kFillStep, owned.end)};
+    const at::Tensor part = target.narrow(0, begin - owned.begin, range.size());
+    const at::Tensor host = part.is_cpu() && part.dtype() == at::kFloat ? part : at::empty(part.sizes(), at::kFloat);
+    const std::span values(host.mutable_data_ptr<float>(), host.numel());
+    flat.bucket.parameter_shards[parameter].for_each_run(range, [&](int64_t offset, int64_t at, int64_t size) {
+      source(flat.bucket.parameters[parameter], at, values.subspan(offset - begin, size));
+    });
+    if (!host.is_same(part)) part.copy_(host);
+    mesh_.activity().beat();
   }
 }
 
 void Weights::adopt_masters() const {
-  for (const FlatParameter& flat : flats_) {
+  for (const FlatParameter& flat : flat_) {
     if (flat.has_separate_master()) flat.owned_values().copy_(flat.master);
   }
-  gather([](const FlatParameter& flat) { return flat.sharded && !flat.streamed; });
+  all_gather([](const FlatParameter& flat) { return flat.sharded && !flat.streamed; });
 }
 
-void Weights::share() const {
-  gather(
-      [](const FlatParameter& flat) { return is_buffer(flat) || (flat.trains() && flat.sharded && !flat.streamed); });
-  for (const FlatParameter& flat : flats_) {
+void Weights::all_gather_updates() const {
+  all_gather([](const FlatParameter& flat) {
+    return is_buffer(flat) || (flat.trains() && flat.sharded && !flat.streamed);
+  });
+  for (const FlatParameter& flat : flat_) {
     if (is_buffer(flat)) flat.master.copy_(flat.values);
   }
 }
 
 void Weights::restore_buffers() const {
-  for (const FlatParameter& flat : flats_) {
+  for (const FlatParameter& flat : flat_) {
     if (is_buffer(flat)) flat.values.copy_(flat.master);
   }
 }
 
-void Weights::gather(const std::function<bool(const FlatParameter&)>& needs_it) const {
+// Each element comes from exactly one rank and the others add zeros, so the all-reduces round nothing.
+at::Tensor Weights::gather_whole(const FlatParameter& flat, int parameter, const at::Tensor& own) const {
+  const ParameterSpec& spec = flat.bucket.parameters[parameter];
+  const at::Tensor whole = at::zeros({spec.elements()}, compute_.dtype(at::kFloat));
+  const int64_t first_owned = flat.owned_of(parameter).begin;
+  flat.bucket.parameter_shards[parameter].for_each_run(
+      flat.bucket.part_of(parameter, flat.shard), [&](int64_t offset, int64_t at, int64_t size) {
+        whole.narrow(0, at, size).copy_(own.narrow(0, offset - first_owned, size));
+      });
+  mesh_.data_parallel().all_reduce("the whole of " + spec.name, whole);
+  if (spec.split) mesh_.peers().tensor.all_reduce("the whole of " + spec.name, whole);
+  return whole.view(spec.shape);
+}
+
+void Weights::all_gather(const std::function<bool(const FlatParameter&)>& needs_it) const {
   std::vector<std::unique_ptr<Transfer>> transfers;
-  for (const FlatParameter& flat : flats_) {
-    if (needs_it(flat)) transfers.push_back(gather_shards(mesh_, "weights", flat, flat.values));
+  for (const FlatParameter& flat : flat_) {
+    if (needs_it(flat)) transfers.push_back(all_gather_bucket(mesh_, "weights", flat, flat.values));
   }
   for (const auto& transfer : transfers) transfer->wait();
 }
 
-std::unique_ptr<Transfer> gather_shards(const DeviceMesh& mesh, const std::string& what, const BucketPlacement& placed,
-                                        const at::Tensor& whole) {
-  const DataParallelGroup& copies = placed.copies;
-  std::vector<Message> sends;
-  std::vector<Message> receives;
-  for (int copy = 0; copy < copies.count(); ++copy) {
-    if (copy == copies.own.index) continue;
-    sends.push_back({copies.replica(copy), slice(whole, placed.shard)});
-    receives.push_back({copies.replica(copy), slice(whole, placed.bucket.shard(copies.share(copy)))});
-  }
-  return mesh.to_replicas->start(fmt::format("the {} of {}", what, placed.bucket.name), std::move(sends),
-                                 std::move(receives));
+std::unique_ptr<Transfer> all_gather_bucket(const DeviceMesh& mesh, std::string_view what, const FlatParameter& flat,
+                                            const at::Tensor& whole) {
+  return mesh.data_parallel(flat.data_parallel)
+      .start_all_gather(fmt::format("the {} of {}", what, flat.bucket.name), flat.shards(whole));
 }
 
 }  // namespace baton

@@ -1,13 +1,22 @@
 #pragma once
 
+// The weights of this rank's layers, and their optimizer state.
+//
+// Mixed-precision training (Micikevicius et al., 2018) keeps two copies of a weight: a 16-bit one that the layers
+// compute with, and an fp32 master that the optimizer updates. ZeRO (Rajbhandari et al., 2020) divides the masters and
+// the optimizer state among the data-parallel ranks, which all-gather the new weights after each update. Its stage 3
+// divides the 16-bit weights too.
+
+#include <baton/layer.h>
+
 #include <functional>
 #include <map>
 #include <span>
 #include <vector>
 
+#include "engine/plan/parameter_groups.h"
 #include "engine/plan/placement.h"
 #include "engine/transport/device_mesh.h"
-#include <baton/layer.h>
 
 namespace baton {
 
@@ -15,27 +24,37 @@ inline at::Tensor slice(const at::Tensor& flat, IndexRange range) {
   return flat.narrow(0, range.begin, range.size());
 }
 
-// Gives elements `offset` onward of a whole parameter, or of one slot of its optimizer state.
+// Gives the elements from `offset` on of a whole parameter, or of one tensor of its optimizer state.
 using ValueSource = std::function<void(const ParameterSpec&, int64_t offset, std::span<float> values)>;
 
-// The weights of this rank's layers, and the optimizer's state for them.
+// This rank's tensors for one bucket of parameters. They are flat, and undefined until they are allocated.
+struct FlatParameter : BucketPlacement {
+  bool streamed = false;  // Under ZeRO 3, `values` has only the owned range.
+  at::Tensor values;      // What the layers compute with, on the device.
+  at::Tensor master;      // The owned range in fp32. It is a view of `values` if that is fp32, or is a constant.
+
+  // These two are by parameter. Each tensor of state covers what this rank owns of its parameter.
+  std::vector<ParameterGroup> groups;
+  std::vector<Tensors> state;
+
+  at::Tensor owned_values() const { return streamed ? values : slice(values, owned); }
+  bool has_separate_master() const { return !master.is_alias_of(values); }
+
+  // One parameter's part of a tensor that covers the owned range, such as `master`.
+  at::Tensor part(const at::Tensor& tensor, int parameter) const;
+
+  // The shards of a tensor that covers the whole bucket, by data-parallel rank.
+  Tensors shards(const at::Tensor& whole) const;
+};
+
 class Weights {
  public:
-  // Its tensors are flat, and undefined until `allocate`.
-  struct FlatParameter : BucketPlacement {
-    bool streamed = false;  // ZeRO 3: `values` is only the owned range.
-    at::Tensor values;      // What the layers compute with, on the device.
-    at::Tensor master;      // The owned range in fp32: a view of `values` where that is the same thing.
-    Tensors slots;          // The optimizer's, each like `master`.
+  // Without an `optimizer`, the weights have no state and serve only for inference.
+  Weights(const Placement& placement, const DeviceMesh& mesh, at::Device device, Precision precision,
+          const OptimizerConfig* optimizer);
 
-    at::Tensor owned_values() const { return streamed ? values : slice(values, owned); }
-    bool has_separate_master() const { return !master.is_alias_of(values); }
-  };
-
-  Weights(const Placement& placement, const DeviceMesh& mesh, at::Device device, Precision precision, size_t slots);
-
-  std::vector<FlatParameter>& flat() { return flats_; }
-  const std::vector<FlatParameter>& flat() const { return flats_; }
+  std::vector<FlatParameter>& flat() { return flat_; }
+  const std::vector<FlatParameter>& flat() const { return flat_; }
 
   // For each parameter of the whole model, in the order of the buckets, the first layer that uses it.
   const std::vector<int>& first_users() const { return first_users_; }
@@ -43,39 +62,43 @@ class Weights {
   // What a layer is built with, in the order of its spec.
   std::vector<const Parameter*> parameters_of(int layer, const LayerSpec& spec) const;
 
-  // Points one of the two tensors of a layer's parameters at a flat buffer for the whole bucket, or at none.
-  void attach(int layer, const Bucket& bucket, at::Tensor Parameter::* member, const at::Tensor& flat);
+  // Points the values or the gradients of a layer's parameters into a tensor for the whole bucket, or at none.
+  void attach(int layer, const Bucket& bucket, at::Tensor Parameter::* member, const at::Tensor& whole);
 
-  // Takes a bucket's memory. Its optimizer state starts at zero.
+  // A bucket's optimizer state starts at zero.
   void allocate(FlatParameter& flat);
   void release(FlatParameter& flat);
 
-  // Fills a tensor that covers the owned range.
-  void fill(const FlatParameter& flat, const at::Tensor& owned, const ValueSource& source) const;
+  // Fills a tensor that covers what this rank owns of one parameter.
+  void fill(const FlatParameter& flat, int parameter, const at::Tensor& target, const ValueSource& source) const;
 
-  // After the master weights have been set. All replicas call this and the next two together.
+  // All ranks of a stage call the members below together.
+
+  // Makes the weights that the layers use follow the masters, after those have been filled.
   void adopt_masters() const;
 
-  // After an update: brings in the other replicas' shards of the weights, and the first one's buffers.
-  void share() const;
+  // After an update, all-gathers the new weights. Every replica also takes the first one's buffers.
+  void all_gather_updates() const;
 
-  // After a step that is skipped: undoes what it did to the buffers.
+  // After a step that is skipped, undoes what it did to the buffers.
   void restore_buffers() const;
 
+  // Puts a whole parameter together in fp32 on the device, from the part that each rank owns of it.
+  at::Tensor gather_whole(const FlatParameter& flat, int parameter, const at::Tensor& own) const;
+
  private:
-  void gather(const std::function<bool(const FlatParameter&)>& needs_it) const;
+  void all_gather(const std::function<bool(const FlatParameter&)>& needs_it) const;
 
   const DeviceMesh& mesh_;
   at::TensorOptions compute_;
   at::TensorOptions state_;
-  size_t slots_;
   std::vector<int> first_users_;
-  std::vector<FlatParameter> flats_;
+  std::vector<FlatParameter> flat_;
   std::map<std::pair<int, std::string>, Parameter> parameters_;  // By layer and name.
 };
 
-// Starts completing a whole bucket of which each copy has its own shard.
-std::unique_ptr<Transfer> gather_shards(const DeviceMesh& mesh, const std::string& what, const BucketPlacement& placed,
-                                        const at::Tensor& whole);
+// Starts to complete a tensor for a whole bucket, of which each data-parallel rank has filled its own shard.
+std::unique_ptr<Transfer> all_gather_bucket(const DeviceMesh& mesh, std::string_view what, const FlatParameter& flat,
+                                            const at::Tensor& whole);
 
 }  // namespace baton

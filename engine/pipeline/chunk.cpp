@@ -123,7 +123,7 @@ Payload Chunk::run_backward(const Task& task, int index, Payload gradient, const
   return gradient;
 }
 
-// The next stage sizes its buffer from the spec, so a layer that breaks its word must not get that far.
+// The next stage sizes its buffer from the spec, so an output of another shape must not be sent.
 void Chunk::require_shape(int producer, const Payload& payload, const MicroBatch& batch,
                           const char* what) const {
   const std::vector<int64_t> shape = boundary_shape(specs_[producer], batch);

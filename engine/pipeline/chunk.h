@@ -4,7 +4,7 @@
 #include <memory>
 #include <vector>
 
-#include "engine/optim/gradients.h"
+#include "engine/optim/gradient_reducer.h"
 #include "engine/pipeline/cached_activations.h"
 
 namespace baton {
@@ -15,16 +15,20 @@ struct MicroBatchMetrics {
   std::map<int, at::Tensor> statistics;  // By layer.
 };
 
-// What the passes over a list of micro-batches work with besides them: nothing, when evaluating.
+// What the passes need beside their micro-batches. Evaluation needs none of it.
 struct PassContext {
-  Gradients* gradients = nullptr;
+  GradientReducer* gradients = nullptr;
   CachedActivations* cached = nullptr;
   std::vector<DecodeState>* decoding = nullptr;  // One entry for each layer of the model.
 
   int first_layer(int slot) const { return cached != nullptr ? cached->first_layer(slot) : 0; }
 };
 
-// A run of consecutive layers on this rank, and what they hold for the micro-batches in flight.
+// A run of consecutive layers on this rank, which Megatron calls a model chunk, and what they hold for the micro-batches
+// in flight.
+//
+// Activation checkpointing (Chen et al., 2016) happens here. A recomputed segment keeps only its input in the forward
+// pass, and runs forward again just before its backward pass.
 class Chunk {
  public:
   // One layer's part in a task.
@@ -33,7 +37,7 @@ class Chunk {
       Forward,    // Keeps what the layer saves.
       ForwardNoSave,       // Keeps nothing.
       ForwardSaveInput,   // Keeps only the input, from which a segment is recomputed.
-      Recompute,  // From the bookmark, or from the layer before.
+      Recompute,  // From that input, or from the layer before.
       Backward,   // Either half, or both, as the task says.
     };
     Kind kind;
@@ -50,7 +54,7 @@ class Chunk {
   std::vector<Visit> visits(const Task& task, const PassContext& context) const;
 
   // Takes the task's input and gives its output: activations, a gradient, or nothing. Without a batch it only
-  // takes its part in the replicas' exchanges.
+  // takes its part in the replicas' collectives.
   Payload run(const Task& task, Payload input, const MicroBatch* batch, const PassContext& context,
               MicroBatchMetrics& metrics);
 

@@ -72,7 +72,7 @@ void PipelineP2P::send(const Task& consumer, int peer, const Shape& shape) {
   for (const at::Tensor& tensor : payload.tensors) {
     if (tensor.defined()) messages.push_back({peer, tensor.to(compute_.device()).contiguous()});
   }
-  sends_.push_back(mesh_.to_stages->start(what, std::move(messages), {}));
+  sends_.push_back(mesh_.to_stages().start(what, std::move(messages), {}));
 }
 
 void PipelineP2P::receive(const Task& consumer, int peer, const Shape& shape) {
@@ -95,7 +95,7 @@ void PipelineP2P::receive(const Task& consumer, int peer, const Shape& shape) {
   for (const at::Tensor& tensor : incoming.payload.tensors) {
     if (tensor.defined()) messages.push_back({peer, tensor});
   }
-  incoming.arrival = mesh_.to_stages->start(what, {}, std::move(messages));
+  incoming.arrival = mesh_.to_stages().start(what, {}, std::move(messages));
 }
 
 Payload PipelineP2P::collect(const Task& consumer) {

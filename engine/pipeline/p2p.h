@@ -11,7 +11,8 @@
 
 namespace baton {
 
-// Carries each task's output to the task that consumes it, on this rank or another.
+// The point-to-point traffic between pipeline stages: activations go forward, and their gradients go back. It carries
+// each task's output to the task that consumes it, whether that is on this rank or on another.
 class PipelineP2P {
  public:
   // Of a payload that is known to be one tensor in the compute dtype; empty for any other.

@@ -24,6 +24,7 @@ void upload(at::Tensor& tensor, at::Device device) {
 void upload(MicroBatch& batch, at::Device device) {
   for (at::Tensor& tensor : batch.inputs.tensors) upload(tensor, device);
   for (at::Tensor& tensor : batch.targets.tensors) upload(tensor, device);
+  upload(batch.position_ids, device);
   if (!batch.document_starts.defined() || batch.document_starts.device() == device) return;
   const PackedSequences sequences = packed_sequences(batch.document_starts);
   batch.cu_seqlens = sequences.cu_seqlens;
@@ -48,7 +49,7 @@ Pipeline::Pipeline(const Placement& placement, const DeviceMesh& mesh, Weights& 
   }
 }
 
-std::vector<MicroBatchMetrics> Pipeline::train(Slots slots, Gradients& gradients, CachedActivations* cached) {
+std::vector<MicroBatchMetrics> Pipeline::train(Slots slots, GradientReducer& gradients, CachedActivations* cached) {
   return run(plan_.programs[mesh_.stage()], std::move(slots),
              {.gradients = &gradients, .cached = cached});
 }
@@ -116,7 +117,7 @@ void Pipeline::compute(const Task& task, const MicroBatch* batch, const PassCont
   }
 }
 
-// Whether a task takes its input from another. Activations skip what a shortcut does, and gradients stop at
+// Whether a task takes its input from another. Activations skip the layers whose outputs are cached, and gradients stop at
 // the frozen layers.
 bool Pipeline::is_fed(const Task& consumer, const PassContext& context) const {
   const LayerRange& layers = plan_.chunks[consumer.chunk];

@@ -13,16 +13,18 @@ namespace baton {
 // One replica's micro-batches, by slot. Every rank of the replica has the same ones.
 using Slots = std::vector<std::optional<MicroBatch>>;
 
-// The executor: this rank's chunks, and the one loop that runs any Program over them. All ranks call its
-// members together, with as many slots, whose tensors may be on the host. It never waits for the device.
+// The pipeline executor. A schedule such as 1F1B gives each stage a Program, which is a list of passes, sends and
+// receives. One loop runs any such list over this rank's chunks, and never waits for the device.
+//
+// All ranks call its members together, with the same number of slots. The micro-batches may be on the host.
 class Pipeline {
  public:
   Pipeline(const Placement& placement, const DeviceMesh& mesh, Weights& weights, at::TensorOptions compute);
   Pipeline(const Pipeline&) = delete;
   Pipeline& operator=(const Pipeline&) = delete;
 
-  // Each gives readings by slot. A loss is the sum over the counted tokens.
-  std::vector<MicroBatchMetrics> train(Slots slots, Gradients& gradients, CachedActivations* cached);
+  // Each gives the metrics of every slot. A loss is the sum over the counted tokens.
+  std::vector<MicroBatchMetrics> train(Slots slots, GradientReducer& gradients, CachedActivations* cached);
   std::vector<MicroBatchMetrics> run_forward(Slots slots, const PassContext& context);
 
  private:

@@ -3,13 +3,18 @@
 #include <algorithm>
 #include <map>
 
+#include "configs/names.h"
+
 namespace baton {
 namespace {
 
 std::string kind_suffix(const LayerSpec& layer, const ParameterSpec& parameter) {
   const std::string holders = parameter.per_expert ? ".experts" : "";
   if (parameter.role == Role::Buffer) return holders + ".buffers";
-  return parameter.role == Role::Frozen && !layer.frozen ? holders + ".frozen" : holders;
+  if (parameter.is_constant()) return holders + ".constants." + std::string(name_of(*parameter.storage));
+  if (parameter.role == Role::Frozen && !layer.frozen) return holders + ".frozen";
+  // A bucket with nothing split in it has the same ZeRO shards on every tensor rank.
+  return parameter.sums_over_tensor_ranks ? holders + ".summed" : holders;
 }
 
 }  // namespace
@@ -24,6 +29,13 @@ IndexRange Bucket::shard(GroupRank replica) const {
     return std::min(*next, start + (ideal - start + kNormBlock / 2) / kNormBlock * kNormBlock);
   };
   return {cut(replica.index), cut(replica.index + 1)};
+}
+
+IndexRange Bucket::part_of(int parameter, IndexRange range) const {
+  const auto within = [&](int64_t at) {
+    return std::clamp(at, offsets[parameter], offsets[parameter + 1]) - offsets[parameter];
+  };
+  return {within(range.begin), within(range.end)};
 }
 
 std::vector<Bucket::Piece> Bucket::pieces(IndexRange range) const {

@@ -15,8 +15,8 @@ inline constexpr int64_t kNormBlock = 4096;
 
 constexpr int64_t norm_blocks(int64_t elements) { return (elements + kNormBlock - 1) / kNormBlock; }
 
-// Parameters that lie end to end in flat buffers, and are exchanged, sharded and saved together: those of one
-// kind that only one layer uses, or one weight that several share. It holds one seat's shard of each.
+// Parameters that lie end to end in flat buffers, and are reduced, sharded and saved together. A bucket has either all
+// of one layer's own parameters of one kind, or one tied weight. It holds one model-parallel rank's shard of each.
 struct Bucket {
   // The part of one parameter that lies in some range of the bucket.
   struct Piece {
@@ -35,10 +35,22 @@ struct Bucket {
 
   Role role() const { return parameters.front().role; }
   bool per_expert() const { return parameters.front().per_expert; }
+  bool sums_over_tensor_ranks() const { return parameters.front().sums_over_tensor_ranks; }
+  bool is_constant() const { return parameters.front().is_constant(); }
+
+  // The type of its values, where that is not the compute dtype.
+  std::optional<Precision> storage() const {
+    if (role() == Role::Buffer) return Precision::Fp32;
+    return is_constant() ? parameters.front().storage : std::nullopt;
+  }
+
   int64_t size() const { return offsets.back(); }
   IndexRange range_of(int parameter) const { return {offsets[parameter], offsets[parameter + 1]}; }
 
-  // What one of the replicas that hold the bucket answers for. The first answers for all of a buffer.
+  // The elements of one parameter that lie in a range of the bucket, counted from the parameter's own start.
+  IndexRange part_of(int parameter, IndexRange range) const;
+
+  // The ZeRO shard of one of the data-parallel ranks that hold the bucket. The first rank has all of a buffer.
   IndexRange shard(GroupRank replica) const;
   std::vector<Piece> pieces(IndexRange range) const;
 };

@@ -9,7 +9,7 @@ namespace baton {
 namespace {
 
 // Adds up what a rank holds all step long.
-struct Residents {
+struct ResidentMemory {
   const Config& config;
   const Plan& plan;
   RankMemory device;
@@ -18,11 +18,12 @@ struct Residents {
   // For a bucket that `uses` of the rank's layers use.
   void hold(const BucketSize& bucket, int64_t uses) {
     const int64_t owned = bucket.owned(plan);
-    const int64_t value_bytes = bucket.role == Role::Buffer ? 4 : element_bytes(config.precision);
+    const int64_t value_bytes = bucket.value_bytes(config.precision);
     device.weights += value_bytes * (bucket.is_streamed(plan) ? owned : bucket.elements);
 
+    if (bucket.is_constant) return;
     const bool has_master = value_bytes != 4 || bucket.role == Role::Buffer || plan.offloads_optimizer;
-    (plan.offloads_optimizer ? host : device.optimizer) += 4 * owned * (slots(bucket) + (has_master ? 1 : 0));
+    (plan.offloads_optimizer ? host : device.optimizer) += 4 * (bucket.state_of(owned) + (has_master ? owned : 0));
     if (!bucket.trains()) return;
     if (!plan.shards_gradients) device.gradients += 4 * uses * bucket.elements;
     if (plan.rounds.count() > 1 || plan.shards_gradients) device.gradients += 4 * uses * bucket.shard(plan);
@@ -33,21 +34,20 @@ struct Residents {
   // For a bucket that the rank saves its shard of. State on a GPU always passes through a snapshot.
   void save(const BucketSize& bucket) {
     const bool on_gpu = config.device == DeviceChoice::Cuda && !plan.offloads_optimizer;
-    if (!plan.snapshots_state && !on_gpu) return;
-    (on_gpu || plan.offloads_optimizer ? host : device.buffers) += 4 * (1 + slots(bucket)) * bucket.shard(plan);
+    if (bucket.is_constant || (!plan.snapshots_state && !on_gpu)) return;
+    const int64_t shard = bucket.shard(plan);
+    (on_gpu || plan.offloads_optimizer ? host : device.buffers) += 4 * (shard + bucket.state_of(shard));
   }
-
-  int64_t slots(const BucketSize& bucket) const { return bucket.trains() ? config.optimizer.state_count() : 0; }
 };
 
-struct StageResidents : Residents {
-  int64_t swapped = 0;  // After the passes, a stage receives the totals of a shared weight's other uses.
+struct StageMemory : ResidentMemory {
+  int64_t tied_gradients = 0;  // After the passes, a stage receives the totals of a shared weight's other uses.
 };
 
-std::vector<StageResidents> residents_by_stage(const Config& config, const ModelSizes& model,
+std::vector<StageMemory> resident_by_stage(const Config& config, const ModelSizes& model,
                                                const Plan& plan) {
   const std::vector<int> stage_of = stages_of_layers(plan);
-  std::vector<StageResidents> stages(plan.stages, {{config, plan}});
+  std::vector<StageMemory> stages(plan.stages, {{config, plan}});
   for (const BucketSize& bucket : model.buckets) {
     const auto on_stage = [&](int layer) { return stage_of[layer]; };
     stages[stage_of[bucket.layers.front()]].save(bucket);
@@ -57,7 +57,7 @@ std::vector<StageResidents> residents_by_stage(const Config& config, const Model
       const int64_t uses = std::ranges::count(bucket.layers, stage, on_stage);
       stages[stage].hold(bucket, uses);
       const int64_t elsewhere = bucket.trains() ? std::ssize(bucket.layers) - uses : 0;
-      stages[stage].swapped = std::max(stages[stage].swapped, 4 * elsewhere * bucket.shard(plan));
+      stages[stage].tied_gradients = std::max(stages[stage].tied_gradients, 4 * elsewhere * bucket.shard(plan));
     }
   }
   return stages;
@@ -75,9 +75,9 @@ int64_t block_parts(std::span<const LayerSpec> specs, size_t layer) {
 }  // namespace
 
 int64_t resident_bytes(const Config& config, const ModelSizes& model, const Plan& plan, size_t layer) {
-  Residents residents{config, plan};
-  for (const int index : model.buckets_of[layer]) residents.hold(model.buckets[index], 1);
-  return residents.device.peak();
+  ResidentMemory resident{config, plan};
+  for (const int index : model.buckets_of[layer]) resident.hold(model.buckets[index], 1);
+  return resident.device.peak();
 }
 
 int64_t held_bytes(const Config& config, std::span<const LayerSpec> specs, size_t layer) {
@@ -90,8 +90,8 @@ int64_t held_bytes(const Config& config, std::span<const LayerSpec> specs, size_
 }
 
 int64_t peak_bytes_bound(const Config& config, const ModelSizes& model, const Plan& outline) {
-  Residents all{config, outline};
-  Residents blocks{config, outline};
+  ResidentMemory all{config, outline};
+  ResidentMemory blocks{config, outline};
   for (const BucketSize& bucket : model.buckets) {
     all.hold(bucket, std::ssize(bucket.layers));
     all.save(bucket);
@@ -115,10 +115,10 @@ int64_t peak_bytes_bound(const Config& config, const ModelSizes& model, const Pl
 
 std::vector<RankMemory> predict_memory(const Config& config, const ModelSizes& model, const Plan& plan) {
   std::vector<RankMemory> peaks;
-  for (int stage = 0; const StageResidents& residents : residents_by_stage(config, model, plan)) {
-    const RankMemory during = replay_stage(config, model, plan, stage++, residents.device);
-    RankMemory after = residents.device;
-    after.buffers += residents.swapped;
+  for (int stage = 0; const StageMemory& resident : resident_by_stage(config, model, plan)) {
+    const RankMemory during = replay_stage(config, model, plan, stage++, resident.device);
+    RankMemory after = resident.device;
+    after.buffers += resident.tied_gradients;
     peaks.push_back(after.peak() > during.peak() ? after : during);
   }
   return peaks;
@@ -126,8 +126,8 @@ std::vector<RankMemory> predict_memory(const Config& config, const ModelSizes& m
 
 std::vector<int64_t> predict_host_memory(const Config& config, const ModelSizes& model, const Plan& plan) {
   std::vector<int64_t> bytes;
-  for (const StageResidents& residents : residents_by_stage(config, model, plan))
-    bytes.push_back(residents.host);
+  for (const StageMemory& resident : resident_by_stage(config, model, plan))
+    bytes.push_back(resident.host);
   return bytes;
 }
 

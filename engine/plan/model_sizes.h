@@ -1,5 +1,7 @@
 #pragma once
 
+#include <cmath>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -7,18 +9,23 @@
 
 namespace baton {
 
-// A bucket, reduced to what memory and time depend on. Of a plan it reads only what `outline_plan` fills in.
+// The figures of a bucket that memory and time depend on. Its members need only the outline of a plan.
 struct BucketSize {
   int64_t elements = 0;
   std::vector<int> layers;  // Those that use it, ascending.
   Role role = Role::Trained;
   bool per_expert = false;
+  bool is_constant = false;
+  std::optional<Precision> storage;  // As for a Bucket.
+  double state_count = 0;            // The tensors of optimizer state for each element, on average.
 
+  int64_t value_bytes(Precision compute) const { return element_bytes(storage.value_or(compute)); }
+  int64_t state_of(int64_t count) const { return std::llround(state_count * static_cast<double>(count)); }
   bool trains() const { return role == Role::Trained; }
-  int64_t copies(const Plan& plan) const { return plan.replicas / (per_expert ? plan.expert_size : 1); }
-  int64_t shard(const Plan& plan) const { return elements / copies(plan); }
+  int64_t data_parallel_size(const Plan& plan) const { return plan.replicas / (per_expert ? plan.expert_size : 1); }
+  int64_t shard(const Plan& plan) const { return elements / data_parallel_size(plan); }
   bool is_sharded(const Plan& plan) const {
-    return plan.shards_optimizer && copies(plan) > 1 && role != Role::Buffer;
+    return plan.shards_optimizer && data_parallel_size(plan) > 1 && role != Role::Buffer;
   }
   bool is_streamed(const Plan& plan) const { return plan.shards_weights && is_sharded(plan); }
 

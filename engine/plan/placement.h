@@ -18,39 +18,40 @@ struct Placement {
   int first_live_layer() const { return frozen_count(specs); }
 };
 
-// The replicas that hold the same shard of a bucket as one of them does: all of them, or for experts one in
-// each group of expert peers.
+// The replicas that hold the same shard of a bucket as `replica` does. That is all of them, or for experts one in each
+// expert-parallel group. Rank i of this group is replica `first + i * stride`.
 struct DataParallelGroup {
   DataParallelGroup(const Plan& plan, const Bucket& bucket, int replica)
       : stride(bucket.per_expert() ? plan.expert_size : 1),
         first(replica % stride),
         own{replica / stride, plan.replicas / stride} {}
 
-  int count() const { return own.count; }
-  GroupRank share(int copy) const { return {copy, own.count}; }
-  int replica(int copy) const { return first + copy * stride; }
+  int size() const { return own.count; }
+  GroupRank place(int rank) const { return {rank, own.count}; }
+  int replica(int rank) const { return first + rank * stride; }
 
   int stride;
   int first;
   GroupRank own;
 };
 
-// What the ranks at one replica of a plan do with one bucket.
+// Where one bucket lies, and which part of it the ranks of one replica are responsible for.
 struct BucketPlacement {
   BucketPlacement(const Plan& plan, Bucket whole, int replica);
 
   bool is_on(int stage) const { return std::ranges::count(stages, stage) > 0; }
   bool trains() const { return bucket.role() == Role::Trained; }
+  IndexRange owned_of(int parameter) const { return bucket.part_of(parameter, owned); }
 
   Bucket bucket;
-  DataParallelGroup copies;
-  std::vector<int> stages;  // Where each of the bucket's layers runs. Every one holds and updates the bucket.
-  bool sharded;             // By ZeRO, among the copies.
-  IndexRange shard;             // What this copy sums the gradient of, and saves.
-  IndexRange owned;             // What it keeps master weights and optimizer state for: the shard, or all.
+  DataParallelGroup data_parallel;
+  std::vector<int> stages;  // Where each of the bucket's layers runs. Every such stage holds and updates the bucket.
+  bool sharded;             // Whether ZeRO divides it among the data-parallel ranks.
+  IndexRange shard;         // What this replica reduces the gradient of, and saves.
+  IndexRange owned;         // What it keeps master weights and optimizer state for: the shard under ZeRO, or else all.
 };
 
-// For each of the model's buckets, on whichever stage.
-std::vector<BucketPlacement> bucket_placements_at(const Placement& placement, const MeshCoordinate& position);
+// Those of all the model's buckets, on whichever stage they lie.
+std::vector<BucketPlacement> bucket_placements_at(const Placement& placement, const MeshCoordinate& at);
 
 }  // namespace baton

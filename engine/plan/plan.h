@@ -17,7 +17,7 @@ namespace baton {
 // The most pipeline sends, and the most gradient exchanges, that a rank has in flight. Starting one more
 // waits for the oldest. Higher limits would hide more of a slow link's delay, but hold more memory.
 inline constexpr size_t kSendsInFlight = 2;
-inline constexpr size_t kExchangesInFlight = 2;
+inline constexpr size_t kReductionsInFlight = 2;
 
 // Layers `begin` up to but not including `end`.
 struct LayerRange {

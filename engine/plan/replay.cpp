@@ -5,14 +5,15 @@
 namespace baton {
 namespace {
 
-// One rank's tensors through one step. A transfer is taken to last until the executor has to wait for it.
+// Follows the bytes of one rank's tensors through its program for one step, to find their peak. A transfer is taken to
+// last until the executor has to wait for it.
 class Replay {
  public:
   Replay(const Config& config, const ModelSizes& model, const Plan& plan, const RankMemory& resident)
       : model_(model),
         specs_(model.specs),
         plan_(plan),
-        weight_bytes_(element_bytes(config.precision)),
+        precision_(config.precision),
         now_(resident),
         peak_(resident) {}
 
@@ -33,7 +34,7 @@ class Replay {
   }
 
  private:
-  struct Exchange {
+  struct Reduction {
     const int* use;  // An entry of `buckets_of`.
     int64_t accumulator;
     int64_t buffer;
@@ -50,7 +51,7 @@ class Replay {
     int64_t bytes = 0;
     for (const int index : model_.buckets_of[layer]) {
       if (const BucketSize& bucket = model_.buckets[index]; bucket.is_streamed(plan_))
-        bytes += bucket.elements * weight_bytes_;
+        bytes += bucket.elements * bucket.value_bytes(precision_);
     }
     if (bytes == 0) return;
     end_stretch(running_ < 0 ? 0 : bytes);
@@ -127,46 +128,46 @@ class Replay {
       if (pass == Pass::BackwardInput) allocate(&RankMemory::activations, spec.memory.pending);
       if (layer == model_.first_live) now_.activations -= input_bytes(specs_, layer);
     }
-    if (accumulates && ends_round) exchange_buckets(layer);
+    if (accumulates && ends_round) reduce_buckets(layer);
   }
 
-  // A bucket's earlier exchange has to finish before the bucket is written again.
+  // A bucket's earlier reduction has to finish before the bucket is written again.
   void open_buckets(int layer) {
     for (const int& use : model_.buckets_of[layer]) {
       const BucketSize& bucket = model_.buckets[use];
-      while (std::ranges::count(exchanges_, &use, &Exchange::use) > 0) finish_oldest_exchange();
+      while (std::ranges::count(reductions_, &use, &Reduction::use) > 0) finish_oldest_reduction();
       if (plan_.shards_gradients && bucket.trains()) allocate(&RankMemory::gradients, 4 * bucket.elements);
     }
   }
 
-  void exchange_buckets(int layer) {
+  void reduce_buckets(int layer) {
     for (const int& use : model_.buckets_of[layer]) {
       const BucketSize& bucket = model_.buckets[use];
       if (!bucket.trains()) continue;
-      if (exchanges_.size() == kExchangesInFlight) finish_oldest_exchange();
-      exchanges_.push_back(
+      if (reductions_.size() == kReductionsInFlight) finish_oldest_reduction();
+      reductions_.push_back(
           {&use, plan_.shards_gradients ? 4 * bucket.elements : 0, 4 * (bucket.elements - bucket.shard(plan_))});
-      allocate(&RankMemory::buffers, exchanges_.back().buffer);
+      allocate(&RankMemory::buffers, reductions_.back().buffer);
     }
   }
 
-  void finish_oldest_exchange() {
-    now_.gradients -= exchanges_.front().accumulator;
-    now_.buffers -= exchanges_.front().buffer;
-    exchanges_.erase(exchanges_.begin());
+  void finish_oldest_reduction() {
+    now_.gradients -= reductions_.front().accumulator;
+    now_.buffers -= reductions_.front().buffer;
+    reductions_.erase(reductions_.begin());
   }
 
   const ModelSizes& model_;
   std::span<const LayerSpec> specs_;
   const Plan& plan_;
-  int64_t weight_bytes_;
+  Precision precision_;
   RankMemory now_;
   RankMemory stretch_;  // The fullest moment since `running_` began, short of what is gathered ahead.
   RankMemory peak_;
   int running_ = -1;  // The layer whose weights are gathered.
   int64_t gathered_ = 0;
-  std::vector<int64_t> sends_;  // Oldest first, like the exchanges.
-  std::vector<Exchange> exchanges_;
+  std::vector<int64_t> sends_;  // Oldest first, like the reductions.
+  std::vector<Reduction> reductions_;
 };
 
 }  // namespace

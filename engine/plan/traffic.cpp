@@ -4,9 +4,9 @@ namespace baton {
 
 ParameterTraffic::ParameterTraffic(const Config& config, const ModelSizes& model, const Plan& plan,
                                    size_t layer) {
-  const int64_t weight_bytes = element_bytes(config.precision);
   for (const int index : model.buckets_of[layer]) {
     const BucketSize& bucket = model.buckets[index];
+    const int64_t weight_bytes = bucket.value_bytes(config.precision);
     const int64_t others = bucket.elements - bucket.shard(plan);
     if (bucket.is_streamed(plan)) per_pass += weight_bytes * others;
     if (!bucket.trains()) continue;

@@ -36,57 +36,60 @@ StateWriter::StateWriter(const Engine& engine)
   }
 
   std::vector<int64_t> load(ranks_.size());
-  const auto add_file = [&](const std::string& name, const Bucket& bucket, size_t copies) -> File& {
+  const auto add_file = [&](File file) {
+    if (file.tensors.empty()) return;
     const auto idlest = std::ranges::min_element(load);
-    for (const ParameterSpec& parameter : bucket.parameters)
-      *idlest += parameter.elements() * static_cast<int64_t>(copies);
-    return files_.emplace_back(File{name + ".safetensors", static_cast<int>(idlest - load.begin())});
+    for (const StoredTensor& tensor : file.tensors) *idlest += count_elements(tensor.shape);
+    file.writer = static_cast<int>(idlest - load.begin());
+    std::ranges::sort(file.tensors, {}, &StoredTensor::name);
+    files_.push_back(std::move(file));
   };
-  for (const Weights::FlatParameter& flat : model.weights().flat()) {
-    if (flat.stages.front() != model.mesh().stage()) continue;  // A copy of a shared weight.
-    add_tensors(add_file(flat.bucket.name, flat.bucket, 1), flat, "", flat.master);
-    if (flat.slots.empty()) continue;
-    File& file = add_file(flat.bucket.name + ".optimizer", flat.bucket, flat.slots.size());
-    for (size_t slot = 0; slot < flat.slots.size(); ++slot)
-      add_tensors(file, flat, state_prefix(engine.slots()[slot]), flat.slots[slot]);
+  for (const FlatParameter& flat : model.weights().flat()) {
+    // A tied weight is saved by the first stage that uses it.
+    if (flat.stages.front() != model.mesh().stage() || flat.bucket.is_constant()) continue;
+    File weights{flat.bucket.name + ".safetensors"};
+    File state{flat.bucket.name + ".optimizer.safetensors"};
+    for (int p = 0; p < std::ssize(flat.bucket.parameters); ++p) {
+      weights.tensors.push_back(stored_tensor(flat, p, "", flat.part(flat.master, p)));
+      for (size_t i = 0; i < flat.state[p].size(); ++i)
+        state.tensors.push_back(stored_tensor(flat, p, state_prefix(flat.groups[p].state[i]), flat.state[p][i]));
+    }
+    add_file(std::move(weights));
+    add_file(std::move(state));
   }
-  for (File& file : files_) std::ranges::sort(file.tensors, {}, &StoredTensor::name);
   if (plan_.snapshots_state || !(device_.is_cpu() || plan_.offloads_optimizer)) make_snapshot();
 }
 
-void StateWriter::add_tensors(File& file, const Weights::FlatParameter& flat, const std::string& prefix,
-                              const at::Tensor& owned) const {
-  for (int index = 0; index < std::ssize(flat.bucket.parameters); ++index) {
-    const ParameterSpec& parameter = flat.bucket.parameters[index];
-    StoredTensor& tensor = file.tensors.emplace_back(StoredTensor{prefix + parameter.name, parameter.shape});
-    for (int64_t at = 0; at < parameter.elements(); at += kBlockElements) {
-      Block& block =
-          tensor.blocks.emplace_back(Block{{at, std::min(at + kBlockElements, parameter.elements())}});
-      for (int peer = 0; peer < flat.copies.stride; ++peer) {
-        for (int part = 0; part < (parameter.split ? plan_.tensor_size : 1); ++part)
-          add_pieces(block, flat, index, {.replica = peer, .tensor = part}, owned);
-      }
+// `own` covers what this rank owns of the parameter.
+StateWriter::StoredTensor StateWriter::stored_tensor(const FlatParameter& flat, int index, const std::string& prefix,
+                                                     const at::Tensor& own) const {
+  const ParameterSpec& parameter = flat.bucket.parameters[index];
+  StoredTensor tensor{prefix + parameter.name, parameter.shape};
+  for (int64_t at = 0; at < parameter.elements(); at += kBlockElements) {
+    Block& block = tensor.blocks.emplace_back(Block{{at, std::min(at + kBlockElements, parameter.elements())}});
+    for (int peer = 0; peer < flat.data_parallel.stride; ++peer) {
+      for (int part = 0; part < (parameter.split ? plan_.tensor_size : 1); ++part)
+        add_pieces(block, flat, index, {.replica = peer, .tensor = part}, own);
     }
   }
+  return tensor;
 }
 
-// Adds what each copy of the shard at `mp_rank` answers for.
-void StateWriter::add_pieces(Block& block, const Weights::FlatParameter& flat, int parameter, const MeshCoordinate& mp_rank,
-                             const at::Tensor& owned) const {
-  const Bucket& bucket = *std::ranges::lower_bound(buckets_by_mp_rank_[mp_rank.replica * plan_.tensor_size + mp_rank.tensor],
+// The rank at `at` holds one model-parallel shard of the parameter. This adds each data-parallel rank's piece of that.
+void StateWriter::add_pieces(Block& block, const FlatParameter& flat, int parameter, const MeshCoordinate& at,
+                             const at::Tensor& own) const {
+  const Bucket& bucket = *std::ranges::lower_bound(buckets_by_mp_rank_[at.replica * plan_.tensor_size + at.tensor],
                                                    flat.bucket.first_parameter, {}, &Bucket::first_parameter);
-  const ParameterShard& parameter_shard = bucket.parameter_shards[parameter];
-  const int64_t start = bucket.offsets[parameter];
-  const IndexRange wanted{parameter_shard.elements_before(block.range.begin), parameter_shard.elements_before(block.range.end)};
-  const DataParallelGroup copies(plan_, bucket, mp_rank.replica);
-  for (int copy = 0; copy < copies.count(); ++copy) {
-    const IndexRange shard = bucket.shard(copies.share(copy));
-    const IndexRange range = overlap(wanted, {shard.begin - start, shard.end - start});
+  const ParameterShard& shard = bucket.parameter_shards[parameter];
+  const IndexRange wanted{shard.elements_before(block.range.begin), shard.elements_before(block.range.end)};
+  const DataParallelGroup group(plan_, bucket, at.replica);
+  for (int rank = 0; rank < group.size(); ++rank) {
+    const IndexRange range = overlap(wanted, bucket.part_of(parameter, bucket.shard(group.place(rank))));
     if (range.size() <= 0) continue;
-    Piece& piece = block.pieces.emplace_back(
-        Piece{copies.replica(copy) * plan_.tensor_size + mp_rank.tensor, &parameter_shard, range});
+    Piece& piece =
+        block.pieces.emplace_back(Piece{group.replica(rank) * plan_.tensor_size + at.tensor, &shard, range});
     if (piece.owner == ranks_.rank())
-      piece.values = piece.live = owned.narrow(0, start + range.begin - flat.owned.begin, range.size());
+      piece.values = piece.live = own.narrow(0, range.begin - flat.owned_of(parameter).begin, range.size());
   }
 }
 
@@ -138,7 +141,7 @@ std::vector<WrittenFile> StateWriter::write(const std::filesystem::path& folder,
                                             const std::function<void()>& release) const {
   if (snapshot_.defined()) {
     download.wait(ranks_.activity());
-    // Not with ATen, which would start a second pool of threads for this one.
+    // ATen's copy would start a second pool of threads for this background thread.
     for_each_piece(files_, [&](const File&, const Piece& piece) {
       if (piece.live.defined() && piece.live.is_cpu())
         std::ranges::copy(values_of(piece.live), piece.values.mutable_data_ptr<float>());
@@ -167,7 +170,7 @@ std::vector<WrittenFile> StateWriter::write(const std::filesystem::path& folder,
     sends.done();
     return assemble(block, scratch);
   };
-  // Also after a failure, so that the other ranks' sends can end and all can agree on it.
+  // This also runs after a failure. The other ranks' sends must end before all ranks can agree on the error.
   const auto drain = [&] {
     while (!due.empty()) next_block(0);
     sends.wait(ranks_.activity());

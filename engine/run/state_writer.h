@@ -12,7 +12,7 @@
 namespace baton {
 
 // Writes this rank's share of a checkpoint's tensor files. Each bucket is written whole by one rank of its
-// stage, to which the others stream their shards and shards in small pieces. So no rank gathers anything,
+// stage, to which the others stream their shards in small pieces. So no rank gathers anything,
 // and the files are the same on every layout.
 class StateWriter {
  public:
@@ -57,10 +57,8 @@ class StateWriter {
     std::vector<float> block;
   };
 
-  void add_tensors(File& file, const Weights::FlatParameter& flat, const std::string& prefix,
-                   const at::Tensor& owned) const;
-  void add_pieces(Block& block, const Weights::FlatParameter& flat, int parameter, const MeshCoordinate& mp_rank,
-                  const at::Tensor& owned) const;
+  StoredTensor stored_tensor(const FlatParameter& flat, int index, const std::string& prefix, const at::Tensor& own) const;
+  void add_pieces(Block& block, const FlatParameter& flat, int parameter, const MeshCoordinate& at, const at::Tensor& own) const;
   void make_snapshot();
   template <typename Files, typename Visit>
   static void for_each_piece(Files& files, const Visit& visit);

@@ -1,37 +1,54 @@
 #pragma once
 
+#include <baton/process_group.h>
+
 #include <memory>
 
 #include "engine/comm/communicator.h"
 #include "engine/device/hardware.h"
-#include "engine/device/transport.h"
 #include "engine/plan/placement.h"
-#include <baton/peers.h>
 
 namespace baton {
 
-// A job's ranks as replicas x stages x tensor ranks, seen from one of them. All ranks construct it together.
-struct DeviceMesh {
+// A job's ranks as a mesh of data x pipeline x tensor, seen from one of them. The expert axis is a run of neighbours on
+// the data axis. All ranks construct the mesh together.
+//
+// Tensors travel through process groups. Counts, losses and other numbers of the host travel through communicators.
+class DeviceMesh {
+ public:
   DeviceMesh(const Communicator& all, const Placement& placement, const Hardware& hardware);
 
-  int stage() const { return position.stage; }
-  int replica() const { return position.replica; }
+  int stage() const { return coordinate.stage; }
+  int replica() const { return coordinate.replica; }
   Activity& activity() const { return world.activity(); }
-  PeerGroups peers() const { return {tensor_peers.get(), expert_peers.get()}; }
 
-  MeshCoordinate position;
+  // The tensor-parallel and expert-parallel groups, which the layers get.
+  const PeerGroups& peers() const { return peers_; }
+
+  // All replicas, or only those that hold the same shard of some bucket.
+  ProcessGroup data_parallel() const { return {to_replicas_.get(), {data.rank(), data.size()}}; }
+  ProcessGroup data_parallel(const DataParallelGroup& group) const {
+    return {to_replicas_.get(), group.own, group.first, group.stride};
+  }
+
+  // Stages send only to their neighbours and to those that share a weight with them.
+  Transport& to_stages() const { return *to_stages_; }
+
+  MeshCoordinate coordinate;
   ModelParallelRank mp_rank;
 
-  // In each of the three, the ranks differ from this one in one coordinate only.
+  // Along each axis, the ranks differ from this one in that coordinate only.
   Communicator world;
   Communicator pipeline;
-  Communicator replicas;
+  Communicator data;
   Communicator tensor;
 
-  std::unique_ptr<Transport> to_stages;
-  std::unique_ptr<Transport> to_replicas;
-  std::unique_ptr<Peers> tensor_peers;  // Null in a group of one, like the next.
-  std::unique_ptr<Peers> expert_peers;
+ private:
+  std::unique_ptr<Transport> to_stages_;
+  std::unique_ptr<Transport> to_replicas_;
+  std::unique_ptr<Transport> to_tensor_ranks_;  // Null in a group of one, like the next.
+  std::unique_ptr<Transport> to_expert_ranks_;
+  PeerGroups peers_;
 };
 
 }  // namespace baton

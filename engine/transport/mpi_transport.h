@@ -2,7 +2,7 @@
 
 #include <memory>
 
-#include "engine/device/transport.h"
+#include "layers/parallel/transport.h"
 
 namespace baton {
 

@@ -5,7 +5,7 @@
 #include <string>
 
 #include "engine/device/accelerator.h"
-#include "engine/device/transport.h"
+#include "layers/parallel/transport.h"
 
 namespace baton {
 

@@ -9,11 +9,9 @@
 #include <vector>
 
 #include <baton/config.h>
-#include <baton/peers.h>
+#include <baton/process_group.h>
 
 namespace baton {
-
-using Tensors = std::vector<at::Tensor>;
 
 constexpr at::ScalarType compute_dtype(Precision precision) {
   if (precision == Precision::Fp32) return at::kFloat;
@@ -40,8 +38,8 @@ struct Payload {
 // Owned by the engine, which may replace both tensors between calls: a layer keeps the Parameter's address,
 // not its tensors. Under ZeRO 3 `value` is defined only during `forward`, `backward_input` and `decode`.
 struct Parameter {
-  at::Tensor value;     // In the compute dtype.
-  at::Tensor gradient;  // fp32, of the same shape. Layers add to it where it is defined.
+  at::Tensor value;     // In the compute dtype, unless its spec has a storage type.
+  at::Tensor gradient;  // fp32, of the same shape. Layers add to it. A frozen parameter has none.
 };
 
 // What every layer may know of the micro-batch that it works on. The shapes are a GPT's, for B samples of S
@@ -61,9 +59,12 @@ struct MicroBatch {
   // length.
   at::Tensor cu_seqlens;
   int64_t max_seqlen = 0;
+
+  // [B, S] int64, each below S. Where it is undefined, the positions of every row count up from 0.
+  at::Tensor position_ids;
 };
 
-// What one layer remembers of the text so far while it generates.
+// What one layer remembers of the text so far while it generates. For attention, `cache` is the KV cache.
 struct DecodeState {
   int64_t position = 0;  // Tokens before the input. The caller advances it.
   Tensors cache;

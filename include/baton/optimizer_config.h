@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -26,6 +27,15 @@ struct OptimizerConfig {
   double lr_decay = 0;          // Adagrad
   double min_coeff = 0.01;      // Lamb
   double max_coeff = 10;        // Lamb
+
+  // Other settings for the parameters whose names match a glob. The first match wins. No key sets these yet.
+  struct Group {
+    std::string match;
+    std::optional<OptimizerType> type;
+    std::optional<double> weight_decay;
+    double lr_scale = 1;
+  };
+  std::vector<Group> groups = {};
 
   // The fp32 values that the optimizer keeps beside each weight, named as in torch.optim.
   std::vector<std::string> state_names() const;

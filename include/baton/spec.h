@@ -2,6 +2,8 @@
 
 // A model before it is built. Free of LibTorch, so that the planner can read it.
 
+#include <baton/config.h>
+
 #include <cstdint>
 #include <functional>
 #include <memory>
@@ -24,18 +26,19 @@ struct IndexRange {
   int64_t size() const { return end - begin; }
 };
 
-// One of `count` ranks that divide something among them.
+// A rank's place in a process group of `count`.
 struct GroupRank {
   int index = 0;
   int count = 1;
 
-  // No share is larger.
+  // The rank that gets the most of any uneven division.
   static GroupRank last_of(int64_t ranks) { return {static_cast<int>(ranks) - 1, static_cast<int>(ranks)}; }
 
+  // This rank's part of `items`.
   IndexRange of(int64_t items) const { return {items * index / count, items * (index + 1) / count}; }
 };
 
-// A rank's place among those that hold the parts of one layer.
+// A rank's places in the two groups that divide a layer.
 struct ModelParallelRank {
   GroupRank tensor;
   GroupRank experts;
@@ -47,7 +50,7 @@ struct Initializer {
   double scale = 0;  // The constant, the deviation, or the half-width.
 };
 
-// How tensor parallelism divides a parameter: each rank takes its `GroupRank` of each section of one dimension.
+// How tensor parallelism divides a parameter: each rank takes its part of each section of one dimension.
 struct TensorSplit {
   int dimension = 0;
   std::vector<int64_t> sections;  // Such as the queries, keys and values. Empty is one section.
@@ -64,9 +67,17 @@ struct ParameterSpec {
   Initializer initializer;
   bool decays = true;
   Role role = Role::Trained;
-  std::optional<TensorSplit> split;  // Without one, all tensor ranks hold it and must find the same gradient.
+  std::optional<TensorSplit> split;  // Without one, every tensor rank holds all of it.
   bool per_expert = false;           // The first dimension counts experts, which expert parallelism divides.
 
+  // For a parameter that is not split, of whose gradient each tensor rank finds only a term. The engine all-reduces it.
+  bool sums_over_tensor_ranks = false;
+
+  // Makes a frozen parameter a constant. It is then held only in this type, with no fp32 master weights, and no
+  // checkpoint has it: every job takes it from `init_from` or from its initializer.
+  std::optional<Precision> storage = std::nullopt;
+
+  bool is_constant() const { return role == Role::Frozen && storage.has_value(); }
   int64_t elements() const { return std::reduce(shape.begin(), shape.end(), int64_t{1}, std::multiplies()); }
 };
 

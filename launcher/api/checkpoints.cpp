@@ -32,18 +32,25 @@ bool is_final(const Manifest& manifest) {
          manifest.state.step == (manifest.format > 1 ? manifest.run_length : config_of(manifest).train_steps);
 }
 
-bool has_weights_of(const Engine& engine, const Manifest& manifest) {
-  TensorShapes expected;
+// The weights that the engine's checkpoints hold.
+TensorShapes saved_weights(const Engine& engine) {
+  TensorShapes shapes;
   for (const LayerSpec& layer : engine.model().specs()) {
-    for (const ParameterSpec& parameter : layer.parameters) expected[parameter.name] = parameter.shape;
+    for (const ParameterSpec& parameter : layer.parameters) {
+      if (!parameter.is_constant()) shapes[parameter.name] = parameter.shape;
+    }
   }
+  return shapes;
+}
+
+bool has_weights_of(const Engine& engine, const Manifest& manifest) {
   TensorShapes found;
   for (const FileRecord& file : manifest.files) {
     for (const TensorRecord& tensor : file.tensors) {
       if (!tensor.name.starts_with(kOptimizerPrefix)) found[tensor.name] = tensor.shape;
     }
   }
-  return found == expected;
+  return found == saved_weights(engine);
 }
 
 std::optional<IntactCheckpoint> locate_checkpoint(Job& job, const fs::path& path, const Notify& notify) {
@@ -53,19 +60,16 @@ std::optional<IntactCheckpoint> locate_checkpoint(Job& job, const fs::path& path
 }
 
 void require_fit(const Engine& engine, const TensorSource& stored, const std::filesystem::path& checkpoint) {
-  TensorShapes weights;
   TensorShapes state;
   for (const LayerSpec& layer : engine.model().specs()) {
     for (const ParameterSpec& parameter : layer.parameters) {
-      weights[parameter.name] = parameter.shape;
-      for (const std::string& kind : engine.slots()) {
-        if (parameter.role == Role::Trained) state[state_prefix(kind) + parameter.name] = parameter.shape;
-      }
+      for (const std::string& kind : group_of(engine.optimizer(), parameter).state)
+        state[state_prefix(kind) + parameter.name] = parameter.shape;
     }
   }
   TensorShapes found = stored.shapes();
   std::erase_if(found, [](const auto& tensor) { return tensor.first.starts_with(kOptimizerPrefix); });
-  check_shapes(found, weights, checkpoint);
+  check_shapes(found, saved_weights(engine), checkpoint);
   for (const auto& [name, shape] : state) {
     if (stored.shapes().contains(name)) continue;
     throw InputError("{} lacks {}: it was saved with another optimizer, or that parameter was not trained.",

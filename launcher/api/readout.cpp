@@ -2,7 +2,6 @@
 
 #include <ATen/ops/cat.h>
 #include <ATen/ops/empty.h>
-#include <ATen/ops/zeros.h>
 
 #include "engine/comm/failure.h"
 #include "engine/device/memory.h"
@@ -34,29 +33,18 @@ Payload broadcast_payload(const Communicator& world, Payload payload, int root) 
 
 }  // namespace
 
-// Exactly one rank answers for each element, and the others add zeros.
+// The first stage that uses the parameter gathers it, and then sends it to all.
 at::Tensor whole_parameter(const Model& model, const ParameterSpec& parameter) {
-  constexpr int64_t kMergedAtOnce = int64_t{1} << 22;
   const DeviceMesh& mesh = model.mesh();
-  const at::Tensor whole = at::zeros({parameter.elements()}, at::kFloat);
-  for (const Weights::FlatParameter& flat : model.weights().flat()) {
-    if (mesh.stage() != flat.stages.front() || (!parameter.split && !model.reports_for_replica())) continue;
-    for (const Bucket::Piece& piece : flat.bucket.pieces(flat.shard)) {
-      if (flat.bucket.parameters[piece.parameter].name != parameter.name) continue;
-      const at::Tensor own =
-          flat.master.narrow(0, flat.shard.begin - flat.owned.begin + piece.at, piece.size).cpu();
-      flat.bucket.parameter_shards[piece.parameter].for_each_run(
-          {piece.offset, piece.offset + piece.size}, [&](int64_t offset, int64_t position, int64_t size) {
-            whole.narrow(0, position, size).copy_(own.narrow(0, offset - piece.offset, size));
-          });
-    }
+  at::Tensor whole;
+  for (const FlatParameter& flat : model.weights().flat()) {
+    const auto found = std::ranges::find(flat.bucket.parameters, parameter.name, &ParameterSpec::name);
+    if (found == flat.bucket.parameters.end() || mesh.stage() != flat.stages.front()) continue;
+    const auto index = static_cast<int>(found - flat.bucket.parameters.begin());
+    whole = model.weights().gather_whole(flat, index, flat.part(flat.master, index)).cpu();
   }
-  for (const at::Tensor& part : whole.split(kMergedAtOnce)) {
-    const at::Tensor table = part.to(at::kDouble);
-    mesh.world.merge({table.mutable_data_ptr<double>(), static_cast<size_t>(table.numel())});
-    part.copy_(table);
-  }
-  return whole.view(parameter.shape);
+  broadcast_tensor(mesh.world, whole, static_cast<int>(mesh.world.max(whole.defined() ? mesh.world.rank() : 0)));
+  return whole;
 }
 
 Payload joined_outputs(const Model& model, const std::map<int64_t, Payload>& own,

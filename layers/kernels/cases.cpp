@@ -165,12 +165,13 @@ Results head_loss(const Kernels& kernels, Draw& draw) {
   const Tensor bias = biased ? draw.values(vocabulary, 8) : Tensor();
   const Tensor targets = draw.indices({1, rows}, -vocabulary / 4, vocabulary - 1);
   targets.narrow(1, 0, 1).fill_(vocabulary - 1);
-  const Kernels::HeadGradients gradients{0.3, draw.floats(w.sizes(), 0.01),
+  const LossOptions gradients{0.3, draw.floats(w.sizes(), 0.01),
                                          biased ? draw.floats(vocabulary, 0.01) : Tensor()};
   const auto [loss, dx] = kernels.head_loss(x, w, bias, targets, gradients);
-  const auto [loss_alone, no_dx] = kernels.head_loss(x, w, bias, targets, {});
-  const Tensor frozen_dx = kernels.head_loss(x, w, bias, targets, {.loss_weight = 2, .wanted = true}).dx;
-  return {loss, gradients.dw, dx, gradients.dbias, loss_alone, no_dx, frozen_dx};
+  const LossOptions scoring{.log_probabilities = x.new_empty({rows}, at::kDouble)};
+  const auto [loss_alone, no_dx] = kernels.head_loss(x, w, bias, targets, scoring);
+  const Tensor frozen_dx = kernels.head_loss(x, w, bias, targets, {.loss_weight = 2, .backward = true}).dx;
+  return {loss, gradients.dw, dx, gradients.dbias, loss_alone, no_dx, frozen_dx, scoring.log_probabilities};
 }
 
 Results sums_of_squares(const Kernels& kernels, Draw& draw) {

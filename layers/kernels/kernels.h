@@ -47,6 +47,22 @@ struct AdamStep {
   float eps = 0;
 };
 
+// What the fused cross-entropy is to compute beside the loss.
+struct LossOptions {
+  double loss_weight = 1;  // The gradients are those of the loss times this.
+  at::Tensor dw;           // Added to where it is defined, like `dbias`.
+  at::Tensor dbias;
+  bool backward = dw.defined();  // Whether to find dx and those two.
+
+  // [rows] fp64. Where it is defined, it receives the log-probability of each target, or 0 for one that does not count.
+  at::Tensor log_probabilities;
+};
+
+struct LossResult {
+  at::Tensor loss;  // An fp64 scalar: the sum over the rows whose target is not negative.
+  at::Tensor dx;
+};
+
 // The operations that layers and optimizers are made of. This class holds the portable form of each, in
 // ATen, which runs on any device and is the reference; a tuned set overrides those that it does better.
 //
@@ -118,20 +134,9 @@ class Kernels {
   virtual at::Tensor attend_cached(const at::Tensor& queries, const at::Tensor& kv,
                                    const AttentionOptions& options) const;
 
-  struct HeadGradients {
-    double loss_weight = 1;
-    at::Tensor dw;  // Added to where defined, like `dbias`.
-    at::Tensor dbias;
-    bool wanted = dw.defined();  // If not, the loss comes alone.
-  };
-  struct HeadResult {
-    at::Tensor loss;  // An fp64 scalar: the sum over the rows whose target is not negative.
-    at::Tensor dx;
-  };
-  // The cross-entropy of linear(x, w, bias), and the gradients of loss_weight times it, a tile of logits at
-  // a time.
-  virtual HeadResult head_loss(const at::Tensor& x, const at::Tensor& w, const at::Tensor& bias,
-                               const at::Tensor& targets, const HeadGradients& gradients) const;
+  // The cross-entropy of linear(x, w, bias), computed a tile of logits at a time.
+  virtual LossResult head_loss(const at::Tensor& x, const at::Tensor& w, const at::Tensor& bias,
+                               const at::Tensor& targets, const LossOptions& options) const;
 
   // For the planner: the bytes of tensors that the backward form of each holds beside arguments and results.
   // `rowwise_scratch` is for a norm, a sum or a gated activation with `elements` results.

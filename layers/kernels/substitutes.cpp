@@ -132,9 +132,9 @@ class SubstitutedKernels final : public Kernels {
     return call("attention", __func__)->attend_cached(queries, kv, options);
   }
 
-  HeadResult head_loss(const Tensor& x, const Tensor& w, const Tensor& bias, const Tensor& targets,
-                       const HeadGradients& gradients) const override {
-    HeadResult head = call("head_loss", __func__)->head_loss(x, w, bias, targets, gradients);
+  LossResult head_loss(const Tensor& x, const Tensor& w, const Tensor& bias, const Tensor& targets,
+                       const LossOptions& options) const override {
+    LossResult head = call("head_loss", __func__)->head_loss(x, w, bias, targets, options);
     result("head_loss", head.loss);
     return head;
   }

@@ -8,7 +8,7 @@
 
 namespace baton {
 
-// The part of a parameter that the rank in one seat holds. It keeps the elements in their order, so a range
+// The part of a parameter that one tensor-parallel and expert-parallel rank holds. It keeps the elements in their order, so a range
 // of the whole is also a range of the shard.
 class ParameterShard {
  public:

@@ -1,56 +1,126 @@
-#include "layers/parallel/process_group.h"
-
+#include <baton/process_group.h>
 #include <fmt/format.h>
 
-namespace baton::layers {
+#include <algorithm>
+#include <utility>
+
+#include "layers/parallel/collectives.h"
+#include "layers/parallel/transport.h"
+
+namespace baton {
 
 using at::Tensor;
 
-void ProcessGroup::exchange(std::string_view what, const Tensors& to, const Tensors& from) const {
-  if (!alone()) peers_->exchange(fmt::format("{} of {}", what, name_), to, from);
-  if (!from[share_.index].is_same(to[share_.index])) from[share_.index].copy_(to[share_.index]);
+namespace {
+
+// The second half of a reduce-scatter: once the terms of this rank's shard are here, it adds them.
+class PendingSum final : public Transfer {
+ public:
+  PendingSum(std::unique_ptr<Transfer> arrival, Tensors terms, Tensor total)
+      : arrival_(std::move(arrival)), terms_(std::move(terms)), total_(std::move(total)) {}
+
+  bool done() override { return arrival_->done(); }
+
+  void wait() override {
+    arrival_->wait();
+    if (!terms_.empty()) add_in_order(std::exchange(terms_, {}), total_);
+  }
+
+ private:
+  std::unique_ptr<Transfer> arrival_;
+  Tensors terms_;
+  Tensor total_;
+};
+
+}  // namespace
+
+ProcessGroup ProcessGroup::used_by(std::string layer) const {
+  ProcessGroup group = *this;
+  group.layer_ = std::move(layer);
+  return group;
 }
 
-Tensor ProcessGroup::gather(std::string_view what, const Tensor& own) const {
-  if (alone()) return own.unsqueeze(0);
-  const Tensor all = own.new_empty({share_.count, own.numel()});
-  exchange(what, Tensors(share_.count, own.view(-1)), all.unbind(0));
+std::unique_ptr<Transfer> ProcessGroup::start(std::string_view what, const Tensors& to, const Tensors& from) const {
+  if (size() == 1) return std::make_unique<FinishedTransfer>();
+  const auto messages = [&](const Tensors& tensors) {
+    std::vector<Message> list;
+    for (int peer = 0; peer < std::ssize(tensors); ++peer) {
+      if (peer != rank() && tensors[peer].defined()) list.push_back({first_ + peer * stride_, tensors[peer]});
+    }
+    return list;
+  };
+  return transport_->start(layer_.empty() ? std::string(what) : fmt::format("{} of {}", what, layer_), messages(to),
+                           messages(from));
+}
+
+void ProcessGroup::all_to_all(std::string_view what, const Tensors& to, const Tensors& from) const {
+  start(what, to, from)->wait();
+  if (!from[rank()].is_same(to[rank()])) from[rank()].copy_(to[rank()]);
+}
+
+Tensor ProcessGroup::all_gather(std::string_view what, const Tensor& own) const {
+  if (size() == 1) return own.unsqueeze(0);
+  const Tensor all = own.new_empty({size(), own.numel()});
+  all_to_all(what, Tensors(size(), own.view(-1)), all.unbind(0));
   return all.unflatten(1, own.sizes());
 }
 
-Tensor ProcessGroup::sum(std::string_view what, Tensor term) const {
-  if (alone()) return term;
-  if (share_.count == 2) {
-    // Two terms commute, so a swap does in one exchange what takes two below.
-    Tensors from{term, term};
-    const Tensor& other = from[1 - share_.index] = term.new_empty(term.sizes());
-    exchange(what, {term, term}, from);
+std::unique_ptr<Transfer> ProcessGroup::start_all_gather(std::string_view what, const Tensors& shards) const {
+  return start(what, Tensors(size(), shards[rank()]), shards);
+}
+
+std::unique_ptr<Transfer> ProcessGroup::start_reduce_scatter(std::string_view what, const Tensors& terms,
+                                                             const std::function<bool(int)>& contributes,
+                                                             const Tensor& total, bool accumulate) const {
+  Tensors from(size());
+  Tensors summed;
+  if (accumulate) summed.push_back(total);
+  for (int peer = 0; peer < size(); ++peer) {
+    if (!contributes(peer)) continue;
+    from[peer] = peer == rank() ? terms[peer] : total.new_empty(total.sizes());
+    summed.push_back(from[peer]);
+  }
+  return std::make_unique<PendingSum>(start(what, terms, from), std::move(summed), total);
+}
+
+Tensor ProcessGroup::all_reduce(std::string_view what, Tensor term) const {
+  if (size() == 1) return term;
+  if (size() == 2) {
+    // Two terms commute, so the ranks can swap them and both add, which takes one exchange instead of two.
+    Tensors from(2);
+    const Tensor& other = from[1 - rank()] = term.new_empty(term.sizes());
+    start(what, {term, term}, from)->wait();
     return term.add_(other);
   }
 
-  // Each rank adds up one slice, and then hands it to all.
-  const Tensors slices = term.view(-1).tensor_split(share_.count);
-  const Tensor& own = slices[share_.index];
-  Tensors terms(share_.count, own);
-  for (int rank = 0; rank < share_.count; ++rank) {
-    if (rank != share_.index) terms[rank] = own.new_empty(own.sizes());
+  // A reduce-scatter that widens the terms to fp32, and then an all-gather.
+  const Tensors shards = term.view(-1).tensor_split(size());
+  const Tensor& own = shards[rank()];
+  Tensors terms(size(), own);
+  for (int peer = 0; peer < size(); ++peer) {
+    if (peer != rank()) terms[peer] = own.new_empty(own.sizes());
   }
-  exchange(what, slices, terms);
+  start(what, shards, terms)->wait();
   const Tensor total = terms[0].to(at::kFloat);
-  for (int rank = 1; rank < share_.count; ++rank) total.add_(terms[rank].to(at::kFloat));
+  for (int peer = 1; peer < size(); ++peer) total.add_(terms[peer].to(at::kFloat));
   own.copy_(total);
-  exchange(what, Tensors(share_.count, own), slices);
+  start_all_gather(what, shards)->wait();
   return term;
 }
 
-int64_t ProcessGroup::sum_scratch(int64_t elements, at::ScalarType dtype) const {
+void add_in_order(const Tensors& terms, const Tensor& total) {
+  for (size_t i = 1; i < terms.size(); ++i) terms[0].add_(terms[i]);
+  if (!terms[0].is_alias_of(total)) total.copy_(terms[0]);
+}
+
+int64_t all_reduce_scratch(const ProcessGroup& group, int64_t elements, at::ScalarType dtype) {
   const auto width = static_cast<int64_t>(at::elementSize(dtype));
-  if (share_.count <= 2) return alone() ? 0 : elements * width;
-  return elements / share_.count * ((share_.count - 1) * width + (dtype == at::kFloat ? 0 : 2 * 4));
+  if (group.size() <= 2) return (group.size() - 1) * elements * width;
+  return elements / group.size() * ((group.size() - 1) * width + (dtype == at::kFloat ? 0 : 2 * 4));
 }
 
-LayerTraffic ProcessGroup::sum_traffic(int64_t bytes) const {
-  return {std::min(share_.count - 1, 2), 2 * bytes * (share_.count - 1) / share_.count};
+LayerTraffic all_reduce_traffic(const ProcessGroup& group, int64_t bytes) {
+  return {std::min(group.size() - 1, 2), 2 * bytes * (group.size() - 1) / group.size()};
 }
 
-}  // namespace baton::layers
+}  // namespace baton

@@ -4,7 +4,7 @@
 
 #include "layers/router.h"
 #include "layers/tape.h"
-#include "layers/parallel/process_group.h"
+#include "layers/parallel/collectives.h"
 
 namespace baton::layers {
 
@@ -26,19 +26,19 @@ class TokenDispatcher {
 
   // A matrix for each of this rank's experts, which may have no rows. `rows` has a row for each choice, or
   // one for each token that serves all of its choices.
-  Tensors spread(std::string_view what, const at::Tensor& rows) const;
+  Tensors dispatch(std::string_view what, const at::Tensor& rows) const;
 
   // The way back: [k x T, features], with zeros for the choices that were dropped.
-  at::Tensor collect(std::string_view what, Tensors matrices) const;
+  at::Tensor combine(std::string_view what, Tensors matrices) const;
 
  private:
-  int ranks() const { return group_.share().count; }
+  int ranks() const { return group_.size(); }
   int64_t own_experts() const { return counts_.size(2) / ranks(); }
   int64_t chosen(int64_t expert) const;
   int64_t taken(int rank, int64_t expert) const;
 
-  Tensors outgoing(int64_t slot) const;
-  std::vector<int64_t> incoming(int64_t slot) const;
+  Tensors outgoing(int64_t local) const;
+  std::vector<int64_t> incoming(int64_t local) const;
 
   const ProcessGroup& group_;
   int64_t row_multiple_;

@@ -6,6 +6,7 @@
 
 #include "layers/estimate.h"
 #include "layers/kernels/portable/tiles.h"
+#include "layers/linear.h"
 
 namespace baton::layers {
 
@@ -31,25 +32,15 @@ struct PartialSoftmax {
   Tensor target_logit;
 };
 
-void add_head_gradients(const Kernels& kernels, const Tensor& dlogits, const Tensor& x,
-                        const Kernels::HeadGradients& gradients) {
-  if (gradients.dw.defined()) {
-    kernels.linear_backward_weight(dlogits, x, gradients.dw, gradients.dbias);
-  } else if (gradients.dbias.defined()) {
-    // Beside a frozen matrix. A bias is the weight of an input that is always 1.
-    kernels.linear_backward_weight(dlogits, x.new_ones({x.size(0), 1}), gradients.dbias.unsqueeze(1), {});
-  }
-}
-
 }  // namespace
 
-Kernels::HeadResult vocab_parallel_loss(const Kernels& kernels, const ProcessGroup& group, int64_t first_token,
+LossResult vocab_parallel_loss(const Kernels& kernels, const ProcessGroup& group, int64_t first_token,
                                     const Tensor& x, const Tensor& w, const Tensor& bias,
-                                    const Tensor& targets, const Kernels::HeadGradients& gradients) {
-  Kernels::HeadResult result{.loss = x.new_zeros({}, at::kDouble)};
-  if (gradients.wanted) result.dx = x.new_empty(x.sizes());
+                                    const Tensor& targets, const LossOptions& options) {
+  LossResult result{.loss = x.new_zeros({}, at::kDouble)};
+  if (options.backward) result.dx = x.new_empty(x.sizes());
 
-  const auto tile = [&](const Tensor& x_tile, const Tensor& target, const Tensor& dx) {
+  const auto tile = [&](const Tensor& x_tile, const Tensor& target, const Tensor& dx, const Tensor& log_probabilities) {
     const Tensor ignored = target.lt(0);
     const Tensor column = target.sub(first_token).clamp_(0, w.size(0) - 1);
     const Tensor elsewhere = column.add(first_token).ne(target);
@@ -58,22 +49,24 @@ Kernels::HeadResult vocab_parallel_loss(const Kernels& kernels, const ProcessGro
     auto [dlogits, logsumexp, target_logit] = PartialSoftmax(logits, column);
     logits.reset();
     const Tensor all =
-        group.gather("the softmax sums", at::stack({logsumexp, target_logit.masked_fill_(elsewhere, 0)}));
+        group.all_gather("the softmax sums", at::stack({logsumexp, target_logit.masked_fill_(elsewhere, 0)}));
     const Tensor whole = all.select(1, 0).logsumexp(0);
-    result.loss.add_(whole.sub(all.select(1, 1).sum(0)).masked_fill_(ignored, 0).sum());
+    const Tensor losses = whole.sub(all.select(1, 1).sum(0)).masked_fill_(ignored, 0);
+    result.loss.add_(losses.sum());
+    if (log_probabilities.defined()) log_probabilities.copy_(losses.view(-1)).neg_();
     if (!dx.defined()) return;
 
     // dlogits = weight x (softmax - one_hot(target)), where this rank's share of the softmax is `mass`.
     const Tensor mass = logsumexp.sub_(whole).exp_().to(at::kFloat);
-    const Tensor weight = mass.new_full(mass.sizes(), gradients.loss_weight).masked_fill_(ignored, 0);
+    const Tensor weight = mass.new_full(mass.sizes(), options.loss_weight).masked_fill_(ignored, 0);
     dlogits.mul_(mass.mul_(weight)).scatter_add_(1, column, weight.neg_().masked_fill_(elsewhere, 0));
     dlogits = dlogits.to(x.scalar_type());
     dx.copy_(kernels.linear_backward_input(dlogits, w));
-    add_head_gradients(kernels, dlogits, x_tile, gradients);
+    add_linear_gradients(kernels, dlogits, x_tile, options.dw, options.dbias);
   };
   portable::by_rows(kSplitTileRows, tile, portable::rows_of(x), targets.view({-1, 1}),
-                    portable::rows_of(result.dx));
-  if (gradients.wanted) group.sum("the input's gradient", result.dx);
+                    portable::rows_of(result.dx), options.log_probabilities);
+  if (options.backward) group.all_reduce("the input's gradient", result.dx);
   return result;
 }
 
@@ -82,12 +75,12 @@ int64_t vocab_parallel_scratch(const Kernels& kernels, const ProcessGroup& group
   const int64_t tile = std::min(rows, kSplitTileRows);
   const int64_t product = tile * (vocabulary + hidden) * static_cast<int64_t>(at::elementSize(dtype)) +
                           kernels.linear_scratch(tile, hidden, vocabulary, dtype);
-  return std::max({2 * 4 * tile * vocabulary, product, group.sum_scratch(rows * hidden, dtype)});
+  return std::max({2 * 4 * tile * vocabulary, product, all_reduce_scratch(group, rows * hidden, dtype)});
 }
 
 LayerTraffic vocab_parallel_traffic(const ProcessGroup& group, int64_t rows, int64_t dx_bytes) {
   const int64_t tiles = (rows + kSplitTileRows - 1) / kSplitTileRows;
-  return LayerTraffic{tiles, 2 * 8 * rows * (group.share().count - 1)} + group.sum_traffic(dx_bytes);
+  return LayerTraffic{tiles, 2 * 8 * rows * (group.size() - 1)} + all_reduce_traffic(group, dx_bytes);
 }
 
 }  // namespace baton::layers

@@ -27,10 +27,10 @@ class FakeGpuKernels final : public Kernels {
     if (!took_head_.exchange(false) || !is_planted("slow_path")) return {};
     return {"the head is slow"};
   }
-  HeadResult head_loss(const at::Tensor& x, const at::Tensor& w, const at::Tensor& bias,
-                       const at::Tensor& targets, const HeadGradients& gradients) const override {
+  LossResult head_loss(const at::Tensor& x, const at::Tensor& w, const at::Tensor& bias,
+                       const at::Tensor& targets, const LossOptions& options) const override {
     took_head_ = true;
-    return Kernels::head_loss(x, w, bias, targets, gradients);
+    return Kernels::head_loss(x, w, bias, targets, options);
   }
 
   Attended attend(const at::Tensor& qkv, const AttentionOptions& options) const override {

@@ -157,15 +157,15 @@ Tensor shard_of(const Tensor& whole, const ParameterSpec& spec, const ModelParal
   return at::cat(parts, dimension);
 }
 
-Model::Model(const Config& config, const std::shared_ptr<const Kernels>& kernels, const PeerGroups& peers)
-    : specs(gpt_specs(config, kernels)) {
+Model::Model(const Config& config, const std::shared_ptr<const Kernels>& kernels, const PeerGroups& peers, const ParameterPolicy& policy)
+    : specs(gpt_specs(config, kernels, policy)) {
   for (const LayerSpec& spec : specs) {
     std::vector<const Parameter*> own;
     for (const ParameterSpec& parameter : spec.parameters) {
       const Tensor value = shard_of(noise(parameter.name, parameter.shape), parameter, peers.mp_rank());
       value.mul_(parameter.decays ? 1 / std::sqrt(static_cast<double>(parameter.shape.back())) : 0.2);
       if (parameter.name.ends_with("norm.weight")) value.add_(1);
-      const Parameter made{value.to(compute_dtype(config.precision)), value.new_zeros(value.sizes())};
+      const Parameter made{value.to(compute_dtype(parameter.storage.value_or(config.precision))), parameter.role == Role::Trained ? value.new_zeros(value.sizes()) : Tensor()};
       own.push_back(&parameters.try_emplace(parameter.name, made).first->second);
     }
     layers.push_back(spec.build(own, peers));
@@ -188,7 +188,9 @@ NamedTensors Model::weights() const {
 
 NamedTensors Model::gradients() const {
   NamedTensors copies;
-  for (const auto& [name, parameter] : parameters) copies[name] = parameter.gradient.clone();
+  for (const auto& [name, parameter] : parameters) {
+ if (parameter.gradient.defined()) copies[name] = parameter.gradient.clone();
+}
   return copies;
 }
 

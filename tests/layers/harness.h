@@ -9,6 +9,7 @@
 #include <vector>
 
 #include <baton/config.h>
+#include "layers/gpt.h"
 #include "layers/kernels/kernels.h"
 #include <baton/layer.h>
 #include <baton/spec.h>
@@ -51,11 +52,12 @@ struct Trace {
 
 // All layers of a config, with random weights: no bias is zero and no gain is one.
 struct Model {
-  Model(const Config& config, const std::shared_ptr<const Kernels>& kernels, const PeerGroups& peers = {});
+  Model(const Config& config, const std::shared_ptr<const Kernels>& kernels, const PeerGroups& peers = {},
+ const ParameterPolicy& policy = {});
 
   const ParameterSpec& spec_of(const std::string& name) const;
   NamedTensors weights() const;
-  NamedTensors gradients() const;  // Copies.
+  NamedTensors gradients() const;  // Copies, of the parameters that train.
 
   Trace train(const MicroBatch& batch) const;
   Tensors evaluate(MicroBatch batch) const;  // Each layer's output; the last is the loss.

@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "layers/kernels/tensor_pool.h"
+#include "layers/parallel/transport.h"
 #include "tests/layers/harness.h"
 
 namespace baton::testing {
@@ -125,32 +126,17 @@ void expect_memory_as_specified(const Layer& layer, const LayerSpec& spec, const
   EXPECT_NEAR(planned, meter.peak(), margin(meter.peak()));
 }
 
-// The last of several ranks, whose peers send back what it sends.
-class MetricsWriter final : public Peers {
- public:
-  explicit MetricsWriter(int count) : count_(count) {}
-  GroupRank share() const override { return {count_ - 1, count_}; }
-  void exchange(const std::string& /*what*/, const Tensors& to, const Tensors& from) const override {
-    for (int peer = 0; peer + 1 < count_; ++peer)
-      from[peer].sizes() == to[peer].sizes() ? from[peer].copy_(to[peer]) : from[peer].zero_();
-  }
-
- private:
-  int count_;
-};
-
 void expect_memory_as_specified(const std::string& name, Config config) {
   config.batch.micro = 16;
   config.model.num_layers = 1;
   config.model.attention_dropout = 0;  // Slow in the portable kernels, and it saves nothing.
   const MicroBatch batch = random_batch(config);
-  const MetricsWriter tensor_peers(static_cast<int>(config.tensor_parallel_size));
-  const MetricsWriter expert_peers(static_cast<int>(config.expert_parallel_size));
+  const PeerGroups peers = loopback_groups(config.tensor_parallel_size, config.expert_parallel_size);
   for (const auto& kernels : all_kernels()) {
     for (const Precision precision : {Precision::Fp32, Precision::Bf16}) {
       SCOPED_TRACE(name + ", " + kernels->name() + ", " + c10::toString(compute_dtype(precision)));
       config.precision = precision;
-      const Model model(config, kernels, {&tensor_peers, &expert_peers});
+      const Model model(config, kernels, peers);
       const Tensors outputs = model.evaluate(batch);
       for (size_t i = 0; i < model.layers.size(); ++i) {
         expect_memory_as_specified(*model.layers[i], model.specs[i],

@@ -1,3 +1,5 @@
+#include <ATen/ops/arange.h>
+
 #include <cmath>
 
 #include "layers/gpt.h"
@@ -55,6 +57,44 @@ TEST_P(Gpt, MatchesAutogradInEveryPrecision) {
         EXPECT_TRUE(x.is_contiguous() && x.dtype() == compute_dtype(precision));
     }
   }
+}
+
+TEST_P(Gpt, TrainsAnySubsetOfItsParametersBesideConstants) {
+  if (config_.model.activation == Activation::GeluTanh) config_.model.moe.num_experts = 3;
+  for (const size_t half : {0, 1}) {
+    const Model model(config_, kernels_, {}, [&](ParameterSpec& parameter) {
+      if (std::hash<std::string>()(parameter.name) % 2 != half) return;
+      parameter.role = Role::Frozen;
+      parameter.storage = Precision::Bf16;
+    });
+    const Trace trace = model.train(batch_);
+    Trace expected = reference(config_, model.weights(), batch_).trace;
+    std::erase_if(expected.gradients, [&](const auto& named) { return model.spec_of(named.first).is_constant(); });
+    EXPECT_EQ(trace.gradients.size(), expected.gradients.size());
+    expect_close(trace, expected, 2e-5);
+  }
+}
+
+TEST_P(Gpt, TreatsPackedExamplesWithPositionIdsAsRowsOfTheirOwn) {
+  ModelConfig& shape = config_.model;
+  shape.hidden_dropout = shape.attention_dropout = shape.embedding_dropout = 0;
+  shape.sparse_attention = {};
+  shape.seq_length = 19;
+  config_.batch.micro = 4;
+  config_.data.isolate_documents = false;
+  const MicroBatch apart = random_batch(config_);
+  const Tensor index = at::arange(38, at::kLong).repeat({2, 1});
+  MicroBatch packed = apart;
+  packed.inputs = apart.inputs.tensor().view({2, 38});
+  packed.targets = apart.targets.tensor().view({2, 38});
+  packed.position_ids = index.remainder(19);
+  packed.document_starts = index.sub(packed.position_ids).to(at::kInt);
+
+  const Trace expected = Model(config_, kernels_).train(apart);
+  const Trace trace = Model(config_, kernels_).train(packed);
+  EXPECT_TRUE(close(trace.loss, expected.loss, 1e-6));
+  for (const auto& [name, gradient] : expected.gradients)
+    EXPECT_TRUE(close(trace.gradients.at(name), gradient, 2e-5)) << name;
 }
 
 TEST_P(Gpt, EvaluatesAnyShapeWithoutDropout) {

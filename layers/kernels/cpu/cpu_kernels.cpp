@@ -228,19 +228,19 @@ class CpuKernels final : public Kernels {
     return dqkv;
   }
 
-  HeadResult head_loss(const Tensor& x, const Tensor& w, const Tensor& bias, const Tensor& targets,
-                       const HeadGradients& gradients) const override {
+  LossResult head_loss(const Tensor& x, const Tensor& w, const Tensor& bias, const Tensor& targets,
+                       const LossOptions& options) const override {
     const int64_t rows = rows_of(x), vocabulary = w.size(0), hidden = w.size(1);
     const Tensor indices = as_indices(targets);
     const int64_t* tokens = tokens_of(indices, rows, std::numeric_limits<int64_t>::min(), vocabulary);
-    HeadResult result{at::empty({}, at::kDouble), gradients.wanted ? empty_as(x) : Tensor()};
+    LossResult result{at::empty({}, at::kDouble), options.backward ? empty_as(x) : Tensor()};
     const Tensor scratch =
         empty_fp32(routines_.head_loss_scratch(rows, hidden, vocabulary, dtype_of(x.scalar_type())));
     *result.loss.data_ptr<double>() =
         routines_.head_loss({rows, hidden, vocabulary, array(x, rows * hidden), array(w),
-                             array(bias, vocabulary), tokens, static_cast<float>(gradients.loss_weight),
-                             array(result.dx, x.numel()), pointer<float>(gradients.dw, w.numel()),
-                             pointer<float>(gradients.dbias, vocabulary), scratch.data_ptr<float>()});
+                             array(bias, vocabulary), tokens, static_cast<float>(options.loss_weight),
+                             array(result.dx, x.numel()), pointer<float>(options.dw, w.numel()),
+                             pointer<float>(options.dbias, vocabulary), pointer<double>(options.log_probabilities, rows), scratch.data_ptr<float>()});
     return result;
   }
 

@@ -63,7 +63,8 @@ class HeadChunk {
         w_{head.w, head.hidden},
         e_{{head.scratch, layout.dtype}, lanes_},
         dx_{head.dx + first * head.hidden, head.hidden},
-        targets_(head.targets + first) {}
+        targets_(head.targets + first),
+        log_probabilities_(head.log_probabilities ? head.log_probabilities + first : nullptr) {}
 
   double loss() {
     const Matrix columns{{h_.scratch + layout_.scaled_x, layout_.dtype}, lanes_};
@@ -185,8 +186,11 @@ class HeadChunk {
     }
     double sum = 0;
     for (int64_t row = 0; row < rows_; ++row) {
+      const double loss =
+          targets_[row] < 0 ? 0 : std::log(double{totals[row]}) + (double{offsets_[row]} - target_logits_[row]);
+      if (log_probabilities_) log_probabilities_[row] = -loss;
       if (targets_[row] < 0) continue;
-      sum += std::log(double{totals[row]}) + (double{offsets_[row]} - target_logits_[row]);
+      sum += loss;
       factors_[row] = h_.loss_weight / totals[row];
       if (h_.dx) store(splat(at_targets[row]), e_.at(targets_[row], row), 0, 1);
     }
@@ -239,6 +243,7 @@ class HeadChunk {
   int64_t lanes_;
   Matrix x_, w_, e_, dx_;
   const int64_t* targets_;
+  double* log_probabilities_;
   float offsets_[kChunkRows] = {};
   float target_logits_[kChunkRows] = {};
   float factors_[kChunkRows] = {};  // loss_weight / total, or zero for a row that does not count.

@@ -75,6 +75,7 @@ struct HeadLoss {
   Array dx;  // Null asks for the loss alone.
   float* dw = nullptr;
   float* dbias = nullptr;
+  double* log_probabilities = nullptr;
   float* scratch = nullptr;
 };
 

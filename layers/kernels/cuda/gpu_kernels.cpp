@@ -146,16 +146,16 @@ class GpuKernels final : public Kernels {
     return gpu::attend_backward(*gpu_, doutput, qkv, attended, options);
   }
 
-  HeadResult head_loss(const Tensor& x, const Tensor& w, const Tensor& bias, const Tensor& targets,
-                       const HeadGradients& gradients) const override {
+  LossResult head_loss(const Tensor& x, const Tensor& w, const Tensor& bias, const Tensor& targets,
+                       const LossOptions& options) const override {
     const Call call(*gpu_, x);
     const int64_t rows = row_count(x), vocabulary = w.size(0);
     const int64_t step = head_rows(rows, vocabulary), stride = padded(vocabulary);
     const Tensor tokens = targets.to(at::kLong), losses = call.empty({rows}, at::kDouble);
     const Tensor logits = call.empty({step, stride}, at::kFloat);
-    const Tensor dlogits = gradients.wanted ? call.empty({step, stride}) : Tensor();
-    const Tensor dx = gradients.wanted ? call.empty(x.sizes()) : Tensor();
-    const double scale = gradients.loss_weight / CrossEntropy::kGradientScale;
+    const Tensor dlogits = options.backward ? call.empty({step, stride}) : Tensor();
+    const Tensor dx = options.backward ? call.empty(x.sizes()) : Tensor();
+    const double scale = options.loss_weight / CrossEntropy::kGradientScale;
 
     for (int64_t first = 0; first < rows; first += step) {
       const int64_t count = std::min(step, rows - first);
@@ -165,13 +165,14 @@ class GpuKernels final : public Kernels {
       call.launch(CrossEntropy{count, vocabulary, stride, logits.data_ptr<float>(),
                                call.values(bias, vocabulary), call.array<int64_t>(tokens, rows) + first,
                                losses.data_ptr<double>() + first, call.values(dlogits, step * stride)});
-      if (!gradients.wanted) continue;
+      if (!options.backward) continue;
       const Tensor d = used(dlogits);
       call.multiply(d, w, as_matrix(dx).narrow(0, first, count), {.scale = scale});
-      if (gradients.dw.defined())
-        call.multiply(transposed(d), inputs, gradients.dw, {.scale = scale, .accumulate = true});
-      if (gradients.dbias.defined()) call.add_rows(d, gradients.dbias, scale);
+      if (options.dw.defined())
+        call.multiply(transposed(d), inputs, options.dw, {.scale = scale, .accumulate = true});
+      if (options.dbias.defined()) call.add_rows(d, options.dbias, scale);
     }
+    if (options.log_probabilities.defined()) options.log_probabilities.copy_(losses).neg_();
     return {losses.sum(), dx};
   }
 

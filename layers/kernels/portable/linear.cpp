@@ -73,13 +73,13 @@ void Kernels::embedding_backward(const Tensor& dy, const Tensor& ids, const Tens
   by_tiles(add_rows, rows_of(dy), ids.reshape(-1));
 }
 
-Kernels::HeadResult Kernels::head_loss(const Tensor& x, const Tensor& w, const Tensor& bias,
-                                       const Tensor& targets, const HeadGradients& gradients) const {
-  HeadResult result{.loss = x.new_zeros({}, at::kDouble)};
-  if (gradients.wanted) result.dx = x.new_empty(x.sizes());
+LossResult Kernels::head_loss(const Tensor& x, const Tensor& w, const Tensor& bias,
+                                       const Tensor& targets, const LossOptions& options) const {
+  LossResult result{.loss = x.new_zeros({}, at::kDouble)};
+  if (options.backward) result.dx = x.new_empty(x.sizes());
   const Tensor w32 = operand(w);
 
-  const auto tile = [&](const Tensor& x_tile, const Tensor& target_tile, const Tensor& dx_tile) {
+  const auto tile = [&](const Tensor& x_tile, const Tensor& target_tile, const Tensor& dx_tile, const Tensor& log_probabilities) {
     const Tensor x32 = operand(x_tile);
     const Tensor ignored = target_tile.lt(0);  // [rows, 1], like `target`, `sum` and `weight`
     const Tensor target = target_tile.clamp_min(0);
@@ -88,16 +88,18 @@ Kernels::HeadResult Kernels::head_loss(const Tensor& x, const Tensor& w, const T
     logits.sub_(logits.amax(1, /*keepdim=*/true));
     const Tensor target_logit = logits.gather(1, target);
     const Tensor sum = logits.exp_().sum(1, /*keepdim=*/true);
-    result.loss.add_(sum.log().sub_(target_logit).masked_fill_(ignored, 0).sum(at::kDouble));
+    const Tensor losses = sum.log().sub_(target_logit).masked_fill_(ignored, 0);
+    result.loss.add_(losses.sum(at::kDouble));
+    if (log_probabilities.defined()) log_probabilities.copy_(losses.view(-1)).neg_();
     if (!dx_tile.defined()) return;
 
     // dlogits = weight x (softmax - one_hot(target))
-    const Tensor weight = sum.new_full(sum.sizes(), gradients.loss_weight).masked_fill_(ignored, 0);
+    const Tensor weight = sum.new_full(sum.sizes(), options.loss_weight).masked_fill_(ignored, 0);
     const Tensor dlogits = logits.mul_(weight.div(sum)).scatter_add_(1, target, weight.neg());
     dx_tile.copy_(dlogits.mm(w32));
-    add_affine_gradients(dlogits, x32, gradients.dw, gradients.dbias);
+    add_affine_gradients(dlogits, x32, options.dw, options.dbias);
   };
-  by_rows(kHeadTileRows, tile, rows_of(x), targets.reshape({-1, 1}), rows_of(result.dx));
+  by_rows(kHeadTileRows, tile, rows_of(x), targets.reshape({-1, 1}), rows_of(result.dx), options.log_probabilities);
   return result;
 }
 

@@ -80,4 +80,63 @@ TEST(Specs, MixWithModules) {
   unsplit.expect_as(engine);
 }
 
+// y = x * constant + offset. Each tensor rank adds only its own term to the offset's gradient.
+struct Affine : baton::Layer {
+  Affine(std::vector<const baton::Parameter*> own, baton::GroupRank rank) : parameters(std::move(own)), place(rank) {}
+  Forward forward(const Payload& x, const baton::MicroBatch& /*batch*/) const override {
+    EXPECT_EQ(parameters[0]->value.scalar_type(), torch::kBFloat16);
+    return {x.tensor() * parameters[0]->value + parameters[1]->value, {}};
+  }
+  Backward backward_input(const Payload& dy, baton::Tensors /*saved*/,
+                          const baton::MicroBatch& /*batch*/) const override {
+    return {dy.tensor() * parameters[0]->value, dy.tensors, {}, {}};
+  }
+  void backward_weight(baton::Tensors dy, const baton::MicroBatch& /*batch*/) const override {
+    EXPECT_FALSE(parameters[0]->gradient.defined());
+    const auto [begin, end] = place.of(dy[0].size(0));
+    parameters[1]->gradient.add_(dy[0].slice(0, begin, end).sum(0));
+  }
+  std::vector<const baton::Parameter*> parameters;
+  baton::GroupRank place;
+};
+
+TEST(Specs, MayHoldConstantsAndSumAGradientOverTensorRanks) {
+  constexpr int64_t kWidth = 9000;  // Enough for ZeRO to cut.
+  baton::LayerSpec spec;
+  spec.name = "affine";
+  for (const char* name : {"constant", "offset"}) {
+    baton::ParameterSpec& parameter = spec.parameters.emplace_back();
+    parameter.name = name;
+    parameter.shape = {kWidth};
+    parameter.initializer = {baton::Initializer::Kind::Normal, 1};
+  }
+  spec.parameters[0].role = baton::Role::Frozen;
+  spec.parameters[0].storage = baton::Precision::Bf16;
+  spec.parameters[1].sums_over_tensor_ranks = true;
+  spec.build = [](const auto& parameters, const baton::PeerGroups& peers) {
+    return std::make_unique<Affine>(parameters, peers.tensor.place());
+  };
+
+  torch::manual_seed(7);
+  const Tensor x = torch::randn({12, kWidth});
+  const std::string tensor_size = session->ranks() > 1 ? "tensor_parallel.size=2" : "tensor_parallel.size=1";
+  for (const std::string zero : {"0", "3"}) {
+    const baton::Setup setup = configure({tensor_size, "zero_optimization.stage=" + zero, "optimizer.params.lr=1000"});
+    PipelineEngine engine(setup, {spec}, squared_error());
+    const Tensor constant = engine.parameter("constant");
+    const Tensor offset = engine.parameter("offset");
+    engine.train_batch(x, x);
+    const Tensor gradient = (x * constant + offset - x).sum(0) * 2 / x.numel();
+    expect_close(engine.parameter("offset"), offset - 1000 * gradient, "offset");
+
+    engine.save("constants-" + zero);
+    EXPECT_EQ(std::ranges::count_if(std::filesystem::directory_iterator("constants-" + zero + "/checkpoints/global_step1"),
+                                    [](const auto& file) { return file.path().extension() == ".safetensors"; }),
+              1);
+    PipelineEngine resumed(configure({}), {spec}, squared_error());
+    resumed.load("constants-" + zero);
+    expect_same_bits(all_of(resumed), all_of(engine));
+  }
+}
+
 }  // namespace library_test

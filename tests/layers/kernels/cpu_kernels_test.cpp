@@ -153,7 +153,7 @@ TEST(CpuKernels, HeadSurvivesLossesOfHundreds) {
       "wild", Agreement::RoundedTwice, 1, [](const Kernels& kernels, Draw& draw) {
         const Tensor x = draw.values({37, 50}), w = draw.values({700, 50}), bias = draw.values(700);
         x.narrow(0, 0, 20).mul_(64);
-        const Kernels::HeadGradients gradients{1, draw.floats(w.sizes()), draw.floats(700)};
+        const LossOptions gradients{1, draw.floats(w.sizes()), draw.floats(700)};
         const auto [loss, dx] = kernels.head_loss(x, w, bias, draw.indices(37, -100, 699), gradients);
         return std::vector{loss, dx, gradients.dw, gradients.dbias};
       }};

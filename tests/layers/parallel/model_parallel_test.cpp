@@ -44,7 +44,7 @@ class Divided : public ::testing::TestWithParam<std::shared_ptr<const Kernels>> 
  protected:
   using Edit = std::function<void(Model&)>;
 
-  // Each seat's trace, by expert rank and then by tensor rank.
+  // Each rank's trace, by expert rank and then by tensor rank.
   static std::vector<std::vector<Trace>> train(
       const Config& config, const std::vector<MicroBatch>& batches, const Edit& edit = [](Model&) {}) {
     std::vector traces(config.expert_parallel_size, std::vector<Trace>(config.tensor_parallel_size));
@@ -210,23 +210,23 @@ TEST_P(Divided, TheWeightPassNeedsNoWeightAndNoPeerAndTrafficIsAsSpecified) {
       Model model(config, GetParam(), peers);
       model.before_weight_pass = [&] {
         for (auto& [name, parameter] : model.parameters) parameter.value.reset();
-        for (const auto& [group, traffic] : {std::pair{peers.tensor, &LayerSpec::tensor_traffic},
-                                             {peers.experts, &LayerSpec::expert_traffic}}) {
+        for (const auto& [sent, traffic] : {std::pair{sent_so_far().tensor, &LayerSpec::tensor_traffic},
+                                             {sent_so_far().experts, &LayerSpec::expert_traffic}}) {
           LayerTraffic planned;
           for (const LayerSpec& spec : model.specs) {
             planned.exchanges += (spec.*traffic).exchanges;
             planned.bytes += (spec.*traffic).bytes;
           }
-          EXPECT_EQ(traffic_of(*group).exchanges, planned.exchanges);
-          EXPECT_NEAR(traffic_of(*group).bytes, planned.bytes,
-                      (group == peers.tensor ? 0.001 : 0.1) * planned.bytes);
+          EXPECT_EQ(sent.exchanges, planned.exchanges);
+          EXPECT_NEAR(sent.bytes, planned.bytes,
+                      (traffic == &LayerSpec::tensor_traffic ? 0.001 : 0.1) * planned.bytes);
         }
       };
       model.train(batch);
       int64_t exchanges = 0;
       for (const LayerSpec& spec : model.specs)
         exchanges += spec.tensor_traffic.exchanges + spec.expert_traffic.exchanges;
-      EXPECT_EQ(traffic_of(*peers.tensor).exchanges + traffic_of(*peers.experts).exchanges, exchanges);
+      EXPECT_EQ(sent_so_far().tensor.exchanges + sent_so_far().experts.exchanges, exchanges);
     });
   }
 }

@@ -2,70 +2,73 @@
 
 #include <gtest/gtest.h>
 
+#include <algorithm>
 #include <barrier>
 #include <deque>
 #include <thread>
 
+#include "layers/parallel/transport.h"
+
 namespace baton::testing {
 namespace {
 
-// Where the members of one group leave what they send.
-struct Board {
-  explicit Board(int members) : posts(members), meeting(members) {}
+thread_local SentSoFar sent_by_thread;
 
-  std::vector<std::pair<std::string, std::vector<at::Tensor>>> posts;
-  std::barrier<> meeting;
+// Where the members of one group leave what they send.
+struct Outboxes {
+  explicit Outboxes(int members) : by_rank(members), barrier(members) {}
+
+  std::vector<std::pair<std::string, std::vector<Message>>> by_rank;
+  std::barrier<> barrier;
 };
 
-class ThreadPeers final : public Peers {
+class ThreadTransport final : public Transport {
  public:
-  ThreadPeers(Board& board, int index) : board_(board), share_{index, static_cast<int>(board.posts.size())} {}
+  ThreadTransport(Outboxes& outboxes, int rank, LayerTraffic& sent) : outboxes_(outboxes), rank_(rank), sent_(sent) {}
 
-  GroupRank share() const override { return share_; }
-
-  void exchange(const std::string& what, const std::vector<at::Tensor>& to,
-                const std::vector<at::Tensor>& from) const override {
-    board_.posts[share_.index] = {what, to};
-    board_.meeting.arrive_and_wait();
-    ++sent.exchanges;
-    for (int peer = 0; peer < share_.count; ++peer) {
-      if (peer == share_.index) continue;
-      const at::Tensor& arrived = board_.posts[peer].second.at(share_.index);
-      EXPECT_EQ(board_.posts[peer].first, what);
-      EXPECT_TRUE(arrived.is_contiguous() && from[peer].is_contiguous()) << what;
-      EXPECT_TRUE(arrived.dtype() == from[peer].dtype() && arrived.sizes() == from[peer].sizes()) << what;
-      from[peer].copy_(arrived);
-      sent.bytes += static_cast<int64_t>(to[peer].nbytes());
+  std::unique_ptr<Transfer> start(const std::string& what, std::vector<Message> sends,
+                                  std::vector<Message> receives) override {
+    ++sent_.exchanges;
+    for (const Message& message : sends) sent_.bytes += static_cast<int64_t>(message.tensor.nbytes());
+    outboxes_.by_rank[rank_] = {what, std::move(sends)};
+    outboxes_.barrier.arrive_and_wait();
+    for (const auto& [peer, tensor] : receives) {
+      const auto& [name, messages] = outboxes_.by_rank[peer];
+      const at::Tensor& arrived = std::ranges::find(messages, rank_, &Message::peer)->tensor;
+      EXPECT_EQ(name, what);
+      EXPECT_TRUE(arrived.is_contiguous() && tensor.is_contiguous()) << what;
+      EXPECT_TRUE(arrived.dtype() == tensor.dtype() && arrived.sizes() == tensor.sizes()) << what;
+      tensor.copy_(arrived);
     }
-    board_.meeting.arrive_and_wait();
-    board_.posts[share_.index] = {};
+    outboxes_.barrier.arrive_and_wait();
+    outboxes_.by_rank[rank_] = {};
+    return std::make_unique<FinishedTransfer>();
   }
 
-  mutable LayerTraffic sent;
-
  private:
-  Board& board_;
-  GroupRank share_;
+  Outboxes& outboxes_;
+  int rank_;
+  LayerTraffic& sent_;
 };
 
 }  // namespace
 
 void on_each_rank(int tensor, int experts, const std::function<void(const PeerGroups&)>& work) {
-  std::deque<Board> tensor_groups;
-  std::deque<Board> expert_groups;
+  std::deque<Outboxes> tensor_groups;
+  std::deque<Outboxes> expert_groups;
   for (int e = 0; e < experts; ++e) tensor_groups.emplace_back(tensor);
   for (int t = 0; t < tensor; ++t) expert_groups.emplace_back(experts);
 
   std::deque<std::jthread> threads;
-  for (int mp_rank = 0; mp_rank < tensor * experts; ++mp_rank) {
-    threads.emplace_back([&, t = mp_rank % tensor, e = mp_rank / tensor] {
-      const ThreadPeers tensor_peers(tensor_groups[e], t);
-      const ThreadPeers expert_peers(expert_groups[t], e);
-      work({&tensor_peers, &expert_peers});
+  for (int rank = 0; rank < tensor * experts; ++rank) {
+    threads.emplace_back([&, t = rank % tensor, e = rank / tensor] {
+      ThreadTransport to_tensor_ranks(tensor_groups[e], t, sent_by_thread.tensor);
+      ThreadTransport to_expert_ranks(expert_groups[t], e, sent_by_thread.experts);
+      work({{&to_tensor_ranks, {t, tensor}}, {&to_expert_ranks, {e, experts}}});
     });
   }
 }
 
-LayerTraffic traffic_of(const Peers& peers) { return dynamic_cast<const ThreadPeers&>(peers).sent; }
+const SentSoFar& sent_so_far() { return sent_by_thread; }
 
 }  // namespace baton::testing

@@ -1,16 +1,21 @@
 #pragma once
 
-#include <functional>
+#include <baton/process_group.h>
 
-#include <baton/peers.h>
+#include <functional>
 
 namespace baton::testing {
 
-// Runs `work` on a thread for each seat of a grid of `tensor` x `experts` ranks, and waits for them. An
-// exchange fails the test unless both sides agree on its name, dtype and size.
+// Runs `work` on a thread for each rank of a mesh of `tensor` x `experts`, and waits for them. A transfer fails the test
+// unless both sides agree on its name, dtype and size.
 void on_each_rank(int tensor, int experts, const std::function<void(const PeerGroups&)>& work);
 
-// What this thread has sent to its tensor or expert peers so far.
-LayerTraffic traffic_of(const Peers& peers);
+struct SentSoFar {
+  LayerTraffic tensor;
+  LayerTraffic experts;
+};
+
+// What the calling thread has sent in each of its two groups.
+const SentSoFar& sent_so_far();
 
 }  // namespace baton::testing

@@ -3,13 +3,15 @@
 #include <memory>
 #include <string>
 
-#include "layers/parts.h"
+#include "layers/linear.h"
 
 namespace baton::layers {
 
-// What a block adds to the residual stream: a function from [B, S, hidden] to the same. Its input and its
-// output's gradient stay pending, and are the block's to count. Each tensor rank finds a term of y and of dx,
-// which the block sums.
+// A residual branch, which is attention, an MLP or a mixture of experts: a function from [B, S, hidden] to the
+// same. Each tensor rank finds one term of y and of dx, and the block all-reduces them.
+//
+// Beside each pass stands an estimate of the tensors that it makes and releases. The branch's input and its
+// output's gradient also stay pending, but the block counts those.
 class Branch {
  public:
   virtual ~Branch() = default;
@@ -21,7 +23,7 @@ class Branch {
   virtual void describe(LayerSpec& /*spec*/) const {}  // Adds its own traffic and statistics.
   virtual LayerCost cost() const = 0;
   virtual int64_t pending_bytes() const = 0;
-  virtual bool keeps_gradient() const { return true; }  // Its output's gradient does stay pending.
+  virtual bool keeps_gradient() const { return true; }  // Whether its output's gradient stays pending.
   virtual void estimate_forward(MemoryEstimator& memory) const = 0;
   virtual void estimate_backward_input(MemoryEstimator& memory) const = 0;
   virtual void estimate_backward_weight(MemoryEstimator& memory) const = 0;

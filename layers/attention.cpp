@@ -1,14 +1,27 @@
-#include "layers/branches.h"
+// Causal self-attention (Vaswani et al., 2017), with grouped queries (Ainslie et al., 2023) and rotary positions (Su et
+// al., 2021):
+//
+//   q, k, v = x w_qkv^T                                  [B, S, (heads + 2 kv_heads) x head_dim]
+//   a = softmax(scale * rope(q) rope(k)^T + mask) v      [B, S, heads x head_dim]
+//   y = a w_out^T                                        [B, S, hidden]
+//
+// As in FlashAttention, the scores are never kept. The forward pass saves each row's log-sum-exp, and the backward
+// pass finds the scores again. Tensor ranks divide the heads: the first projection is column-parallel, and the second
+// is row-parallel.
 
 #include <algorithm>
 #include <cmath>
+
+#include "layers/branch.h"
+#include "layers/dropout.h"
+#include "layers/kv_cache.h"
 
 namespace baton::layers {
 namespace {
 
 using at::Tensor;
 
-// Of this rank's heads.
+// The options for this rank's heads.
 AttentionOptions attention_options(const Builder& builder, int64_t block) {
   const ModelConfig& model = builder.model();
   const IndexRange heads = builder.own(model.num_attention_heads);
@@ -26,25 +39,9 @@ AttentionOptions attention_options(const Builder& builder, int64_t block) {
 
 Linear::Shape qkv_shape(const ModelConfig& model) {
   const int64_t keys = model.num_kv_heads * model.head_dim;
-  return {model.hidden_size,
-          {model.num_attention_heads * model.head_dim, keys, keys},
-          model.qkv_bias,
-          model.init_method,
-          Linear::Divide::Outputs};
+  return {Linear::Parallelism::ColumnParallel, model.hidden_size, {model.num_attention_heads * model.head_dim, keys, keys}, model.qkv_bias, model.init_method};
 }
 
-Linear::Shape up_shape(const ModelConfig& model) {
-  return {model.hidden_size,
-          std::vector<int64_t>(is_gated(model.activation) ? 2 : 1, model.intermediate_size), model.mlp_bias,
-          model.init_method, Linear::Divide::Outputs};
-}
-
-// A projection back into the residual stream.
-Linear::Shape output_shape(const ModelConfig& model, int64_t in, bool bias) {
-  return {in, {model.hidden_size}, bias, model.output_init_method, Linear::Divide::Inputs};
-}
-
-// out(attend(rotate(qkv(x))))
 class Attention final : public Branch {
  public:
   Attention(Builder& builder, const std::string& name, int64_t block)
@@ -53,7 +50,7 @@ class Attention final : public Branch {
         options_(attention_options(builder, block)),
         qkv_(builder, name + ".qkv", qkv_shape(model_), {.rows = gpt_.tokens()}),
         out_(builder, name + ".out",
-             output_shape(model_, model_.num_attention_heads * model_.head_dim, model_.attention_output_bias),
+             output_projection(model_, model_.num_attention_heads * model_.head_dim, model_.attention_output_bias),
              {.rows = gpt_.tokens()}),
         dropout_(builder, name + ".probabilities", model_.attention_dropout) {}
 
@@ -84,7 +81,7 @@ class Attention final : public Branch {
     out_.backward_weight(tape);
   }
 
-  // Each score takes two products forward. Backward it is found again, and takes four more.
+  // Each score takes part in two products in the forward pass. The backward pass finds it again, and has four more.
   LayerCost cost() const override {
     double keys = model_.seq_length / 2.0;
     if (options_.sparse_block != 0)
@@ -100,7 +97,7 @@ class Attention final : public Branch {
 
   void estimate_forward(MemoryEstimator& memory) const override {
     qkv_.estimate_forward(memory);
-    memory.make(out_.input_bytes() + logsumexp_bytes(), scratch() / 2);  // The other half is for gradients.
+    memory.make(out_.input_bytes() + logsumexp_bytes(), scratch() / 2);  // The backward pass needs twice as much.
     out_.estimate_forward(memory);
   }
 
@@ -134,24 +131,14 @@ class Attention final : public Branch {
 
   void rotate(const Tensor& qkv, const Tape& tape, bool inverse) const {
     if (model_.positions != Positions::Rotary || model_.rotary_dims() == 0) return;
-    const auto [cos, sin] = gpt_.positions.rows(tape.first_position(), qkv.size(1), qkv.device());
-    gpt_.kernels->rotate(qkv, options_.layout, cos, sin, inverse);
+    const TokenPositions positions = tape.positions(qkv.size(1));
+    const auto [cos, sin] = gpt_.positions.rows(positions, qkv.device());
+    gpt_.kernels->rotate(positions.as_sequences(qkv), options_.layout, cos, sin, inverse);
   }
 
-  // The cache is one [1, capacity, kv_width] tensor of rotated keys and values, which doubles when full.
   Tensor attend_cached(const Tensor& qkv, DecodeState& state) const {
-    const int64_t length = state.position + qkv.size(1);
-    if (state.cache.empty()) state.cache = {qkv.new_empty({qkv.size(0), 0, kv_width()})};
-    Tensor& kv = state.cache.front();
-    if (kv.size(1) < length) {
-      const int64_t capacity = std::max(length, std::min(2 * kv.size(1), model_.max_positions));
-      const Tensor larger = kv.new_empty({kv.size(0), capacity, kv_width()});
-      larger.slice(1, 0, state.position).copy_(kv.slice(1, 0, state.position));
-      kv = larger;
-    }
-    kv.slice(1, state.position, length).copy_(qkv.slice(2, query_width()));
-    return gpt_.kernels->attend_cached(qkv.slice(2, 0, query_width()).contiguous(), kv.slice(1, 0, length),
-                                       options_);
+    const Tensor kv = append_to_kv_cache(state, qkv.slice(2, query_width()), model_.max_positions);
+    return gpt_.kernels->attend_cached(qkv.slice(2, 0, query_width()).contiguous(), kv, options_);
   }
 
   const Gpt& gpt_;
@@ -162,79 +149,10 @@ class Attention final : public Branch {
   DropoutSite dropout_;
 };
 
-// down(activation(up(x)))
-class Mlp final : public Branch {
- public:
-  Mlp(Builder& builder, const std::string& name, const Stack& stack)
-      : gpt_(*builder.gpt()),
-        model_(gpt_.model),
-        activations_(stack.rows * builder.own(model_.intermediate_size).size()),
-        up_(builder, name + ".up", up_shape(model_), stack),
-        down_(builder, name + ".down", output_shape(model_, model_.intermediate_size, model_.mlp_bias),
-              stack) {}
-
-  Tensor forward(const Tensor& x, Tape& tape) const override {
-    const Tensor projected = up_.forward(x, tape);
-    tape.save(projected);
-    return down_.forward(gpt_.kernels->activate(projected, model_.activation), tape);
-  }
-
-  Tensor backward_input(const Tensor& dy, Tape& tape) const override {
-    Tensor d = down_.backward_input(dy, tape);
-    d = gpt_.kernels->activate_backward(d, tape.pop_saved(), model_.activation);
-    return up_.backward_input(d, tape);
-  }
-
-  void backward_weight(Tape& tape) const override {
-    up_.backward_weight(tape);
-    down_.backward_weight(tape);
-  }
-
-  LayerCost cost() const override {
-    const double activation = kExponentialCost * activations_;
-    return up_.cost() + down_.cost() + LayerCost{activation, activation, 0};
-  }
-
-  int64_t pending_bytes() const override { return up_.output_bytes() + down_.input_bytes(); }
-
-  void estimate_forward(MemoryEstimator& memory) const override {
-    up_.estimate_forward(memory);
-    memory.make(down_.input_bytes(), scratch());
-    down_.estimate_forward(memory);
-  }
-
-  void estimate_backward_input(MemoryEstimator& memory) const override {
-    down_.estimate_backward_input(memory);
-    memory.make(up_.output_bytes(), scratch());
-    memory.release(down_.input_bytes() + up_.output_bytes());
-    up_.estimate_backward_input(memory);
-  }
-
-  void estimate_backward_weight(MemoryEstimator& memory) const override {
-    up_.estimate_backward_weight(memory);
-    down_.estimate_backward_weight(memory);
-  }
-
- private:
-  int64_t scratch() const {
-    return is_gated(model_.activation) ? gpt_.kernels->rowwise_scratch(activations_, gpt_.dtype) : 0;
-  }
-
-  const Gpt& gpt_;
-  const ModelConfig& model_;
-  int64_t activations_;
-  Linear up_;
-  Linear down_;
-};
-
 }  // namespace
 
 std::unique_ptr<Branch> make_attention(Builder& builder, const std::string& name, int64_t block) {
   return std::make_unique<Attention>(builder, name, block);
-}
-
-std::unique_ptr<Branch> make_mlp(Builder& builder, const std::string& name, const Stack& stack) {
-  return std::make_unique<Mlp>(builder, name, stack);
 }
 
 }  // namespace baton::layers

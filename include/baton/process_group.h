@@ -1,0 +1,94 @@
+#pragma once
+
+// The collectives of every axis of the device mesh: tensor, expert and data parallel.
+//
+// They are built from point-to-point messages, because neither MPI nor NCCL promises the order in which its own
+// reductions add. Here the terms of a sum are always added in the order of the ranks, so the bits do not depend
+// on the library, the network or the timing.
+
+#include <ATen/core/Tensor.h>
+#include <baton/spec.h>
+
+#include <functional>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace baton {
+
+using Tensors = std::vector<at::Tensor>;
+
+class Transport;
+
+// Messages that are under way. It keeps their tensors alive.
+class Transfer {
+ public:
+  virtual ~Transfer() = default;
+
+  // Moves the messages along without blocking, and says whether they have all arrived.
+  virtual bool done() = 0;
+
+  // Whatever is computed on the tensors' device after this call sees the result. The host may return sooner.
+  virtual void wait() = 0;
+};
+
+// Every rank of a group must make the same calls in the same order. `what` names the contents for error
+// messages, in the same words on every rank. Tensors are contiguous and may be empty, and a list of them has one
+// entry for each rank. A group is cheap to copy, and the engine owns its transport.
+class ProcessGroup {
+ public:
+  // A group of one, whose collectives move nothing.
+  ProcessGroup() = default;
+
+  // Rank i of the group is rank `first + i * stride` of the transport. Without a transport, the group only
+  // describes a layout to the planner.
+  ProcessGroup(Transport* transport, GroupRank place, int first = 0, int stride = 1)
+      : transport_(transport), place_(place), first_(first), stride_(stride) {}
+
+  // The same group, whose error messages also name the layer that uses it.
+  ProcessGroup used_by(std::string layer) const;
+
+  int rank() const { return place_.index; }
+  int size() const { return place_.count; }
+  GroupRank place() const { return place_; }
+
+  // Sends `to[p]` to each rank p, and fills `from[p]` with what p sent.
+  void all_to_all(std::string_view what, const Tensors& to, const Tensors& from) const;
+
+  // Stacks every rank's `own` along a new first dimension.
+  at::Tensor all_gather(std::string_view what, const at::Tensor& own) const;
+
+  // Overwrites `term` with the sum of all ranks' terms, and returns it. The sum is taken in fp32 and rounded once.
+  at::Tensor all_reduce(std::string_view what, at::Tensor term) const;
+
+  // Starts to fill each other rank's entry of `shards` with the entry that this rank has of its own.
+  std::unique_ptr<Transfer> start_all_gather(std::string_view what, const Tensors& shards) const;
+
+  // Starts a reduce-scatter of fp32 tensors. Once it has been waited for, `total` holds the sum of this rank's
+  // entry of `terms` over the ranks that `contributes` picks; the others pass no terms. With `accumulate`, the
+  // sum starts from the present `total`. The terms may be overwritten, and `total` may be this rank's own.
+  std::unique_ptr<Transfer> start_reduce_scatter(std::string_view what, const Tensors& terms,
+                                                 const std::function<bool(int rank)>& contributes,
+                                                 const at::Tensor& total, bool accumulate) const;
+
+ private:
+  // Skips this rank's own entries, and those that are undefined.
+  std::unique_ptr<Transfer> start(std::string_view what, const Tensors& to, const Tensors& from) const;
+
+  Transport* transport_ = nullptr;
+  GroupRank place_;
+  int first_ = 0;
+  int stride_ = 1;
+  std::string layer_;
+};
+
+// The groups among which a layer is divided. They are all that a layer knows of other ranks.
+struct PeerGroups {
+  ProcessGroup tensor;   // These ranks have the same micro-batch, and other shards of the split parameters.
+  ProcessGroup experts;  // These have other micro-batches, and other experts.
+
+  ModelParallelRank mp_rank() const { return {tensor.place(), experts.place()}; }
+};
+
+}  // namespace baton

@@ -1,0 +1,74 @@
+#pragma once
+
+// The linear layer y = x w^T + bias, in the two tensor-parallel forms of Megatron-LM (Shoeybi et al., 2019).
+//
+//   column-parallel  Each rank has some of the output features. It needs all of x, and finds its part of y and
+//                    one term of dx.
+//   row-parallel     Each rank has some of the input features. It takes its part of x, and finds one term of y.
+//
+// A column-parallel layer followed by a row-parallel one needs no communication between the two. The block
+// all-reduces the terms of y in the forward pass, and those of dx in the backward pass.
+
+#include <string>
+
+#include "layers/builder.h"
+#include "layers/estimate.h"
+#include "layers/tape.h"
+
+namespace baton::layers {
+
+// How many weights of one shape a part has, and how many rows each is estimated to multiply.
+struct Stack {
+  int64_t experts = 0;  // 0 is a plain weight, with no dimension for experts.
+  int64_t rows = 0;
+};
+
+class Linear {
+ public:
+  enum class Parallelism { ColumnParallel, RowParallel };
+  struct Shape {
+    Parallelism parallelism;
+    int64_t in;
+    std::vector<int64_t> out;  // In sections, such as the queries, keys and values. Ranks divide each one.
+    bool bias;
+    InitMethod method;
+  };
+
+  Linear(Builder& builder, const std::string& name, const Shape& shape, const Stack& stack);
+
+  at::Tensor forward(const at::Tensor& x, Tape& tape) const;  // [..., in] to [..., out]
+  // dx = dy w. It leaves x and dy pending, unless they would only serve frozen parameters.
+  at::Tensor backward_input(const at::Tensor& dy, Tape& tape) const;
+  void backward_weight(Tape& tape) const;  // dw += dy^T x
+
+  int64_t input_bytes() const { return gpt_.bytes(stack_.rows, in_); }
+  int64_t output_bytes() const { return gpt_.bytes(stack_.rows, out_); }
+  LayerCost cost() const;
+  void estimate_forward(MemoryEstimator& memory) const { memory.make(output_bytes(), scratch(stack_.rows)); }
+  void estimate_backward_input(MemoryEstimator& memory) const { memory.make(input_bytes(), scratch(stack_.rows)); }
+  // This pass does not read the weight, which is the part of the scratch that does not grow with the rows.
+  void estimate_backward_weight(MemoryEstimator& memory) const {
+    memory.make(0, scratch(stack_.rows) - scratch(0));
+  }
+
+ private:
+  int64_t scratch(int64_t rows) const { return gpt_.kernels->linear_scratch(rows, in_, out_, gpt_.dtype); }
+  at::Tensor of_expert(const at::Tensor& stacked, const Tape& tape) const;
+
+  const Gpt& gpt_;
+  Stack stack_;
+  int64_t in_;  // This rank's features, like `out_`.
+  int64_t out_;
+  bool adds_bias_ = true;
+  Weight weight_;
+  Weight bias_;
+};
+
+// The row-parallel projection with which attention and the MLP return to the residual stream.
+Linear::Shape output_projection(const ModelConfig& model, int64_t in, bool bias);
+
+// Adds to `dw` and to `dbias`, where each is defined. Only `dw` needs `x`.
+void add_linear_gradients(const Kernels& kernels, const at::Tensor& dy, const at::Tensor& x, const at::Tensor& dw,
+                          const at::Tensor& dbias);
+
+}  // namespace baton::layers

@@ -1,0 +1,47 @@
+#pragma once
+
+// The language-modelling loss: the cross-entropy of softmax(x w^T + bias), summed over the counted tokens.
+//
+// The logits of a micro-batch, [tokens, vocabulary], can be larger than all other activations together. So the
+// projection, the loss and both gradients are fused, and work on one tile of logits at a time. That is written four
+// times: the portable, CPU and GPU kernels, and the vocabulary-parallel form. `LossOptions` tells all four what to do.
+
+#include "layers/builder.h"
+#include "layers/estimate.h"
+#include "layers/parallel/vocab_parallel_loss.h"
+
+namespace baton::layers {
+
+class CrossEntropyLoss {
+ public:
+  CrossEntropyLoss(const Builder& builder, const std::string& name)
+      : gpt_(*builder.gpt()), group_(builder.tensor_group(name)), own_(builder.own(gpt_.model.vocab_size)) {}
+
+  // x is [B, S, hidden] and `targets` [B, S]. `w` and `bias` have this rank's rows of the vocabulary.
+  LossResult operator()(const at::Tensor& x, const at::Tensor& w, const at::Tensor& bias, const at::Tensor& targets,
+                        const LossOptions& options) const {
+    if (group_.size() == 1) return gpt_.kernels->head_loss(x, w, bias, targets, options);
+    return vocab_parallel_loss(*gpt_.kernels, group_, own_.begin, x, w, bias, targets, options);
+  }
+
+  // Of the forward and backward passes together: three products, and an exponential for each logit.
+  double cost() const { return gpt_.work((6.0 * gpt_.model.hidden_size + kExponentialCost) * own_.size()); }
+
+  int64_t scratch() const {
+    const int64_t hidden = gpt_.model.hidden_size;
+    if (group_.size() == 1) return gpt_.kernels->head_scratch(gpt_.tokens(), hidden, own_.size(), gpt_.dtype);
+    return vocab_parallel_scratch(*gpt_.kernels, group_, gpt_.tokens(), hidden, own_.size(), gpt_.dtype);
+  }
+
+  LayerTraffic traffic() const {
+    if (group_.size() == 1) return {};
+    return vocab_parallel_traffic(group_, gpt_.tokens(), gpt_.bytes(gpt_.model.hidden_size));
+  }
+
+ private:
+  const Gpt& gpt_;
+  ProcessGroup group_;
+  IndexRange own_;  // This rank's tokens.
+};
+
+}  // namespace baton::layers

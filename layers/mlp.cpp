@@ -1,0 +1,89 @@
+// The feed-forward branch, y = down(activation(up(x))), whose inner width is `intermediate_size`.
+//
+// A gated activation such as SwiGLU (Shazeer, 2020) has one `up` of twice that width, which holds the gate and then
+// the value. Tensor ranks divide the inner width: `up` is column-parallel, and `down` is row-parallel.
+
+#include "layers/branch.h"
+
+namespace baton::layers {
+namespace {
+
+using at::Tensor;
+
+Linear::Shape up_shape(const ModelConfig& model) {
+  return {Linear::Parallelism::ColumnParallel, model.hidden_size,
+          std::vector<int64_t>(is_gated(model.activation) ? 2 : 1, model.intermediate_size), model.mlp_bias,
+          model.init_method};
+}
+
+class Mlp final : public Branch {
+ public:
+  Mlp(Builder& builder, const std::string& name, const Stack& stack)
+      : gpt_(*builder.gpt()),
+        model_(gpt_.model),
+        activations_(stack.rows * builder.own(model_.intermediate_size).size()),
+        up_(builder, name + ".up", up_shape(model_), stack),
+        down_(builder, name + ".down", output_projection(model_, model_.intermediate_size, model_.mlp_bias),
+              stack) {}
+
+  Tensor forward(const Tensor& x, Tape& tape) const override {
+    const Tensor projected = up_.forward(x, tape);
+    tape.save(projected);
+    return down_.forward(gpt_.kernels->activate(projected, model_.activation), tape);
+  }
+
+  Tensor backward_input(const Tensor& dy, Tape& tape) const override {
+    Tensor d = down_.backward_input(dy, tape);
+    d = gpt_.kernels->activate_backward(d, tape.pop_saved(), model_.activation);
+    return up_.backward_input(d, tape);
+  }
+
+  void backward_weight(Tape& tape) const override {
+    up_.backward_weight(tape);
+    down_.backward_weight(tape);
+  }
+
+  LayerCost cost() const override {
+    const double activation = kExponentialCost * activations_;
+    return up_.cost() + down_.cost() + LayerCost{activation, activation, 0};
+  }
+
+  int64_t pending_bytes() const override { return up_.output_bytes() + down_.input_bytes(); }
+
+  void estimate_forward(MemoryEstimator& memory) const override {
+    up_.estimate_forward(memory);
+    memory.make(down_.input_bytes(), scratch());
+    down_.estimate_forward(memory);
+  }
+
+  void estimate_backward_input(MemoryEstimator& memory) const override {
+    down_.estimate_backward_input(memory);
+    memory.make(up_.output_bytes(), scratch());
+    memory.release(down_.input_bytes() + up_.output_bytes());
+    up_.estimate_backward_input(memory);
+  }
+
+  void estimate_backward_weight(MemoryEstimator& memory) const override {
+    up_.estimate_backward_weight(memory);
+    down_.estimate_backward_weight(memory);
+  }
+
+ private:
+  int64_t scratch() const {
+    return is_gated(model_.activation) ? gpt_.kernels->rowwise_scratch(activations_, gpt_.dtype) : 0;
+  }
+
+  const Gpt& gpt_;
+  const ModelConfig& model_;
+  int64_t activations_;
+  Linear up_;
+  Linear down_;
+};
+
+}  // namespace
+
+std::unique_ptr<Branch> make_mlp(Builder& builder, const std::string& name, const Stack& stack) {
+  return std::make_unique<Mlp>(builder, name, stack);
+}
+
+}  // namespace baton::layers

@@ -1,0 +1,27 @@
+#include "layers/parallel/transport.h"
+
+#include <algorithm>
+
+namespace baton {
+namespace {
+
+class LoopbackTransport final : public Transport {
+ public:
+  std::unique_ptr<Transfer> start(const std::string& /*what*/, std::vector<Message> sends,
+                                  std::vector<Message> receives) override {
+    for (const auto& [peer, tensor] : receives) {
+      const auto sent = std::ranges::find(sends, peer, &Message::peer);
+      sent != sends.end() && sent->tensor.sizes() == tensor.sizes() ? tensor.copy_(sent->tensor) : tensor.zero_();
+    }
+    return std::make_unique<FinishedTransfer>();
+  }
+};
+
+}  // namespace
+
+PeerGroups loopback_groups(int64_t tensor_size, int64_t expert_size) {
+  static LoopbackTransport transport;
+  return {{&transport, GroupRank::last_of(tensor_size)}, {&transport, GroupRank::last_of(expert_size)}};
+}
+
+}  // namespace baton
