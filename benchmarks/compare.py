@@ -59,7 +59,7 @@ def parse_options() -> argparse.Namespace:
     )
     add("--results", type=Path, default=Path("runs/comparison.jsonl"), help="default: %(default)s")
     add("--table", action="store_true", help="only print the saved results")
-    add("--card-tflops", type=float, help="the GPU's peak, if it is not an A100, H100 or H200")
+    add("--gpu-tflops", type=float, help="the GPU's peak, if it is not an A100, H100 or H200")
     add("--peers-script", type=Path, default=HERE / "peers.py", help="another script with its interface")
     options = parser.parse_args()
     if options.steps is not None and options.steps < 1:
@@ -179,7 +179,7 @@ def main() -> int:
             script = HERE / "peers.py" if run.name == "matmul" else options.peers_script
             if not results.where(**vars(run)):
                 measure(run, results, script, device, cores, steps_for(run, options))
-    print(report(results, options.card_tflops))
+    print(report(results, options.gpu_tflops))
     return int(any("error" in record for record in results.records[earlier:]))
 
 

@@ -12,8 +12,8 @@ from workloads import WORKLOADS
 Record = dict[str, Any]
 TWO_STAGES = [name for name in LAYOUTS if name.startswith("stages")]
 
-# Dense bf16 TFLOP/s, from NVIDIA's data sheets. The first name that is part of the card's counts.
-CARD_PEAKS = {"H100 PCIe": 756, "H100 NVL": 835, "H200 NVL": 835, "H100": 989, "H200": 989, "A100": 312}
+# Dense bf16 TFLOP/s, from NVIDIA's data sheets. The first name that is part of the GPU's counts.
+GPU_PEAKS = {"H100 PCIe": 756, "H100 NVL": 835, "H200 NVL": 835, "H100": 989, "H200": 989, "A100": 312}
 
 
 class Results:
@@ -74,7 +74,7 @@ def markdown(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
     return "\n".join("| " + " | ".join(line[i] for i in kept) + " |" for line in lines)
 
 
-def every_run(results: Results, card_tflops: float | None) -> str:
+def every_run(results: Results, gpu_tflops: float | None) -> str:
     rows = []
     for workload, precision in results.cases():
         for best in results.ranking(workload, precision, [*LAYOUTS, *PEER_RANKS]):
@@ -86,13 +86,13 @@ def every_run(results: Results, card_tflops: float | None) -> str:
                     f"**Baton** {best['name']}" if best["name"] in LAYOUTS else best["name"],
                     f"{speed(best):,.0f}",
                     ratio(gflops(best), results.matmul_gflops(precision), ".0%"),
-                    ratio(gflops(best) / 1e3, card_tflops, ".0%"),
+                    ratio(gflops(best) / 1e3, gpu_tflops, ".0%"),
                     f"{peak:,.0f}" if peak else f"({best['peak_mib']:,.0f})",
                     f"{min(r['first_step_s'] for r in rounds):.1f}",
                     str(len(rounds)),
                 ]
             )
-    shares = ["Of the matmul rate", "Of the card's peak"]
+    shares = ["Of the matmul rate", "Of the GPU's peak"]
     return markdown(["Workload", "Run", "Tokens/s", *shares, "Peak MiB", "First step, s", "Rounds"], rows)
 
 
@@ -145,14 +145,14 @@ def scaling(results: Results) -> str:
     return markdown(["Two stages, 1F1B", "Change", "Time per token, ×", "Peak memory, ×", "Tensors, ×"], rows)
 
 
-def report(results: Results, card_tflops: float | None) -> str:
+def report(results: Results, gpu_tflops: float | None) -> str:
     devices = sorted({r["device"] for r in results.where() if "device" in r})
-    known = (peak for card, peak in CARD_PEAKS.items() if any(card in device for device in devices))
+    known = (peak for name, peak in GPU_PEAKS.items() if any(name in device for device in devices))
     precisions = sorted({precision for _, precision in results.cases()})
     parts = [
         "\n".join(devices),
         "\n".join(f"Matmul rate in {p}: {results.matmul_gflops(p):,.0f} GFLOP/s" for p in precisions),
-        every_run(results, card_tflops or next(known, None)),
+        every_run(results, gpu_tflops or next(known, None)),
         "A peak in brackets is with the allocator set for speed, which raises it on a CPU.",
         against_peers(results),
         scaling(results),

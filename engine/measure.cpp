@@ -43,7 +43,7 @@ class StepTable {
     }
   }
 
-  void all_reduce() { model_.mesh().world.merge(cells_); }
+  void all_reduce() { model_.mesh().world.all_reduce(cells_); }
 
   std::span<double> squares() { return std::span(cells_).subspan(rows_ * columns_.back()); }
 

@@ -83,7 +83,7 @@ StepResult Freezer::train_batch(Batch batch, const std::function<void()>& before
 void Freezer::add_cache_statistics(StepResult& result, int64_t skipped_layers, int64_t micro_batches) {
   std::array<double, 3> sums{static_cast<double>(skipped_layers), static_cast<double>(micro_batches),
                              cache_->store().usage().full ? 1.0 : 0.0};
-  world_.merge(sums);
+  world_.all_reduce(sums);
   const SampleStore::Usage usage = cache_->store().usage();
   const int frozen_layers = layers_through(parts_.phases.specs(), depths_.frozen);
   result.statistics["cache_hit_rate"] = {sums[0] / sums[1] / frozen_layers};

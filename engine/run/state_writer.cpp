@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <deque>
 
+#include "checkpointing/shape.h"
+
 namespace baton {
 namespace {
 

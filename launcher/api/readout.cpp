@@ -3,6 +3,7 @@
 #include <ATen/ops/cat.h>
 #include <ATen/ops/empty.h>
 
+#include "engine/batch.h"
 #include "engine/comm/failure.h"
 #include "engine/device/memory.h"
 
@@ -51,10 +52,11 @@ Payload joined_outputs(const Model& model, const std::map<int64_t, Payload>& own
                        const std::vector<MicroBatch>& batches) {
   const Plan& plan = model.plan();
   std::vector<Payload> pieces;
+  const auto replicas = evaluating_replicas(plan, std::ssize(batches));
   for (int64_t index = 0; index < std::ssize(batches); ++index) {
     const auto found = own.find(batches[index].first_sample);
     const int holder = plan.rank_at(
-        {.replica = static_cast<int>(index % plan.replicas), .stage = plan.schedule.rank_of_chunk.back()});
+        {.replica = replicas[index], .stage = plan.schedule.rank_of_chunk.back()});
     pieces.push_back(
         broadcast_payload(model.mesh().world, found != own.end() ? found->second : Payload(), holder));
   }

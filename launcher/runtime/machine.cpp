@@ -38,7 +38,7 @@ int64_t cores_per_rank(const Communicator& world) {
   sched_getaffinity(0, sizeof allowed, &allowed);
   std::vector<double> claims(CPU_SETSIZE);
   for (int cpu = 0; cpu < CPU_SETSIZE; ++cpu) claims[cpu] = CPU_ISSET(cpu, &allowed) ? 1 : 0;
-  node.merge(claims);
+  node.all_reduce(claims);
 
   double share = 0;
   std::set<std::string> counted;

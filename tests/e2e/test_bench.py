@@ -69,9 +69,9 @@ def test_a_baseline_of_other_work_or_another_machine_is_refused(baton, record):
 
 
 def test_the_comparison_runs_both_sides_and_goes_on_from_its_results(baton):
-    """As on a GPU: one rank against PyTorch in bf16, with the share of a card's peak."""
+    """As on a GPU: one rank against PyTorch in bf16, with the share of a GPU's peak."""
     command = [sys.executable, "-B", BENCHMARKS / "compare.py", "--workloads", "tiny", "--precisions", "bf16"]
-    command += ["--peers", "eager", "--layouts", "one-rank", "--rounds", "1", "--card-tflops", "0.001"]
+    command += ["--peers", "eager", "--layouts", "one-rank", "--rounds", "1", "--gpu-tflops", "0.001"]
     results = baton.folder / "runs/comparison.jsonl"
     results.parent.mkdir()
     rate = {"workload": "tiny", "precision": "bf16", "name": "matmul", "purpose": "speed", "round": 1}
