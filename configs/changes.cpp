@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "configs/keys/keys.h"
 #include "base/secrets.h"
+#include "configs/keys/keys.h"
 
 namespace baton {
 

@@ -1,9 +1,9 @@
 #pragma once
 
+#include <baton/config.h>
+
 #include <string>
 #include <vector>
-
-#include <baton/config.h>
 
 namespace baton {
 

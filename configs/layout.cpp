@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <numeric>
 
-#include "configs/keys/rules.h"
-#include "base/wording.h"
 #include "base/units.h"
+#include "base/wording.h"
+#include "configs/keys/rules.h"
 
 namespace baton {
 namespace {

@@ -2,11 +2,11 @@
 
 // Which ways of dividing a job's ranks suit a config. Nothing here needs the model's layers.
 
+#include <baton/config.h>
+
 #include <cstdint>
 #include <string_view>
 #include <vector>
-
-#include <baton/config.h>
 
 namespace baton {
 

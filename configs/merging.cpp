@@ -3,11 +3,11 @@
 #include <algorithm>
 #include <set>
 
+#include "base/wording.h"
 #include "configs/dialects/dialect.h"
 #include "configs/keys/keys.h"
 #include "configs/reading/document.h"
 #include "configs/reading/unknown_keys.h"
-#include "base/wording.h"
 
 namespace baton {
 namespace {

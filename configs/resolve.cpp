@@ -2,10 +2,10 @@
 
 #include <algorithm>
 
+#include "base/units.h"
+#include "base/wording.h"
 #include "configs/keys/keys.h"
 #include "configs/keys/rules.h"
-#include "base/wording.h"
-#include "base/units.h"
 
 namespace baton {
 namespace {

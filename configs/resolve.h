@@ -2,9 +2,10 @@
 
 // The parts of a config that depend on something outside it: the ranks, the tokenizer, an earlier run.
 
+#include <baton/config.h>
+
 #include <optional>
 
-#include <baton/config.h>
 #include "base/error.h"
 #include "configs/layout.h"
 

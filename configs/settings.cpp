@@ -1,9 +1,9 @@
 #include "configs/settings.h"
 
+#include "base/secrets.h"
 #include "configs/keys/keys.h"
 #include "configs/merging.h"
 #include "configs/reading/document.h"
-#include "base/secrets.h"
 #include "configs/typing.h"
 
 namespace baton {

@@ -1,12 +1,13 @@
 #pragma once
 
+#include <baton/config.h>
+
 #include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
-#include <baton/config.h>
 #include "base/error.h"
 
 namespace baton {

@@ -3,12 +3,13 @@
 // How far a run has got in each source of its training data. Checkpoints store this, so that every source
 // keeps its place when the blend changes.
 
+#include <baton/config.h>
+
 #include <cstdint>
 #include <memory>
 #include <string>
 #include <vector>
 
-#include <baton/config.h>
 #include "data/dataset.h"
 
 namespace baton {

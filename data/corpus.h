@@ -1,10 +1,11 @@
 #pragma once
 
+#include <baton/config.h>
+
 #include <filesystem>
 #include <memory>
 #include <string>
 
-#include <baton/config.h>
 #include "data/blend_state.h"
 #include "data/io/progress.h"
 #include "data/token_stream.h"

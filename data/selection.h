@@ -2,11 +2,12 @@
 
 // The files that a run trains on and those that it validates on, which it keeps apart.
 
+#include <baton/config.h>
+
 #include <span>
 #include <string>
 #include <vector>
 
-#include <baton/config.h>
 #include "data/sources.h"
 
 namespace baton {

@@ -7,9 +7,9 @@
 
 #include "engine/comm/failure.h"
 #include "engine/measure.h"
-#include "engine/optim/reshard.h"
 #include "engine/optim/loss_scale.h"
 #include "engine/optim/optimizer.h"
+#include "engine/optim/reshard.h"
 #include "layers/kernels/tensor_pool.h"
 
 namespace baton {
@@ -35,8 +35,8 @@ Engine::Engine(const Config& config, Hardware hardware, Placement placement, con
                int64_t run_length)
     : config_(config),
       run_length_(run_length),
-      model_(
-          std::make_unique<Model>(config, std::move(hardware), std::move(placement), world, &config.optimizer)) {
+      model_(std::make_unique<Model>(config, std::move(hardware), std::move(placement), world,
+                                     &config.optimizer)) {
   adopt({});
 }
 

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <baton/step_result.h>
+
 #include <functional>
 #include <memory>
 #include <optional>
@@ -8,13 +10,13 @@
 #include "engine/loader.h"
 #include "engine/model.h"
 #include "engine/optim/learning_rate.h"
-#include <baton/step_result.h>
 
 namespace baton {
 
-// Trains a model, one global batch at a time. A step runs the pipeline schedule over the micro-batches, reduces the
-// gradients across the data-parallel ranks, finds the loss and the gradient norm, and then updates the weights, unless
-// one of those two is not finite. All ranks construct it and call its members together.
+// Trains a model, one global batch at a time. A step runs the pipeline schedule over the micro-batches,
+// reduces the gradients across the data-parallel ranks, finds the loss and the gradient norm, and then
+// updates the weights, unless one of those two is not finite. All ranks construct it and call its members
+// together.
 class Engine {
  public:
   // `run_length`, in steps, is what the scheduler spans unless it has a length of its own.

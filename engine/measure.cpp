@@ -1,6 +1,6 @@
-// A step's loss, statistics and gradient norm, with the same bits on every layout. Each number is written into one table
-// by the one rank that is responsible for it, and the table is all-reduced, which only adds zeros. Every rank then sums
-// the entries in the table's order.
+// A step's loss, statistics and gradient norm, with the same bits on every layout. Each number is written
+// into one table by the one rank that is responsible for it, and the table is all-reduced, which only adds
+// zeros. Every rank then sums the entries in the table's order.
 
 #include "engine/measure.h"
 
@@ -86,8 +86,8 @@ class StepTable {
 
 }  // namespace
 
-StepResult measure_step(const Model& model, const std::vector<MicroBatchMetrics>& metrics, const Tensors& gradients,
-                        const Divisors& divisors) {
+StepResult measure_step(const Model& model, const std::vector<MicroBatchMetrics>& metrics,
+                        const Tensors& gradients, const Divisors& divisors) {
   Activity& activity = model.mesh().activity();
   StepTable table(model);
   Readback readback;

@@ -1,7 +1,8 @@
 #pragma once
 
-#include "engine/model.h"
 #include <baton/step_result.h>
+
+#include "engine/model.h"
 
 namespace baton {
 
@@ -12,9 +13,9 @@ struct Divisors {
   double loss_scale = 1;
 };
 
-// Finds a step's loss, gradient norm and statistics from what the pipeline and `GradientReducer::finish` gave, with
-// the step's one wait for the device. All ranks call it together.
-StepResult measure_step(const Model& model, const std::vector<MicroBatchMetrics>& metrics, const Tensors& gradients,
-                        const Divisors& divisors);
+// Finds a step's loss, gradient norm and statistics from what the pipeline and `GradientReducer::finish`
+// gave, with the step's one wait for the device. All ranks call it together.
+StepResult measure_step(const Model& model, const std::vector<MicroBatchMetrics>& metrics,
+                        const Tensors& gradients, const Divisors& divisors);
 
 }  // namespace baton

@@ -2,14 +2,14 @@
 
 #include <ATen/ops/arange.h>
 #include <ATen/ops/empty.h>
+#include <baton/layer.h>
 
 #include <algorithm>
 #include <limits>
 
+#include "base/stopwatch.h"
 #include "engine/comm/failure.h"
 #include "engine/device/copies.h"
-#include "base/stopwatch.h"
-#include <baton/layer.h>
 #include "layers/parallel/parameter_shard.h"
 #include "layers/parallel/transport.h"
 #include "layers/random.h"
@@ -44,7 +44,8 @@ LayerCost time_layer(const std::vector<LayerSpec>& specs, size_t index, const Co
   std::vector<const Parameter*> addresses(parameters.size());
   for (size_t i = 0; i < parameters.size(); ++i) {
     const ParameterSpec& parameter = spec.parameters[i];
-    const at::Tensor value = draw(parameter, ParameterShard(parameter, peers.mp_rank()).shape(), config, device);
+    const at::Tensor value =
+        draw(parameter, ParameterShard(parameter, peers.mp_rank()).shape(), config, device);
     const bool trained = parameter.role == Role::Trained && !spec.frozen;
     parameters[i] = {value, trained ? value.new_zeros(value.sizes(), at::kFloat) : at::Tensor()};
     addresses[i] = &parameters[i];

@@ -1,12 +1,12 @@
 #pragma once
 
+#include <baton/config.h>
+#include <baton/spec.h>
 #include <c10/core/Device.h>
 
 #include <vector>
 
-#include <baton/config.h>
 #include "engine/comm/communicator.h"
-#include <baton/spec.h>
 
 namespace baton {
 

@@ -1,13 +1,13 @@
-// Causal self-attention (Vaswani et al., 2017), with grouped queries (Ainslie et al., 2023) and rotary positions (Su et
-// al., 2021):
+// Causal self-attention (Vaswani et al., 2017), with grouped queries (Ainslie et al., 2023) and rotary
+// positions (Su et al., 2021):
 //
 //   q, k, v = x w_qkv^T                                  [B, S, (heads + 2 kv_heads) x head_dim]
 //   a = softmax(scale * rope(q) rope(k)^T + mask) v      [B, S, heads x head_dim]
 //   y = a w_out^T                                        [B, S, hidden]
 //
-// As in FlashAttention, the scores are never kept. The forward pass saves each row's log-sum-exp, and the backward
-// pass finds the scores again. Tensor ranks divide the heads: the first projection is column-parallel, and the second
-// is row-parallel.
+// As in FlashAttention, the scores are never kept. The forward pass saves each row's log-sum-exp, and the
+// backward pass finds the scores again. Tensor ranks divide the heads: the first projection is
+// column-parallel, and the second is row-parallel.
 
 #include <algorithm>
 #include <cmath>
@@ -39,7 +39,11 @@ AttentionOptions attention_options(const Builder& builder, int64_t block) {
 
 Linear::Shape qkv_shape(const ModelConfig& model) {
   const int64_t keys = model.num_kv_heads * model.head_dim;
-  return {Linear::Parallelism::ColumnParallel, model.hidden_size, {model.num_attention_heads * model.head_dim, keys, keys}, model.qkv_bias, model.init_method};
+  return {Linear::Parallelism::ColumnParallel,
+          model.hidden_size,
+          {model.num_attention_heads * model.head_dim, keys, keys},
+          model.qkv_bias,
+          model.init_method};
 }
 
 class Attention final : public Branch {
@@ -50,7 +54,8 @@ class Attention final : public Branch {
         options_(attention_options(builder, block)),
         qkv_(builder, name + ".qkv", qkv_shape(model_), {.rows = gpt_.tokens()}),
         out_(builder, name + ".out",
-             output_projection(model_, model_.num_attention_heads * model_.head_dim, model_.attention_output_bias),
+             output_projection(model_, model_.num_attention_heads * model_.head_dim,
+                               model_.attention_output_bias),
              {.rows = gpt_.tokens()}),
         dropout_(builder, name + ".probabilities", model_.attention_dropout) {}
 
@@ -81,7 +86,8 @@ class Attention final : public Branch {
     out_.backward_weight(tape);
   }
 
-  // Each score takes part in two products in the forward pass. The backward pass finds it again, and has four more.
+  // Each score takes part in two products in the forward pass. The backward pass finds it again, and has four
+  // more.
   LayerCost cost() const override {
     double keys = model_.seq_length / 2.0;
     if (options_.sparse_block != 0)
@@ -97,7 +103,8 @@ class Attention final : public Branch {
 
   void estimate_forward(MemoryEstimator& memory) const override {
     qkv_.estimate_forward(memory);
-    memory.make(out_.input_bytes() + logsumexp_bytes(), scratch() / 2);  // The backward pass needs twice as much.
+    memory.make(out_.input_bytes() + logsumexp_bytes(),
+                scratch() / 2);  // The backward pass needs twice as much.
     out_.estimate_forward(memory);
   }
 

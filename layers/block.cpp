@@ -5,9 +5,9 @@
 //   parallel residual (GPT-NeoX)      y = x + attention(norm(x)) + mlp(norm(x))
 //   post-norm (Vaswani et al., 2017)  y = norm(x + f(x))
 //
-// Under tensor parallelism each rank finds one term of f, and of the gradient of f's input. Everything else is the same
-// on all of them. They also share the dropout mask, so the all-reduce can come after dropout, and a parallel residual
-// needs only one all-reduce in the forward pass.
+// Under tensor parallelism each rank finds one term of f, and of the gradient of f's input. Everything else
+// is the same on all of them. They also share the dropout mask, so the all-reduce can come after dropout, and
+// a parallel residual needs only one all-reduce in the forward pass.
 
 #include <fmt/format.h>
 
@@ -68,8 +68,8 @@ class Block final : public Layer {
       std::optional<Norm> input_norm;
       (model.norm_placement == NormPlacement::Post ? sum_norm_ : input_norm)
           .emplace(builder, name + ".norm", model.hidden_size);
-      sublayers_.push_back(
-          {std::move(input_norm), make_branch(builder, block, half), DropoutSite(builder, name, model.hidden_dropout)});
+      sublayers_.push_back({std::move(input_norm), make_branch(builder, block, half),
+                            DropoutSite(builder, name, model.hidden_dropout)});
     }
   }
 
@@ -115,8 +115,10 @@ class Block final : public Layer {
       spec.memory.pending += norm->pending_bytes();
       spec.cost = spec.cost + norm->cost();
     };
-    // Each branch leaves its input and its output's gradient pending. Without dropout, they share that gradient.
-    if (model.hidden_dropout == 0 && sublayers_.front().branch->keeps_gradient()) spec.memory.pending = stream_bytes();
+    // Each branch leaves its input and its output's gradient pending. Without dropout, they share that
+    // gradient.
+    if (model.hidden_dropout == 0 && sublayers_.front().branch->keeps_gradient())
+      spec.memory.pending = stream_bytes();
     add_norm(sum_norm_);
     for (const Sublayer& sublayer : sublayers_) {
       const auto& [input_norm, branch, dropout] = sublayer;

@@ -7,8 +7,8 @@
 
 namespace baton::layers {
 
-// A residual branch, which is attention, an MLP or a mixture of experts: a function from [B, S, hidden] to the
-// same. Each tensor rank finds one term of y and of dx, and the block all-reduces them.
+// A residual branch, which is attention, an MLP or a mixture of experts: a function from [B, S, hidden] to
+// the same. Each tensor rank finds one term of y and of dx, and the block all-reduces them.
 //
 // Beside each pass stands an estimate of the tensors that it makes and releases. The branch's input and its
 // output's gradient also stay pending, but the block counts those.

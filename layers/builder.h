@@ -1,7 +1,8 @@
 #pragma once
 
-// How the layers of a GPT become specs. A layer declares its parameters in one place, its constructor. That runs
-// once without tensors, to describe the layer to the planner, and again on the ranks that compute with it.
+// How the layers of a GPT become specs. A layer declares its parameters in one place, its constructor. That
+// runs once without tensors, to describe the layer to the planner, and again on the ranks that compute with
+// it.
 
 #include <baton/config.h>
 #include <baton/layer.h>
@@ -39,7 +40,8 @@ struct Gpt {
   RngTracker rng;
   PositionTable positions;
 
-  // Costs and sizes are estimated for a micro-batch of this many samples, on the rank with the largest shards.
+  // Costs and sizes are estimated for a micro-batch of this many samples, on the rank with the largest
+  // shards.
   int64_t samples;
   at::ScalarType dtype;
   PeerGroups fullest;
@@ -50,8 +52,8 @@ struct Gpt {
   double work(double per_token) const { return static_cast<double>(tokens()) * per_token; }
 };
 
-// A layer's view of one of its parameters. The default one stands for a parameter that the model does not have,
-// such as a bias, and its tensors are undefined.
+// A layer's view of one of its parameters. The default one stands for a parameter that the model does not
+// have, such as a bias, and its tensors are undefined.
 class Weight {
  public:
   Weight() = default;

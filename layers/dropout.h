@@ -1,7 +1,8 @@
 #pragma once
 
-// Dropout (Srivastava et al., 2014) with a mask that is a function of the seed, the site, the sample and the element.
-// So no mask is saved: the backward pass, a recomputation and every tensor rank all find the same one again.
+// Dropout (Srivastava et al., 2014) with a mask that is a function of the seed, the site, the sample and the
+// element. So no mask is saved: the backward pass, a recomputation and every tensor rank all find the same
+// one again.
 
 #include <string>
 
@@ -20,7 +21,9 @@ class DropoutSite {
   bool enabled() const { return probability_ > 0; }
 
   Dropout on(const MicroBatch& batch) const {
-    return {.probability = batch.training ? probability_ : 0, .stream = stream_, .first_sample = batch.first_sample};
+    return {.probability = batch.training ? probability_ : 0,
+            .stream = stream_,
+            .first_sample = batch.first_sample};
   }
 
   // Serves the forward and the backward pass alike. Returns `x` itself when there is nothing to drop.

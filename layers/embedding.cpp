@@ -2,9 +2,9 @@
 //
 //   x = dropout(tokens[ids] * scale + positions)
 //
-// The positions are a learned table or the sinusoids of Vaswani et al. (2017), or are left to attention. Tensor ranks
-// divide the vocabulary as in Megatron-LM: each looks up its own tokens and gives zeros for the others, and an
-// all-reduce puts the rows together.
+// The positions are a learned table or the sinusoids of Vaswani et al. (2017), or are left to attention.
+// Tensor ranks divide the vocabulary as in Megatron-LM: each looks up its own tokens and gives zeros for the
+// others, and an all-reduce puts the rows together.
 
 #include <cmath>
 
@@ -94,7 +94,8 @@ class Embedding final : public Layer {
   }
 
   void positions_backward(const Tensor& dy, const Tensor& position_ids) const {
-    if (position_ids.defined()) return gpt_->kernels->embedding_backward(dy, position_ids, positions_.gradient());
+    if (position_ids.defined())
+      return gpt_->kernels->embedding_backward(dy, position_ids, positions_.gradient());
     // The samples are added one at a time, because ATen's order of summing depends on the thread count.
     const Tensor rows = positions_.gradient().narrow(0, 0, dy.size(1));
     for (const Tensor& sample : dy.unbind(0)) rows.add_(sample);
@@ -130,6 +131,8 @@ class Embedding final : public Layer {
 
 }  // namespace
 
-LayerSpec embedding_spec(const std::shared_ptr<const Gpt>& gpt) { return spec_of<Embedding>("embedding", gpt); }
+LayerSpec embedding_spec(const std::shared_ptr<const Gpt>& gpt) {
+  return spec_of<Embedding>("embedding", gpt);
+}
 
 }  // namespace baton::layers

@@ -3,10 +3,10 @@
 // How a layer tells the planner its cost and its memory. Each pass of a part has its estimate beside it, and
 // tests/layers/memory_test.cpp holds the estimates of every layer to the bytes that it really allocates.
 
+#include <baton/spec.h>
+
 #include <algorithm>
 #include <cstdint>
-
-#include <baton/spec.h>
 
 namespace baton::layers {
 

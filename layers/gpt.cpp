@@ -4,7 +4,8 @@
 
 namespace baton {
 
-std::vector<LayerSpec> gpt_specs(const Config& config, const std::shared_ptr<const Kernels>& kernels, const ParameterPolicy& policy) {
+std::vector<LayerSpec> gpt_specs(const Config& config, const std::shared_ptr<const Kernels>& kernels,
+                                 const ParameterPolicy& policy) {
   using namespace layers;
   const ModelConfig& model = config.model;
   const auto gpt = std::make_shared<const Gpt>(config, kernels, policy);

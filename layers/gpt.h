@@ -1,25 +1,27 @@
 #pragma once
 
+#include <baton/config.h>
+#include <baton/spec.h>
+
 #include <functional>
 #include <memory>
 #include <vector>
-
-#include <baton/config.h>
-#include <baton/spec.h>
 
 namespace baton {
 
 class Kernels;
 
-// Sees each parameter as a layer declares it, and may freeze it and give it a storage type. The layer then does none of
-// the work that only its gradient would need, though its memory figures still allow for that work.
+// Sees each parameter as a layer declares it, and may freeze it and give it a storage type. The layer then
+// does none of the work that only its gradient would need, though its memory figures still allow for that
+// work.
 using ParameterPolicy = std::function<void(ParameterSpec&)>;
 
-// The layers of `config.model`: the embedding, each block, and the head with its loss. A block whose attention and MLP
-// run one after the other is two layers. This is the one statement of the architecture, and it makes no tensors.
+// The layers of `config.model`: the embedding, each block, and the head with its loss. A block whose
+// attention and MLP run one after the other is two layers. This is the one statement of the architecture, and
+// it makes no tensors.
 //
-// Costs and sizes are for the config's micro-batch, precision and parallel sizes. The layers themselves work with any
-// process groups, any batch size, and any length up to `max_positions`.
+// Costs and sizes are for the config's micro-batch, precision and parallel sizes. The layers themselves work
+// with any process groups, any batch size, and any length up to `max_positions`.
 std::vector<LayerSpec> gpt_specs(const Config& config, const std::shared_ptr<const Kernels>& kernels,
                                  const ParameterPolicy& policy = {});
 

@@ -1,7 +1,7 @@
 #pragma once
 
-// The KV cache. During generation an attention layer keeps the rotated keys and the values of the text so far, so
-// that each new token costs one row of attention and not a pass over the whole text.
+// The KV cache. During generation an attention layer keeps the rotated keys and the values of the text so
+// far, so that each new token costs one row of attention and not a pass over the whole text.
 
 #include <baton/layer.h>
 
@@ -9,8 +9,8 @@
 
 namespace baton::layers {
 
-// Appends `kv`, of [B, T, width], to the cache in `state`, and gives a view of all of it: [B, position + T, width].
-// A full cache doubles, but grows beyond `max_positions` only as far as it must.
+// Appends `kv`, of [B, T, width], to the cache in `state`, and gives a view of all of it: [B, position + T,
+// width]. A full cache doubles, but grows beyond `max_positions` only as far as it must.
 inline at::Tensor append_to_kv_cache(DecodeState& state, const at::Tensor& kv, int64_t max_positions) {
   const int64_t length = state.position + kv.size(1);
   if (state.cache.empty()) state.cache = {kv.new_empty({kv.size(0), 0, kv.size(2)})};

@@ -61,7 +61,8 @@ void Linear::backward_weight(Tape& tape) const {
   if (!weight_.trains() && !bias_.trains()) return;
   const Tensor dy = tape.pop_pending();
   const Tensor x = weight_.trains() ? tape.pop_pending() : Tensor();
-  add_linear_gradients(*gpt_.kernels, dy, x, of_expert(weight_.gradient(), tape), of_expert(bias_.gradient(), tape));
+  add_linear_gradients(*gpt_.kernels, dy, x, of_expert(weight_.gradient(), tape),
+                       of_expert(bias_.gradient(), tape));
 }
 
 LayerCost Linear::cost() const {

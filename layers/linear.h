@@ -2,9 +2,11 @@
 
 // The linear layer y = x w^T + bias, in the two tensor-parallel forms of Megatron-LM (Shoeybi et al., 2019).
 //
-//   column-parallel  Each rank has some of the output features. It needs all of x, and finds its part of y and
+//   column-parallel  Each rank has some of the output features. It needs all of x, and finds its part of y
+//   and
 //                    one term of dx.
-//   row-parallel     Each rank has some of the input features. It takes its part of x, and finds one term of y.
+//   row-parallel     Each rank has some of the input features. It takes its part of x, and finds one term of
+//   y.
 //
 // A column-parallel layer followed by a row-parallel one needs no communication between the two. The block
 // all-reduces the terms of y in the forward pass, and those of dx in the backward pass.
@@ -45,7 +47,9 @@ class Linear {
   int64_t output_bytes() const { return gpt_.bytes(stack_.rows, out_); }
   LayerCost cost() const;
   void estimate_forward(MemoryEstimator& memory) const { memory.make(output_bytes(), scratch(stack_.rows)); }
-  void estimate_backward_input(MemoryEstimator& memory) const { memory.make(input_bytes(), scratch(stack_.rows)); }
+  void estimate_backward_input(MemoryEstimator& memory) const {
+    memory.make(input_bytes(), scratch(stack_.rows));
+  }
   // This pass does not read the weight, which is the part of the scratch that does not grow with the rows.
   void estimate_backward_weight(MemoryEstimator& memory) const {
     memory.make(0, scratch(stack_.rows) - scratch(0));
@@ -68,7 +72,7 @@ class Linear {
 Linear::Shape output_projection(const ModelConfig& model, int64_t in, bool bias);
 
 // Adds to `dw` and to `dbias`, where each is defined. Only `dw` needs `x`.
-void add_linear_gradients(const Kernels& kernels, const at::Tensor& dy, const at::Tensor& x, const at::Tensor& dw,
-                          const at::Tensor& dbias);
+void add_linear_gradients(const Kernels& kernels, const at::Tensor& dy, const at::Tensor& x,
+                          const at::Tensor& dw, const at::Tensor& dbias);
 
 }  // namespace baton::layers

@@ -1,8 +1,8 @@
 // The last layer: the final norm, the projection to the vocabulary, and the loss. Tensor ranks divide the
 // vocabulary.
 //
-// The loss finds the gradients of x and w while it has each tile of logits at hand. So in training the forward pass
-// only saves its input, and `backward_input` does all the work.
+// The loss finds the gradients of x and w while it has each tile of logits at hand. So in training the
+// forward pass only saves its input, and `backward_input` does all the work.
 
 #include <optional>
 
@@ -18,15 +18,19 @@ using at::Tensor;
 class LmHead final : public Layer {
  public:
   explicit LmHead(Builder& builder)
-      : gpt_(builder.gpt()), model_(gpt_->model), group_(builder.tensor_group("head")), loss_(builder, "head") {
+      : gpt_(builder.gpt()),
+        model_(gpt_->model),
+        group_(builder.tensor_group("head")),
+        loss_(builder, "head") {
     const int64_t rows = model_.vocab_size;
     const int64_t columns = model_.hidden_size;
     const InitMethod method = model_.head_init_method;
     if (model_.final_norm) norm_.emplace(builder, "head.norm", columns);
-    weight_ = builder.declare(model_.tie_embeddings
-                                  ? token_table_spec(model_)
-                                  : vocab_parallel(matrix_spec(model_, "head.output", rows, columns, method)));
-    if (model_.head_bias) bias_ = builder.declare(vocab_parallel(bias_spec("head.output", rows, columns, method)));
+    weight_ = builder.declare(
+        model_.tie_embeddings ? token_table_spec(model_)
+                              : vocab_parallel(matrix_spec(model_, "head.output", rows, columns, method)));
+    if (model_.head_bias)
+      bias_ = builder.declare(vocab_parallel(bias_spec("head.output", rows, columns, method)));
   }
 
   Forward forward(const Payload& x, const MicroBatch& batch) const override {
@@ -37,8 +41,10 @@ class LmHead final : public Layer {
 
   Backward backward_input(const Payload& /*dy*/, Tensors saved, const MicroBatch& batch) const override {
     Tape tape{batch, std::move(saved)};
-    const LossOptions options{
-        .loss_weight = batch.loss_weight, .dw = weight_.gradient(), .dbias = bias_.gradient(), .backward = true};
+    const LossOptions options{.loss_weight = batch.loss_weight,
+                              .dw = weight_.gradient(),
+                              .dbias = bias_.gradient(),
+                              .backward = true};
     auto [sum, dx] = loss(tape.pop_saved(), options, tape);
     if (norm_) {
       dx = norm_->backward_input(dx, {}, tape);
@@ -85,7 +91,8 @@ class LmHead final : public Layer {
   Tensor normalized(const Tensor& x, Tape& tape) const { return norm_ ? norm_->forward(x, tape) : x; }
 
   LossResult loss(const Tensor& x, const LossOptions& options, Tape& tape) const {
-    return loss_(normalized(x, tape), weight_.value(), bias_.value(), tape.batch.targets.tensor().contiguous(), options);
+    return loss_(normalized(x, tape), weight_.value(), bias_.value(),
+                 tape.batch.targets.tensor().contiguous(), options);
   }
 
   std::shared_ptr<const Gpt> gpt_;

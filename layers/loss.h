@@ -2,9 +2,10 @@
 
 // The language-modelling loss: the cross-entropy of softmax(x w^T + bias), summed over the counted tokens.
 //
-// The logits of a micro-batch, [tokens, vocabulary], can be larger than all other activations together. So the
-// projection, the loss and both gradients are fused, and work on one tile of logits at a time. That is written four
-// times: the portable, CPU and GPU kernels, and the vocabulary-parallel form. `LossOptions` tells all four what to do.
+// The logits of a micro-batch, [tokens, vocabulary], can be larger than all other activations together. So
+// the projection, the loss and both gradients are fused, and work on one tile of logits at a time. That is
+// written four times: the portable, CPU and GPU kernels, and the vocabulary-parallel form. `LossOptions`
+// tells all four what to do.
 
 #include "layers/builder.h"
 #include "layers/estimate.h"
@@ -18,8 +19,8 @@ class CrossEntropyLoss {
       : gpt_(*builder.gpt()), group_(builder.tensor_group(name)), own_(builder.own(gpt_.model.vocab_size)) {}
 
   // x is [B, S, hidden] and `targets` [B, S]. `w` and `bias` have this rank's rows of the vocabulary.
-  LossResult operator()(const at::Tensor& x, const at::Tensor& w, const at::Tensor& bias, const at::Tensor& targets,
-                        const LossOptions& options) const {
+  LossResult operator()(const at::Tensor& x, const at::Tensor& w, const at::Tensor& bias,
+                        const at::Tensor& targets, const LossOptions& options) const {
     if (group_.size() == 1) return gpt_.kernels->head_loss(x, w, bias, targets, options);
     return vocab_parallel_loss(*gpt_.kernels, group_, own_.begin, x, w, bias, targets, options);
   }

@@ -1,7 +1,8 @@
 // The feed-forward branch, y = down(activation(up(x))), whose inner width is `intermediate_size`.
 //
-// A gated activation such as SwiGLU (Shazeer, 2020) has one `up` of twice that width, which holds the gate and then
-// the value. Tensor ranks divide the inner width: `up` is column-parallel, and `down` is row-parallel.
+// A gated activation such as SwiGLU (Shazeer, 2020) has one `up` of twice that width, which holds the gate
+// and then the value. Tensor ranks divide the inner width: `up` is column-parallel, and `down` is
+// row-parallel.
 
 #include "layers/branch.h"
 

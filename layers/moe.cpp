@@ -1,9 +1,10 @@
-// A sparse mixture of experts (Shazeer et al., 2017), in which each expert is an MLP. The router picks k experts for
-// each token, and y is the sum of their outputs, each times the router's weight for it.
+// A sparse mixture of experts (Shazeer et al., 2017), in which each expert is an MLP. The router picks k
+// experts for each token, and y is the sum of their outputs, each times the router's weight for it.
 //
-// Under expert parallelism (GShard; Lepikhin et al., 2020) each rank has some of the experts. An all-to-all dispatches
-// the tokens to them, and another combines their outputs. Tensor parallelism divides the width of each expert, as it
-// does an MLP's. All tensor ranks route alike, because they have the same x and the same router.
+// Under expert parallelism (GShard; Lepikhin et al., 2020) each rank has some of the experts. An all-to-all
+// dispatches the tokens to them, and another combines their outputs. Tensor parallelism divides the width of
+// each expert, as it does an MLP's. All tensor ranks route alike, because they have the same x and the same
+// router.
 
 #include <ATen/ops/empty.h>
 
@@ -67,7 +68,8 @@ class MixtureOfExperts final : public Branch {
     const Tensor dinputs = by_choice(dispatcher.combine("the tokens' gradients", std::move(matrices)));
 
     // Every tensor rank finds the router's whole gradient, which their sum must count once.
-    const Tensor dx = router_.backward_input(tensor_group_.all_reduce("the weights' gradient", dweights), tape);
+    const Tensor dx =
+        router_.backward_input(tensor_group_.all_reduce("the weights' gradient", dweights), tape);
     if (tensor_group_.rank() != 0) dx.zero_();
     for (const Tensor& term : dinputs.unbind(0)) dx.add_(term.to(at::kFloat));
     return dx.to(dy.scalar_type()).view(dy.sizes());
@@ -85,7 +87,8 @@ class MixtureOfExperts final : public Branch {
   void describe(LayerSpec& spec) const override {
     const int64_t ranks = expert_group_.size();
     spec.statistics = router_.statistics();
-    spec.tensor_traffic = spec.tensor_traffic + all_reduce_traffic(tensor_group_, 4 * gpt_.tokens() * moe_.top_k);
+    spec.tensor_traffic =
+        spec.tensor_traffic + all_reduce_traffic(tensor_group_, 4 * gpt_.tokens() * moe_.top_k);
     if (ranks > 1)
       spec.expert_traffic = {1 + 4 * own_experts(),
                              4 * (ranks - 1) * own_experts() * row_bytes() * sent_rows()};
@@ -135,7 +138,8 @@ class MixtureOfExperts final : public Branch {
   int64_t own_experts() const { return moe_.num_experts / expert_group_.size(); }
   Tensor by_choice(const Tensor& rows) const { return rows.unflatten(0, {moe_.top_k, -1}); }
 
-  // Only training drops tokens. A filler micro-batch sends none: it runs so that this rank's experts serve the other ranks.
+  // Only training drops tokens. A filler micro-batch sends none: it runs so that this rank's experts serve
+  // the other ranks.
   int64_t capacity(const MicroBatch& batch, int64_t tokens) const {
     if (!batch.training) return tokens;
     return batch.loss_weight == 0 && batch.auxiliary_weight == 0 ? 0 : router_.capacity(tokens);

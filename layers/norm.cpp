@@ -15,7 +15,8 @@ Norm::Norm(Builder& builder, const std::string& name, int64_t features, int64_t 
 }
 
 Tensor Norm::forward(const Tensor& x, Tape& tape) const {
-  auto [y, mean, rstd] = gpt_.kernels->norm(x, gain_.value(), bias_.value(), gpt_.model.norm, gpt_.model.norm_eps);
+  auto [y, mean, rstd] =
+      gpt_.kernels->norm(x, gain_.value(), bias_.value(), gpt_.model.norm, gpt_.model.norm_eps);
   tape.save(x);
   tape.save(rstd);
   if (centers()) tape.save(mean);

@@ -19,8 +19,8 @@ class Norm {
   Norm(Builder& builder, const std::string& name, int64_t features, int64_t rows_per_token = 1);
 
   at::Tensor forward(const at::Tensor& x, Tape& tape) const;  // [..., features] to the same
-  // Gives dx, plus `residual` where that is defined. The same kernel finds the parameters' gradients, which are
-  // small, so they are what stays pending.
+  // Gives dx, plus `residual` where that is defined. The same kernel finds the parameters' gradients, which
+  // are small, so they are what stays pending.
   at::Tensor backward_input(const at::Tensor& dy, const at::Tensor& residual, Tape& tape) const;
   void backward_weight(Tape& tape) const;
 

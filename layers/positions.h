@@ -3,17 +3,16 @@
 // Where tokens stand in their text, and the angles that rotary and sinusoidal embeddings give each position.
 
 #include <ATen/core/Tensor.h>
+#include <baton/model_config.h>
 
 #include <cstdint>
 #include <mutex>
 #include <vector>
 
-#include <baton/model_config.h>
-
 namespace baton::layers {
 
-// The positions of the tokens of a [B, S] micro-batch. Usually every row counts up from `first`. Rows of packed
-// examples instead have `ids`, each of which is below S.
+// The positions of the tokens of a [B, S] micro-batch. Usually every row counts up from `first`. Rows of
+// packed examples instead have `ids`, each of which is below S.
 struct TokenPositions {
   int64_t first = 0;
   int64_t length = 0;  // S
@@ -25,7 +24,9 @@ struct TokenPositions {
   }
 
   // A view of x, [B, S, features], in which each sequence has as many tokens as `select` gives rows.
-  at::Tensor as_sequences(const at::Tensor& x) const { return ids.defined() ? x.view({1, -1, x.size(2)}) : x; }
+  at::Tensor as_sequences(const at::Tensor& x) const {
+    return ids.defined() ? x.view({1, -1, x.size(2)}) : x;
+  }
 };
 
 // The cosine and sine of each position times each rotary or sinusoidal frequency. A model's layers share

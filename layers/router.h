@@ -11,8 +11,8 @@ namespace baton::layers {
 // The top-k router of a mixture of experts. It gives each of T tokens the k most probable of E experts, under
 // p = softmax(x w^T) in fp32. Of two that tie, the one with the lower number wins.
 //
-// Its load-balancing loss is that of the Switch Transformer (Fedus et al., 2021): E times the sum, over the experts, of
-// the share of tokens that chose the expert times its mean p. It equals k when the load is even.
+// Its load-balancing loss is that of the Switch Transformer (Fedus et al., 2021): E times the sum, over the
+// experts, of the share of tokens that chose the expert times its mean p. It equals k when the load is even.
 class Router {
  public:
   struct Choices {

@@ -1,8 +1,9 @@
 #pragma once
 
+#include <baton/layer.h>
+
 #include <utility>
 
-#include <baton/layer.h>
 #include "layers/positions.h"
 
 namespace baton::layers {

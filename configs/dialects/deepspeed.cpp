@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
+#include "base/wording.h"
 #include "configs/keys/keys.h"
 #include "configs/reading/document.h"
-#include "base/wording.h"
 
 namespace baton {
 namespace {

@@ -2,9 +2,9 @@
 #include <array>
 #include <charconv>
 
+#include "base/wording.h"
 #include "configs/dialects/neox.h"
 #include "configs/keys/field.h"
-#include "base/wording.h"
 
 namespace baton {
 namespace {

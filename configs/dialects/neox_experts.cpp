@@ -1,6 +1,6 @@
+#include "base/wording.h"
 #include "configs/dialects/neox.h"
 #include "configs/keys/field.h"
-#include "base/wording.h"
 
 namespace baton {
 namespace {

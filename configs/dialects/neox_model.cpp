@@ -1,8 +1,8 @@
+#include "base/wording.h"
 #include "configs/dialects/neox.h"
 #include "configs/keys/field.h"
 #include "configs/keys/rules.h"
 #include "configs/reading/document.h"
-#include "base/wording.h"
 
 namespace baton {
 namespace {

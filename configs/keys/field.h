@@ -2,6 +2,8 @@
 
 // The kinds of value that a key can hold, and how each is read, written and described.
 
+#include <baton/config.h>
+
 #include <cstdint>
 #include <functional>
 #include <limits>
@@ -11,7 +13,6 @@
 #include <variant>
 #include <vector>
 
-#include <baton/config.h>
 #include "configs/reading/setting.h"
 
 namespace baton {

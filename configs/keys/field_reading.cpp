@@ -1,9 +1,9 @@
 #include <nlohmann/json.hpp>
 
+#include "base/units.h"
+#include "base/wording.h"
 #include "configs/keys/field.h"
 #include "configs/names.h"
-#include "base/wording.h"
-#include "base/units.h"
 
 namespace baton {
 namespace {

@@ -2,10 +2,10 @@
 
 #include <algorithm>
 
+#include "base/wording.h"
 #include "configs/keys/field.h"
 #include "configs/names.h"
 #include "configs/reading/document.h"
-#include "base/wording.h"
 
 namespace baton {
 namespace {

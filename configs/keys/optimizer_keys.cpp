@@ -1,8 +1,8 @@
 #include <algorithm>
 
+#include "base/wording.h"
 #include "configs/keys/keys.h"
 #include "configs/names.h"
-#include "base/wording.h"
 
 namespace baton {
 namespace {

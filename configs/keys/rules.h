@@ -2,9 +2,10 @@
 
 // What holds between keys: defaults that follow from other keys, and combinations that are refused.
 
+#include <baton/config.h>
+
 #include <optional>
 
-#include <baton/config.h>
 #include "configs/reading/setting_tree.h"
 
 namespace baton {

@@ -1,10 +1,10 @@
 #include <algorithm>
 
+#include "base/units.h"
+#include "base/wording.h"
 #include "configs/keys/rules.h"
 #include "configs/layout.h"
 #include "configs/names.h"
-#include "base/wording.h"
-#include "base/units.h"
 
 namespace baton {
 namespace {

@@ -6,8 +6,8 @@
 #include <sstream>
 
 #include "base/error.h"
-#include "configs/reading/document.h"
 #include "base/wording.h"
+#include "configs/reading/document.h"
 
 namespace baton {
 namespace {

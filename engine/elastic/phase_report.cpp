@@ -4,8 +4,8 @@
 
 #include <nlohmann/json.hpp>
 
-#include "configs/names.h"
 #include "base/units.h"
+#include "configs/names.h"
 #include "engine/elastic/rules.h"
 #include "engine/plan/report.h"
 

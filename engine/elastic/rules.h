@@ -2,14 +2,15 @@
 
 // How many blocks are frozen, and from when. The embedding freezes with the first of them.
 
+#include <baton/config.h>
+#include <baton/spec.h>
+
 #include <cstdint>
 #include <optional>
 #include <span>
 #include <vector>
 
 #include "checkpointing/manifest.h"
-#include <baton/config.h>
-#include <baton/spec.h>
 
 namespace baton {
 

@@ -6,8 +6,8 @@
 #include <array>
 
 #include "base/host.h"
-#include "engine/comm/failure.h"
 #include "base/json_text.h"
+#include "engine/comm/failure.h"
 
 namespace baton {
 namespace {

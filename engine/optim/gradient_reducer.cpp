@@ -8,7 +8,8 @@
 
 namespace baton {
 
-GradientReducer::GradientReducer(Weights& weights, const Plan& plan, const DeviceMesh& mesh, at::Device device)
+GradientReducer::GradientReducer(Weights& weights, const Plan& plan, const DeviceMesh& mesh,
+                                 at::Device device)
     : weights_(weights), plan_(plan), mesh_(mesh), device_(device), uses_(plan.chunks.back().end) {
   for (const FlatParameter& flat : weights.flat()) {
     for (size_t i = 0; i < flat.stages.size(); ++i) {
@@ -58,12 +59,14 @@ void GradientReducer::start_reduce_scatter(Use& use, int64_t round) {
     return plan_.rounds.group_size(round, int64_t{rank} * flat.data_parallel.stride) > 0;
   };
   const bool contributes = has_group(replicas.rank());
-  if (contributes) start_accumulating(use);  // A short batch may have left the whole group without a micro-batch.
+  if (contributes)
+    start_accumulating(use);  // A short batch may have left the whole group without a micro-batch.
 
   reductions_.push_back(
-      {&use, replicas.start_reduce_scatter(fmt::format("round {} of the gradients of {}", round + 1, flat.bucket.name),
-                                           contributes ? flat.shards(use.accumulator) : Tensors(), has_group, use.total,
-                                           /*accumulate=*/round > 0)});
+      {&use, replicas.start_reduce_scatter(
+                 fmt::format("round {} of the gradients of {}", round + 1, flat.bucket.name),
+                 contributes ? flat.shards(use.accumulator) : Tensors(), has_group, use.total,
+                 /*accumulate=*/round > 0)});
 
   use.accumulating = false;
   weights_.attach(use.layer, flat.bucket, &Parameter::gradient, {});
@@ -79,8 +82,8 @@ GradientReducer::Use& GradientReducer::use_of(const FlatParameter& flat, int lay
   return *std::ranges::find(uses_[layer], &flat, &Use::flat);
 }
 
-// Every stage that uses a tied weight sends its totals to the others, and each adds them all in the same order. The sum
-// is left in the use that this returns.
+// Every stage that uses a tied weight sends its totals to the others, and each adds them all in the same
+// order. The sum is left in the use that this returns.
 GradientReducer::Use& GradientReducer::add_tied_uses(const FlatParameter& flat) {
   const std::vector<int>& stages = flat.stages;
   const auto first_on = [&](int stage) { return std::ranges::find(stages, stage) - stages.begin(); };
@@ -100,7 +103,9 @@ GradientReducer::Use& GradientReducer::add_tied_uses(const FlatParameter& flat) 
     }
   }
   if (!receives.empty())
-    mesh_.to_stages().start("the gradients of " + flat.bucket.name, std::move(sends), std::move(receives))->wait();
+    mesh_.to_stages()
+        .start("the gradients of " + flat.bucket.name, std::move(sends), std::move(receives))
+        ->wait();
   add_in_order(terms, result.total);
   return result;
 }

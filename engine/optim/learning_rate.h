@@ -1,8 +1,8 @@
 #pragma once
 
-#include <cstdint>
-
 #include <baton/optimizer_config.h>
+
+#include <cstdint>
 
 namespace baton {
 

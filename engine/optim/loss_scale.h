@@ -3,8 +3,9 @@
 // fp16's loss scale, by DeepSpeed's rules. Every rank sees the same verdict on each step, so each keeps its
 // own.
 
-#include "checkpointing/manifest.h"
 #include <baton/optimizer_config.h>
+
+#include "checkpointing/manifest.h"
 
 namespace baton {
 

@@ -22,7 +22,8 @@ void Optimizer::for_each_owned_parameter(const Work& work, const Update& update,
     Update scaled = update;
     scaled.rates.lr *= group.lr_scale;
     visit(parameter, group, scaled,
-          Elements{flat.part(flat.master, parameter), flat.part(work.gradient, parameter), flat.state[parameter],
+          Elements{flat.part(flat.master, parameter), flat.part(work.gradient, parameter),
+                   flat.state[parameter],
                    work.rounded.defined() ? flat.part(work.rounded, parameter) : at::Tensor()});
     mesh_.activity().beat();
   }
@@ -38,10 +39,10 @@ void Optimizer::step(const Update& update, const Tensors& gradients) const {
   std::vector<Work*> unfinished;
   for (Work& work : buckets) {
     work.copy.wait(mesh_.activity());
-    for_each_owned_parameter(work, update,
-                             [&](int, const ParameterGroup& group, const Update& own, const Elements& elements) {
-                               rule(group).step(group.optimizer, own, elements, chosen);
-                             });
+    for_each_owned_parameter(
+        work, update, [&](int, const ParameterGroup& group, const Update& own, const Elements& elements) {
+          rule(group).step(group.optimizer, own, elements, chosen);
+        });
     if (std::ranges::any_of(work.flat->groups, [&](const auto& group) { return bool(rule(group).finish); })) {
       unfinished.push_back(&work);
     } else {
@@ -83,9 +84,10 @@ void Optimizer::transform_whole_directions(const Work& work) const {
     const at::Tensor whole = weights_.gather_whole(flat, parameter, own);
     transform(group.optimizer, whole);
     const IndexRange owned = flat.owned_of(parameter);
-    flat.bucket.parameter_shards[parameter].for_each_run(owned, [&](int64_t offset, int64_t at, int64_t size) {
-      own.narrow(0, offset - owned.begin, size).copy_(whole.view(-1).narrow(0, at, size));
-    });
+    flat.bucket.parameter_shards[parameter].for_each_run(
+        owned, [&](int64_t offset, int64_t at, int64_t size) {
+          own.narrow(0, offset - owned.begin, size).copy_(whole.view(-1).narrow(0, at, size));
+        });
   }
 }
 
@@ -106,7 +108,8 @@ void Optimizer::finish_rules(const Update& update, std::vector<Work*>& unfinishe
 
   for (Work* work : unfinished) {
     for_each_owned_parameter(
-        *work, update, [&](int parameter, const ParameterGroup& group, const Update& own, const Elements& elements) {
+        *work, update,
+        [&](int parameter, const ParameterGroup& group, const Update& own, const Elements& elements) {
           const WholeNorms norms{std::sqrt(weight_sums[work->index][parameter]),
                                  std::sqrt(direction_sums[work->index][parameter])};
           if (const auto finish = rule(group).finish) finish(group.optimizer, own, elements, norms);

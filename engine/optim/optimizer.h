@@ -10,14 +10,19 @@ namespace baton {
 
 // Applies each parameter's own update rule to the part of it that this rank owns.
 //
-// With ZeRO-Offload (Ren et al., 2021), the masters and the state are in the host's memory. The CPU then updates one
-// bucket while the gradients of later ones come down from the GPU, and the weights of earlier ones go up.
+// With ZeRO-Offload (Ren et al., 2021), the masters and the state are in the host's memory. The CPU then
+// updates one bucket while the gradients of later ones come down from the GPU, and the weights of earlier
+// ones go up.
 class Optimizer {
  public:
   using Rules = std::function<UpdateRule(OptimizerType)>;
 
   Optimizer(const Weights& weights, const DeviceMesh& mesh, const Hardware& hardware, Rules rules = rule_of)
-      : weights_(weights), mesh_(mesh), hardware_(hardware), rules_(std::move(rules)), copies_(hardware.device) {}
+      : weights_(weights),
+        mesh_(mesh),
+        hardware_(hardware),
+        rules_(std::move(rules)),
+        copies_(hardware.device) {}
 
   // Takes the gradients that `GradientReducer::finish` gave. All ranks of a stage call it together.
   void step(const Update& update, const Tensors& gradients) const;
@@ -29,7 +34,7 @@ class Optimizer {
     const FlatParameter* flat = nullptr;
     at::Tensor gradient;  // On the same device as the state, like `rounded`.
     at::Tensor rounded;   // Receives the new weights, unless they are the masters themselves.
-    Copy copy;            // Where the state is offloaded, the copy of the gradient and later that of the weights.
+    Copy copy;  // Where the state is offloaded, the copy of the gradient and later that of the weights.
   };
 
   Work begin(size_t index, const at::Tensor& gradient) const;

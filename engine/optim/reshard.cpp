@@ -8,8 +8,8 @@
 namespace baton {
 namespace {
 
-// Where one parameter lies in one of the two layouts. Ranks that exchange it have tensor-parallel shards of the same
-// size, so this rank's view of the bucket serves for all of them.
+// Where one parameter lies in one of the two layouts. Ranks that exchange it have tensor-parallel shards of
+// the same size, so this rank's view of the bucket serves for all of them.
 struct ParameterLocation {
   const Plan* plan;
   const BucketPlacement* placed;
@@ -28,16 +28,18 @@ struct ParameterLocation {
   Tensors views(IndexRange range, bool with_state) const {
     if (range.size() <= 0) return {};
     Tensors tensors{flat->part(flat->master, parameter)};
-    if (with_state) tensors.insert(tensors.end(), flat->state[parameter].begin(), flat->state[parameter].end());
+    if (with_state)
+      tensors.insert(tensors.end(), flat->state[parameter].begin(), flat->state[parameter].end());
     for (at::Tensor& tensor : tensors)
       tensor = tensor.narrow(0, range.begin - flat->owned_of(parameter).begin, range.size());
     return tensors;
   }
 };
 
-// What one rank sends to another. If several ranks have the range, it comes from the receiver itself, or else from the
-// pipeline that the receiver was in.
-IndexRange range_sent(const ParameterLocation& before, const ParameterLocation& after, int sender, int receiver) {
+// What one rank sends to another. If several ranks have the range, it comes from the receiver itself, or else
+// from the pipeline that the receiver was in.
+IndexRange range_sent(const ParameterLocation& before, const ParameterLocation& after, int sender,
+                      int receiver) {
   const MeshCoordinate from = before.plan->coordinate_of(sender);
   const MeshCoordinate was = before.plan->coordinate_of(receiver);
   const MeshCoordinate to = after.plan->coordinate_of(receiver);
@@ -49,8 +51,9 @@ IndexRange range_sent(const ParameterLocation& before, const ParameterLocation& 
 }
 
 FlatParameter* find_flat(Weights& weights, const BucketPlacement& placed) {
-  const auto flat = std::ranges::find(weights.flat(), placed.bucket.first_parameter,
-                                      [](const BucketPlacement& other) { return other.bucket.first_parameter; });
+  const auto flat =
+      std::ranges::find(weights.flat(), placed.bucket.first_parameter,
+                        [](const BucketPlacement& other) { return other.bucket.first_parameter; });
   return flat == weights.flat().end() ? nullptr : &*flat;
 }
 
@@ -78,9 +81,10 @@ struct BucketMessages {
 }  // namespace
 
 void reshard(const Placement& old_placement, Weights& old_weights, const Placement& placement,
-               Weights& weights, const Communicator& world) {
+             Weights& weights, const Communicator& world) {
   const Plan& old_plan = old_placement.plan;
-  const std::vector<BucketPlacement> old_buckets = bucket_placements_at(old_placement, old_plan.coordinate_of(world.rank()));
+  const std::vector<BucketPlacement> old_buckets =
+      bucket_placements_at(old_placement, old_plan.coordinate_of(world.rank()));
   std::map<std::string, ParameterLocation> origins;
   std::map<const BucketPlacement*, size_t> unmoved;
   for (const BucketPlacement& placed : old_buckets) {
@@ -91,7 +95,8 @@ void reshard(const Placement& old_placement, Weights& old_weights, const Placeme
 
   // The state may lie on the host or on a device, and MPI carries both.
   const auto transport = mpi_transport(world, /*strict=*/false);
-  for (const BucketPlacement& placed : bucket_placements_at(placement, placement.plan.coordinate_of(world.rank()))) {
+  for (const BucketPlacement& placed :
+       bucket_placements_at(placement, placement.plan.coordinate_of(world.rank()))) {
     FlatParameter* flat = find_flat(weights, placed);
     if (flat != nullptr) weights.allocate(*flat);
     BucketMessages messages;
@@ -101,8 +106,7 @@ void reshard(const Placement& old_placement, Weights& old_weights, const Placeme
       if (--unmoved[origin.placed] == 0 && origin.flat != nullptr) old_weights.release(*origin.flat);
     }
     transport
-        ->start("the state of " + placed.bucket.name, std::move(messages.sends),
-                std::move(messages.receives))
+        ->start("the state of " + placed.bucket.name, std::move(messages.sends), std::move(messages.receives))
         ->wait();
     world.activity().beat();
   }

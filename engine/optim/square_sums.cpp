@@ -7,9 +7,11 @@
 
 namespace baton {
 
-SquareSums::SquareSums(const Weights& weights, const DeviceMesh& mesh, const Tensors& owned, const Kernels& kernels,
-                       Readback& readback)
-    : weights_(weights), mesh_(mesh), divided_(std::ranges::any_of(weights.flat(), [](const BucketPlacement& flat) {
+SquareSums::SquareSums(const Weights& weights, const DeviceMesh& mesh, const Tensors& owned,
+                       const Kernels& kernels, Readback& readback)
+    : weights_(weights),
+      mesh_(mesh),
+      divided_(std::ranges::any_of(weights.flat(), [](const BucketPlacement& flat) {
         return flat.sharded || flat.data_parallel.stride > 1;
       })) {
   int64_t count = 0;

@@ -11,9 +11,9 @@ class Kernels;
 
 // The squared norm of each whole parameter that this stage has a part of, for gradient clipping and for LAMB.
 //
-// Its bits must not depend on how ZeRO has sharded the parameter. So each rank finds fp64 sums over blocks of a fixed
-// size, and shards are cut only between blocks. The blocks are then added in order, and then the expert-parallel and
-// tensor-parallel ranks in theirs.
+// Its bits must not depend on how ZeRO has sharded the parameter. So each rank finds fp64 sums over blocks of
+// a fixed size, and shards are cut only between blocks. The blocks are then added in order, and then the
+// expert-parallel and tensor-parallel ranks in theirs.
 class SquareSums {
  public:
   // Takes the owned range of a tensor for each held bucket; an undefined one counts as zeros.

@@ -61,8 +61,8 @@ void lion(const OptimizerConfig& c, const Update& u, const Elements& e) {
   descend(e, sign + e.weight * c.weight_decay, u.rates.lr);
 }
 
-// LAMB (You et al., 2020), as DeepSpeed's FusedLamb has it: the averages are used as they are, and `lamb_finish`
-// corrects the step size for their bias.
+// LAMB (You et al., 2020), as DeepSpeed's FusedLamb has it: the averages are used as they are, and
+// `lamb_finish` corrects the step size for their bias.
 void lamb_direction(const OptimizerConfig& c, const Update& u, const Elements& e) {
   const Tensor& g = e.gradient;
   const Tensor m = moving_average(e.state[0], u.rates.beta1, g);
@@ -70,8 +70,8 @@ void lamb_direction(const OptimizerConfig& c, const Update& u, const Elements& e
   g.copy_(m / (v.sqrt() + c.eps) + e.weight * c.weight_decay);
 }
 
-// Adam (Kingma and Ba, 2015) adds the weight decay to the gradient, and AdamW (Loshchilov and Hutter, 2019) applies it to
-// the weights. One fused kernel does both.
+// Adam (Kingma and Ba, 2015) adds the weight decay to the gradient, and AdamW (Loshchilov and Hutter, 2019)
+// applies it to the weights. One fused kernel does both.
 void adam(const OptimizerConfig& c, const Update& u, const Elements& e, const Kernels& kernels) {
   const bool decoupled = c.type == OptimizerType::AdamW || c.adam_w_mode;
   const AdamStep step{
@@ -89,7 +89,8 @@ void adam(const OptimizerConfig& c, const Update& u, const Elements& e, const Ke
   kernels.adam(step, e.weight, e.gradient, e.state[0], e.state[1], e.rounded);
 }
 
-// Tiles keep the temporaries in the cache. On a GPU they are larger, so that launching the kernels does not dominate.
+// Tiles keep the temporaries in the cache. On a GPU they are larger, so that launching the kernels does not
+// dominate.
 template <typename Rule>
 void by_tiles(const Elements& all, const Rule& rule) {
   const int64_t size = all.weight.is_cpu() ? 1 << 16 : 1 << 22;
@@ -103,13 +104,14 @@ void by_tiles(const Elements& all, const Rule& rule) {
 
 // Scales and clips the gradient, and then applies a rule that is written in ATen.
 UpdateRule unfused(void (*rule)(const OptimizerConfig&, const Update&, const Elements&)) {
-  return {[rule](const OptimizerConfig& config, const Update& update, const Elements& elements, const Kernels&) {
-    by_tiles(elements, [&](const Elements& tile) {
-      tile.gradient.mul_(update.gradient_scale);
-      if (update.clip_value > 0) tile.gradient.clamp_(-update.clip_value, update.clip_value);
-      rule(config, update, tile);
-    });
-  }};
+  return {
+      [rule](const OptimizerConfig& config, const Update& update, const Elements& elements, const Kernels&) {
+        by_tiles(elements, [&](const Elements& tile) {
+          tile.gradient.mul_(update.gradient_scale);
+          if (update.clip_value > 0) tile.gradient.clamp_(-update.clip_value, update.clip_value);
+          rule(config, update, tile);
+        });
+      }};
 }
 
 // The trust ratio makes the length of the step proportional to the norm of the whole parameter.

@@ -1,7 +1,8 @@
 #pragma once
 
-// The optimizers' arithmetic. ZeRO cuts a parameter anywhere, so a rule works on runs of elements. Every operation
-// rounds once, and so an element's result does not depend on where it lies in a vector, a thread's range or a shard.
+// The optimizers' arithmetic. ZeRO cuts a parameter anywhere, so a rule works on runs of elements. Every
+// operation rounds once, and so an element's result does not depend on where it lies in a vector, a thread's
+// range or a shard.
 
 #include <baton/layer.h>
 #include <baton/optimizer_config.h>
@@ -35,12 +36,14 @@ struct WholeNorms {
   double direction = 0;
 };
 
-// Most rules are only a `step`, which updates the state and the weights. A rule that must see a whole parameter has a
-// `finish` too. Its `step` leaves a direction in `gradient`, and its `finish` moves the weights.
+// Most rules are only a `step`, which updates the state and the weights. A rule that must see a whole
+// parameter has a `finish` too. Its `step` leaves a direction in `gradient`, and its `finish` moves the
+// weights.
 struct UpdateRule {
   std::function<void(const OptimizerConfig&, const Update&, const Elements&, const Kernels&)> step;
 
-  // If a rule has this, the optimizer gathers each whole direction in its parameter's shape for it to rewrite in place.
+  // If a rule has this, the optimizer gathers each whole direction in its parameter's shape for it to rewrite
+  // in place.
   std::function<void(const OptimizerConfig&, const at::Tensor& direction)> transform;
 
   std::function<void(const OptimizerConfig&, const Update&, const Elements&, const WholeNorms&)> finish;

@@ -4,7 +4,8 @@
 
 namespace baton {
 
-WeightPrefetcher::WeightPrefetcher(Weights& weights, const DeviceMesh& mesh) : weights_(weights), mesh_(mesh) {
+WeightPrefetcher::WeightPrefetcher(Weights& weights, const DeviceMesh& mesh)
+    : weights_(weights), mesh_(mesh) {
   for (const FlatParameter& flat : weights.flat()) {
     if (!flat.streamed) continue;
     for (const int layer : flat.bucket.layers) streamed_[layer].push_back(&flat);

@@ -9,8 +9,9 @@
 
 namespace baton {
 
-// ZeRO stage 3, as in FSDP: a layer's weights are whole only while it runs, and the next layer's are all-gathered
-// meanwhile. All replicas make the same calls, whether or not they have a micro-batch. Without ZeRO 3 it does nothing.
+// ZeRO stage 3, as in FSDP: a layer's weights are whole only while it runs, and the next layer's are
+// all-gathered meanwhile. All replicas make the same calls, whether or not they have a micro-batch. Without
+// ZeRO 3 it does nothing.
 class WeightPrefetcher {
  public:
   WeightPrefetcher(Weights& weights, const DeviceMesh& mesh);

@@ -17,7 +17,8 @@ bool is_buffer(const BucketPlacement& placed) { return placed.bucket.role() == R
 
 at::Tensor FlatParameter::part(const at::Tensor& tensor, int parameter) const {
   const IndexRange range = owned_of(parameter);
-  return tensor.narrow(0, range.size() > 0 ? bucket.offsets[parameter] + range.begin - owned.begin : 0, range.size());
+  return tensor.narrow(0, range.size() > 0 ? bucket.offsets[parameter] + range.begin - owned.begin : 0,
+                       range.size());
 }
 
 Tensors FlatParameter::shards(const at::Tensor& whole) const {
@@ -54,7 +55,8 @@ std::vector<const Parameter*> Weights::parameters_of(int layer, const LayerSpec&
   return result;
 }
 
-void Weights::attach(int layer, const Bucket& bucket, at::Tensor Parameter::* member, const at::Tensor& whole) {
+void Weights::attach(int layer, const Bucket& bucket, at::Tensor Parameter::* member,
+                     const at::Tensor& whole) {
   for (int index = 0; index < std::ssize(bucket.parameters); ++index) {
     parameters_.at({layer, bucket.parameters[index].name}).*member =
         whole.defined() ? slice(whole, bucket.range_of(index)).view(bucket.parameter_shards[index].shape())
@@ -69,8 +71,10 @@ void Weights::allocate(FlatParameter& flat) {
   flat.values = at::empty({flat.streamed ? flat.owned.size() : flat.bucket.size()}, options);
 
   // Buffers need masters even in fp32, because a forward pass changes them while a checkpoint may be reading.
-  const bool is_master = options.dtype() == at::kFloat && options.device() == state_.device() && !is_buffer(flat);
-  flat.master = is_master || flat.bucket.is_constant() ? flat.owned_values() : at::empty({flat.owned.size()}, state_);
+  const bool is_master =
+      options.dtype() == at::kFloat && options.device() == state_.device() && !is_buffer(flat);
+  flat.master =
+      is_master || flat.bucket.is_constant() ? flat.owned_values() : at::empty({flat.owned.size()}, state_);
   for (int parameter = 0; parameter < std::ssize(flat.groups); ++parameter) {
     for (at::Tensor& tensor : flat.state.emplace_back(flat.groups[parameter].state.size()))
       tensor = at::zeros({flat.owned_of(parameter).size()}, state_);
@@ -94,11 +98,13 @@ void Weights::fill(const FlatParameter& flat, int parameter, const at::Tensor& t
   for (int64_t begin = owned.begin; begin < owned.end; begin += kFillStep) {
     const IndexRange range{begin, std::min(begin + kFillStep, owned.end)};
     const at::Tensor part = target.narrow(0, begin - owned.begin, range.size());
-    const at::Tensor host = part.is_cpu() && part.dtype() == at::kFloat ? part : at::empty(part.sizes(), at::kFloat);
+    const at::Tensor host =
+        part.is_cpu() && part.dtype() == at::kFloat ? part : at::empty(part.sizes(), at::kFloat);
     const std::span values(host.mutable_data_ptr<float>(), host.numel());
-    flat.bucket.parameter_shards[parameter].for_each_run(range, [&](int64_t offset, int64_t at, int64_t size) {
-      source(flat.bucket.parameters[parameter], at, values.subspan(offset - begin, size));
-    });
+    flat.bucket.parameter_shards[parameter].for_each_run(
+        range, [&](int64_t offset, int64_t at, int64_t size) {
+          source(flat.bucket.parameters[parameter], at, values.subspan(offset - begin, size));
+        });
     if (!host.is_same(part)) part.copy_(host);
     mesh_.activity().beat();
   }
@@ -148,8 +154,8 @@ void Weights::all_gather(const std::function<bool(const FlatParameter&)>& needs_
   for (const auto& transfer : transfers) transfer->wait();
 }
 
-std::unique_ptr<Transfer> all_gather_bucket(const DeviceMesh& mesh, std::string_view what, const FlatParameter& flat,
-                                            const at::Tensor& whole) {
+std::unique_ptr<Transfer> all_gather_bucket(const DeviceMesh& mesh, std::string_view what,
+                                            const FlatParameter& flat, const at::Tensor& whole) {
   return mesh.data_parallel(flat.data_parallel)
       .start_all_gather(fmt::format("the {} of {}", what, flat.bucket.name), flat.shards(whole));
 }

@@ -2,10 +2,10 @@
 
 // The weights of this rank's layers, and their optimizer state.
 //
-// Mixed-precision training (Micikevicius et al., 2018) keeps two copies of a weight: a 16-bit one that the layers
-// compute with, and an fp32 master that the optimizer updates. ZeRO (Rajbhandari et al., 2020) divides the masters and
-// the optimizer state among the data-parallel ranks, which all-gather the new weights after each update. Its stage 3
-// divides the 16-bit weights too.
+// Mixed-precision training (Micikevicius et al., 2018) keeps two copies of a weight: a 16-bit one that the
+// layers compute with, and an fp32 master that the optimizer updates. ZeRO (Rajbhandari et al., 2020) divides
+// the masters and the optimizer state among the data-parallel ranks, which all-gather the new weights after
+// each update. Its stage 3 divides the 16-bit weights too.
 
 #include <baton/layer.h>
 
@@ -31,7 +31,7 @@ using ValueSource = std::function<void(const ParameterSpec&, int64_t offset, std
 struct FlatParameter : BucketPlacement {
   bool streamed = false;  // Under ZeRO 3, `values` has only the owned range.
   at::Tensor values;      // What the layers compute with, on the device.
-  at::Tensor master;      // The owned range in fp32. It is a view of `values` if that is fp32, or is a constant.
+  at::Tensor master;  // The owned range in fp32. It is a view of `values` if that is fp32, or is a constant.
 
   // These two are by parameter. Each tensor of state covers what this rank owns of its parameter.
   std::vector<ParameterGroup> groups;
@@ -62,7 +62,8 @@ class Weights {
   // What a layer is built with, in the order of its spec.
   std::vector<const Parameter*> parameters_of(int layer, const LayerSpec& spec) const;
 
-  // Points the values or the gradients of a layer's parameters into a tensor for the whole bucket, or at none.
+  // Points the values or the gradients of a layer's parameters into a tensor for the whole bucket, or at
+  // none.
   void attach(int layer, const Bucket& bucket, at::Tensor Parameter::* member, const at::Tensor& whole);
 
   // A bucket's optimizer state starts at zero.
@@ -70,7 +71,8 @@ class Weights {
   void release(FlatParameter& flat);
 
   // Fills a tensor that covers what this rank owns of one parameter.
-  void fill(const FlatParameter& flat, int parameter, const at::Tensor& target, const ValueSource& source) const;
+  void fill(const FlatParameter& flat, int parameter, const at::Tensor& target,
+            const ValueSource& source) const;
 
   // All ranks of a stage call the members below together.
 
@@ -98,7 +100,7 @@ class Weights {
 };
 
 // Starts to complete a tensor for a whole bucket, of which each data-parallel rank has filled its own shard.
-std::unique_ptr<Transfer> all_gather_bucket(const DeviceMesh& mesh, std::string_view what, const FlatParameter& flat,
-                                            const at::Tensor& whole);
+std::unique_ptr<Transfer> all_gather_bucket(const DeviceMesh& mesh, std::string_view what,
+                                            const FlatParameter& flat, const at::Tensor& whole);
 
 }  // namespace baton

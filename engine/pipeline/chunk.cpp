@@ -83,7 +83,8 @@ Payload Chunk::run(const Task& task, Payload input, const MicroBatch* batch, con
   return input;
 }
 
-Payload Chunk::run_forward(const Visit& visit, int slot, Payload x, MicroBatch batch, const PassContext& context) {
+Payload Chunk::run_forward(const Visit& visit, int slot, Payload x, MicroBatch batch,
+                           const PassContext& context) {
   using enum Visit::Kind;
   const auto [kind, i] = visit;
   if (context.decoding != nullptr) {
@@ -109,7 +110,7 @@ Payload Chunk::run_forward(const Visit& visit, int slot, Payload x, MicroBatch b
 }
 
 Payload Chunk::run_backward(const Task& task, int index, Payload gradient, const MicroBatch& batch,
-                       MicroBatchMetrics& metrics) {
+                            MicroBatchMetrics& metrics) {
   const Place place{task.micro_batch, index};
   if (gives_input_gradient(task.pass)) {
     Layer::Backward result = layer(index).backward_input(gradient, take_from(stash_, place), batch);

@@ -24,21 +24,21 @@ struct PassContext {
   int first_layer(int slot) const { return cached != nullptr ? cached->first_layer(slot) : 0; }
 };
 
-// A run of consecutive layers on this rank, which Megatron calls a model chunk, and what they hold for the micro-batches
-// in flight.
+// A run of consecutive layers on this rank, which Megatron calls a model chunk, and what they hold for the
+// micro-batches in flight.
 //
-// Activation checkpointing (Chen et al., 2016) happens here. A recomputed segment keeps only its input in the forward
-// pass, and runs forward again just before its backward pass.
+// Activation checkpointing (Chen et al., 2016) happens here. A recomputed segment keeps only its input in the
+// forward pass, and runs forward again just before its backward pass.
 class Chunk {
  public:
   // One layer's part in a task.
   struct Visit {
     enum class Kind : uint8_t {
-      Forward,    // Keeps what the layer saves.
-      ForwardNoSave,       // Keeps nothing.
-      ForwardSaveInput,   // Keeps only the input, from which a segment is recomputed.
-      Recompute,  // From that input, or from the layer before.
-      Backward,   // Either half, or both, as the task says.
+      Forward,           // Keeps what the layer saves.
+      ForwardNoSave,     // Keeps nothing.
+      ForwardSaveInput,  // Keeps only the input, from which a segment is recomputed.
+      Recompute,         // From that input, or from the layer before.
+      Backward,          // Either half, or both, as the task says.
     };
     Kind kind;
     int layer;
@@ -63,7 +63,8 @@ class Chunk {
 
   const Layer& layer(int index) const { return *layers_[index - range_.begin]; }
   Payload run_forward(const Visit& visit, int slot, Payload x, MicroBatch batch, const PassContext& context);
-  Payload run_backward(const Task& task, int index, Payload gradient, const MicroBatch& batch, MicroBatchMetrics& metrics);
+  Payload run_backward(const Task& task, int index, Payload gradient, const MicroBatch& batch,
+                       MicroBatchMetrics& metrics);
   void require_shape(int producer, const Payload& payload, const MicroBatch& batch, const char* what) const;
 
   std::span<const LayerSpec> specs_;

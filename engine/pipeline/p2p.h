@@ -1,5 +1,7 @@
 #pragma once
 
+#include <baton/layer.h>
+
 #include <deque>
 #include <map>
 #include <memory>
@@ -7,12 +9,11 @@
 #include <vector>
 
 #include "engine/transport/device_mesh.h"
-#include <baton/layer.h>
 
 namespace baton {
 
-// The point-to-point traffic between pipeline stages: activations go forward, and their gradients go back. It carries
-// each task's output to the task that consumes it, whether that is on this rank or on another.
+// The point-to-point traffic between pipeline stages: activations go forward, and their gradients go back. It
+// carries each task's output to the task that consumes it, whether that is on this rank or on another.
 class PipelineP2P {
  public:
   // Of a payload that is known to be one tensor in the compute dtype; empty for any other.

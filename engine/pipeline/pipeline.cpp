@@ -35,7 +35,8 @@ void upload(MicroBatch& batch, at::Device device) {
 
 }  // namespace
 
-Pipeline::Pipeline(const Placement& placement, const DeviceMesh& mesh, Weights& weights, at::TensorOptions compute)
+Pipeline::Pipeline(const Placement& placement, const DeviceMesh& mesh, Weights& weights,
+                   at::TensorOptions compute)
     : specs_(placement.specs),
       plan_(placement.plan),
       first_live_(placement.first_live_layer()),
@@ -49,9 +50,9 @@ Pipeline::Pipeline(const Placement& placement, const DeviceMesh& mesh, Weights& 
   }
 }
 
-std::vector<MicroBatchMetrics> Pipeline::train(Slots slots, GradientReducer& gradients, CachedActivations* cached) {
-  return run(plan_.programs[mesh_.stage()], std::move(slots),
-             {.gradients = &gradients, .cached = cached});
+std::vector<MicroBatchMetrics> Pipeline::train(Slots slots, GradientReducer& gradients,
+                                               CachedActivations* cached) {
+  return run(plan_.programs[mesh_.stage()], std::move(slots), {.gradients = &gradients, .cached = cached});
 }
 
 std::vector<MicroBatchMetrics> Pipeline::run_forward(Slots slots, const PassContext& context) {
@@ -59,7 +60,8 @@ std::vector<MicroBatchMetrics> Pipeline::run_forward(Slots slots, const PassCont
   return run(programs[mesh_.stage()], std::move(slots), context);
 }
 
-std::vector<MicroBatchMetrics> Pipeline::run(const Program& program, Slots slots, const PassContext& context) {
+std::vector<MicroBatchMetrics> Pipeline::run(const Program& program, Slots slots,
+                                             const PassContext& context) {
   for (std::optional<MicroBatch>& batch : slots) {
     if (batch) upload(*batch, device_);
   }
@@ -117,8 +119,8 @@ void Pipeline::compute(const Task& task, const MicroBatch* batch, const PassCont
   }
 }
 
-// Whether a task takes its input from another. Activations skip the layers whose outputs are cached, and gradients stop at
-// the frozen layers.
+// Whether a task takes its input from another. Activations skip the layers whose outputs are cached, and
+// gradients stop at the frozen layers.
 bool Pipeline::is_fed(const Task& consumer, const PassContext& context) const {
   const LayerRange& layers = plan_.chunks[consumer.chunk];
   if (consumer.pass == Pass::Forward) return layers.begin > context.first_layer(consumer.micro_batch);
@@ -126,7 +128,7 @@ bool Pipeline::is_fed(const Task& consumer, const PassContext& context) const {
 }
 
 PipelineP2P::Shape Pipeline::shape_for(const Task& consumer, const MicroBatch& batch,
-                                   const PassContext& context) const {
+                                       const PassContext& context) const {
   if (context.decoding != nullptr) return {};  // It passes fewer positions than a sample has.
   const LayerRange& layers = plan_.chunks[consumer.chunk];
   return boundary_shape(specs_[(consumer.pass == Pass::Forward ? layers.begin : layers.end) - 1], batch);

@@ -13,8 +13,8 @@ namespace baton {
 // One replica's micro-batches, by slot. Every rank of the replica has the same ones.
 using Slots = std::vector<std::optional<MicroBatch>>;
 
-// The pipeline executor. A schedule such as 1F1B gives each stage a Program, which is a list of passes, sends and
-// receives. One loop runs any such list over this rank's chunks, and never waits for the device.
+// The pipeline executor. A schedule such as 1F1B gives each stage a Program, which is a list of passes, sends
+// and receives. One loop runs any such list over this rank's chunks, and never waits for the device.
 //
 // All ranks call its members together, with the same number of slots. The micro-batches may be on the host.
 class Pipeline {
@@ -30,9 +30,11 @@ class Pipeline {
  private:
   std::vector<MicroBatchMetrics> run(const Program& program, Slots slots, const PassContext& context);
   void before_layer(const Task& task, const Chunk::Visit& visit);
-  void compute(const Task& task, const MicroBatch* batch, const PassContext& context, MicroBatchMetrics& metrics);
+  void compute(const Task& task, const MicroBatch* batch, const PassContext& context,
+               MicroBatchMetrics& metrics);
   bool is_fed(const Task& consumer, const PassContext& context) const;
-  PipelineP2P::Shape shape_for(const Task& consumer, const MicroBatch& batch, const PassContext& context) const;
+  PipelineP2P::Shape shape_for(const Task& consumer, const MicroBatch& batch,
+                               const PassContext& context) const;
   int last_chunk() const { return static_cast<int>(plan_.chunks.size()) - 1; }
 
   std::span<const LayerSpec> specs_;

@@ -63,7 +63,8 @@ std::vector<Bucket> make_buckets(std::span<const LayerSpec> specs, const ModelPa
                                                  .parameters = parameters,
                                                  .first_parameter = counted});
     for (const ParameterSpec& parameter : parameters)
-      bucket.offsets.push_back(bucket.size() + bucket.parameter_shards.emplace_back(parameter, mp_rank).elements());
+      bucket.offsets.push_back(bucket.size() +
+                               bucket.parameter_shards.emplace_back(parameter, mp_rank).elements());
     counted += static_cast<int>(parameters.size());
   };
   for (int layer = 0; layer < std::ssize(specs); ++layer) {

@@ -15,8 +15,9 @@ inline constexpr int64_t kNormBlock = 4096;
 
 constexpr int64_t norm_blocks(int64_t elements) { return (elements + kNormBlock - 1) / kNormBlock; }
 
-// Parameters that lie end to end in flat buffers, and are reduced, sharded and saved together. A bucket has either all
-// of one layer's own parameters of one kind, or one tied weight. It holds one model-parallel rank's shard of each.
+// Parameters that lie end to end in flat buffers, and are reduced, sharded and saved together. A bucket has
+// either all of one layer's own parameters of one kind, or one tied weight. It holds one model-parallel
+// rank's shard of each.
 struct Bucket {
   // The part of one parameter that lies in some range of the bucket.
   struct Piece {
@@ -50,7 +51,8 @@ struct Bucket {
   // The elements of one parameter that lie in a range of the bucket, counted from the parameter's own start.
   IndexRange part_of(int parameter, IndexRange range) const;
 
-  // The ZeRO shard of one of the data-parallel ranks that hold the bucket. The first rank has all of a buffer.
+  // The ZeRO shard of one of the data-parallel ranks that hold the bucket. The first rank has all of a
+  // buffer.
   IndexRange shard(GroupRank replica) const;
   std::vector<Piece> pieces(IndexRange range) const;
 };

@@ -23,7 +23,8 @@ struct ResidentMemory {
 
     if (bucket.is_constant) return;
     const bool has_master = value_bytes != 4 || bucket.role == Role::Buffer || plan.offloads_optimizer;
-    (plan.offloads_optimizer ? host : device.optimizer) += 4 * (bucket.state_of(owned) + (has_master ? owned : 0));
+    (plan.offloads_optimizer ? host : device.optimizer) +=
+        4 * (bucket.state_of(owned) + (has_master ? owned : 0));
     if (!bucket.trains()) return;
     if (!plan.shards_gradients) device.gradients += 4 * uses * bucket.elements;
     if (plan.rounds.count() > 1 || plan.shards_gradients) device.gradients += 4 * uses * bucket.shard(plan);
@@ -41,11 +42,11 @@ struct ResidentMemory {
 };
 
 struct StageMemory : ResidentMemory {
-  int64_t tied_gradients = 0;  // After the passes, a stage receives the totals of a shared weight's other uses.
+  int64_t tied_gradients =
+      0;  // After the passes, a stage receives the totals of a shared weight's other uses.
 };
 
-std::vector<StageMemory> resident_by_stage(const Config& config, const ModelSizes& model,
-                                               const Plan& plan) {
+std::vector<StageMemory> resident_by_stage(const Config& config, const ModelSizes& model, const Plan& plan) {
   const std::vector<int> stage_of = stages_of_layers(plan);
   std::vector<StageMemory> stages(plan.stages, {{config, plan}});
   for (const BucketSize& bucket : model.buckets) {
@@ -57,7 +58,8 @@ std::vector<StageMemory> resident_by_stage(const Config& config, const ModelSize
       const int64_t uses = std::ranges::count(bucket.layers, stage, on_stage);
       stages[stage].hold(bucket, uses);
       const int64_t elsewhere = bucket.trains() ? std::ssize(bucket.layers) - uses : 0;
-      stages[stage].tied_gradients = std::max(stages[stage].tied_gradients, 4 * elsewhere * bucket.shard(plan));
+      stages[stage].tied_gradients =
+          std::max(stages[stage].tied_gradients, 4 * elsewhere * bucket.shard(plan));
     }
   }
   return stages;
@@ -126,8 +128,7 @@ std::vector<RankMemory> predict_memory(const Config& config, const ModelSizes& m
 
 std::vector<int64_t> predict_host_memory(const Config& config, const ModelSizes& model, const Plan& plan) {
   std::vector<int64_t> bytes;
-  for (const StageMemory& resident : resident_by_stage(config, model, plan))
-    bytes.push_back(resident.host);
+  for (const StageMemory& resident : resident_by_stage(config, model, plan)) bytes.push_back(resident.host);
   return bytes;
 }
 

@@ -10,7 +10,8 @@ ModelSizes::ModelSizes(const Config& config, std::span<const LayerSpec> layers)
       parameters(distinct_parameters(layers)),
       first_live(frozen_count(layers)),
       buckets_of(layers.size()) {
-  const ModelParallelRank mp_rank{GroupRank::last_of(config.tensor_parallel_size), GroupRank::last_of(config.expert_parallel_size)};
+  const ModelParallelRank mp_rank{GroupRank::last_of(config.tensor_parallel_size),
+                                  GroupRank::last_of(config.expert_parallel_size)};
   for (const Bucket& bucket : make_buckets(layers, mp_rank)) {
     for (const int layer : bucket.layers) buckets_of[layer].push_back(static_cast<int>(buckets.size()));
     double state = 0;

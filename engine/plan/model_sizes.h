@@ -22,7 +22,9 @@ struct BucketSize {
   int64_t value_bytes(Precision compute) const { return element_bytes(storage.value_or(compute)); }
   int64_t state_of(int64_t count) const { return std::llround(state_count * static_cast<double>(count)); }
   bool trains() const { return role == Role::Trained; }
-  int64_t data_parallel_size(const Plan& plan) const { return plan.replicas / (per_expert ? plan.expert_size : 1); }
+  int64_t data_parallel_size(const Plan& plan) const {
+    return plan.replicas / (per_expert ? plan.expert_size : 1);
+  }
   int64_t shard(const Plan& plan) const { return elements / data_parallel_size(plan); }
   bool is_sharded(const Plan& plan) const {
     return plan.shards_optimizer && data_parallel_size(plan) > 1 && role != Role::Buffer;

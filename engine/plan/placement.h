@@ -8,7 +8,9 @@
 namespace baton {
 
 // Its size is not positive if they have nothing in common.
-inline IndexRange overlap(IndexRange a, IndexRange b) { return {std::max(a.begin, b.begin), std::min(a.end, b.end)}; }
+inline IndexRange overlap(IndexRange a, IndexRange b) {
+  return {std::max(a.begin, b.begin), std::min(a.end, b.end)};
+}
 
 // A model's layers, and where they go.
 struct Placement {
@@ -18,8 +20,8 @@ struct Placement {
   int first_live_layer() const { return frozen_count(specs); }
 };
 
-// The replicas that hold the same shard of a bucket as `replica` does. That is all of them, or for experts one in each
-// expert-parallel group. Rank i of this group is replica `first + i * stride`.
+// The replicas that hold the same shard of a bucket as `replica` does. That is all of them, or for experts
+// one in each expert-parallel group. Rank i of this group is replica `first + i * stride`.
 struct DataParallelGroup {
   DataParallelGroup(const Plan& plan, const Bucket& bucket, int replica)
       : stride(bucket.per_expert() ? plan.expert_size : 1),
@@ -45,10 +47,12 @@ struct BucketPlacement {
 
   Bucket bucket;
   DataParallelGroup data_parallel;
-  std::vector<int> stages;  // Where each of the bucket's layers runs. Every such stage holds and updates the bucket.
-  bool sharded;             // Whether ZeRO divides it among the data-parallel ranks.
-  IndexRange shard;         // What this replica reduces the gradient of, and saves.
-  IndexRange owned;         // What it keeps master weights and optimizer state for: the shard under ZeRO, or else all.
+  std::vector<int>
+      stages;        // Where each of the bucket's layers runs. Every such stage holds and updates the bucket.
+  bool sharded;      // Whether ZeRO divides it among the data-parallel ranks.
+  IndexRange shard;  // What this replica reduces the gradient of, and saves.
+  IndexRange
+      owned;  // What it keeps master weights and optimizer state for: the shard under ZeRO, or else all.
 };
 
 // Those of all the model's buckets, on whichever stage they lie.

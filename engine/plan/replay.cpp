@@ -5,8 +5,8 @@
 namespace baton {
 namespace {
 
-// Follows the bytes of one rank's tensors through its program for one step, to find their peak. A transfer is taken to
-// last until the executor has to wait for it.
+// Follows the bytes of one rank's tensors through its program for one step, to find their peak. A transfer is
+// taken to last until the executor has to wait for it.
 class Replay {
  public:
   Replay(const Config& config, const ModelSizes& model, const Plan& plan, const RankMemory& resident)
@@ -145,8 +145,8 @@ class Replay {
       const BucketSize& bucket = model_.buckets[use];
       if (!bucket.trains()) continue;
       if (reductions_.size() == kReductionsInFlight) finish_oldest_reduction();
-      reductions_.push_back(
-          {&use, plan_.shards_gradients ? 4 * bucket.elements : 0, 4 * (bucket.elements - bucket.shard(plan_))});
+      reductions_.push_back({&use, plan_.shards_gradients ? 4 * bucket.elements : 0,
+                             4 * (bucket.elements - bucket.shard(plan_))});
       allocate(&RankMemory::buffers, reductions_.back().buffer);
     }
   }

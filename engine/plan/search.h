@@ -1,13 +1,13 @@
 #pragma once
 
+#include <baton/config.h>
+#include <baton/spec.h>
+
 #include <chrono>
 #include <functional>
 #include <optional>
 #include <string>
 #include <vector>
-
-#include <baton/config.h>
-#include <baton/spec.h>
 
 namespace baton {
 

@@ -34,7 +34,8 @@ StateWriter::StateWriter(const Engine& engine)
   const Model& model = engine.model();
   for (int peer = 0; peer < plan_.expert_size; ++peer) {
     for (int part = 0; part < plan_.tensor_size; ++part)
-      buckets_by_mp_rank_.push_back(make_buckets(model.specs(), plan_.mp_rank_at({.replica = peer, .tensor = part})));
+      buckets_by_mp_rank_.push_back(
+          make_buckets(model.specs(), plan_.mp_rank_at({.replica = peer, .tensor = part})));
   }
 
   std::vector<int64_t> load(ranks_.size());
@@ -54,7 +55,8 @@ StateWriter::StateWriter(const Engine& engine)
     for (int p = 0; p < std::ssize(flat.bucket.parameters); ++p) {
       weights.tensors.push_back(stored_tensor(flat, p, "", flat.part(flat.master, p)));
       for (size_t i = 0; i < flat.state[p].size(); ++i)
-        state.tensors.push_back(stored_tensor(flat, p, state_prefix(flat.groups[p].state[i]), flat.state[p][i]));
+        state.tensors.push_back(
+            stored_tensor(flat, p, state_prefix(flat.groups[p].state[i]), flat.state[p][i]));
     }
     add_file(std::move(weights));
     add_file(std::move(state));
@@ -63,12 +65,13 @@ StateWriter::StateWriter(const Engine& engine)
 }
 
 // `own` covers what this rank owns of the parameter.
-StateWriter::StoredTensor StateWriter::stored_tensor(const FlatParameter& flat, int index, const std::string& prefix,
-                                                     const at::Tensor& own) const {
+StateWriter::StoredTensor StateWriter::stored_tensor(const FlatParameter& flat, int index,
+                                                     const std::string& prefix, const at::Tensor& own) const {
   const ParameterSpec& parameter = flat.bucket.parameters[index];
   StoredTensor tensor{prefix + parameter.name, parameter.shape};
   for (int64_t at = 0; at < parameter.elements(); at += kBlockElements) {
-    Block& block = tensor.blocks.emplace_back(Block{{at, std::min(at + kBlockElements, parameter.elements())}});
+    Block& block =
+        tensor.blocks.emplace_back(Block{{at, std::min(at + kBlockElements, parameter.elements())}});
     for (int peer = 0; peer < flat.data_parallel.stride; ++peer) {
       for (int part = 0; part < (parameter.split ? plan_.tensor_size : 1); ++part)
         add_pieces(block, flat, index, {.replica = peer, .tensor = part}, own);
@@ -77,11 +80,13 @@ StateWriter::StoredTensor StateWriter::stored_tensor(const FlatParameter& flat, 
   return tensor;
 }
 
-// The rank at `at` holds one model-parallel shard of the parameter. This adds each data-parallel rank's piece of that.
+// The rank at `at` holds one model-parallel shard of the parameter. This adds each data-parallel rank's piece
+// of that.
 void StateWriter::add_pieces(Block& block, const FlatParameter& flat, int parameter, const MeshCoordinate& at,
                              const at::Tensor& own) const {
-  const Bucket& bucket = *std::ranges::lower_bound(buckets_by_mp_rank_[at.replica * plan_.tensor_size + at.tensor],
-                                                   flat.bucket.first_parameter, {}, &Bucket::first_parameter);
+  const Bucket& bucket =
+      *std::ranges::lower_bound(buckets_by_mp_rank_[at.replica * plan_.tensor_size + at.tensor],
+                                flat.bucket.first_parameter, {}, &Bucket::first_parameter);
   const ParameterShard& shard = bucket.parameter_shards[parameter];
   const IndexRange wanted{shard.elements_before(block.range.begin), shard.elements_before(block.range.end)};
   const DataParallelGroup group(plan_, bucket, at.replica);

@@ -33,7 +33,7 @@ class StateWriter {
   struct Piece {
     int owner = 0;
     const ParameterShard* parameter_shard = nullptr;
-    IndexRange range;      // Within that shard.
+    IndexRange range;   // Within that shard.
     at::Tensor live;    // Defined on the owner, like `values`.
     at::Tensor values;  // In the snapshot, or else the same as `live`.
   };
@@ -57,8 +57,10 @@ class StateWriter {
     std::vector<float> block;
   };
 
-  StoredTensor stored_tensor(const FlatParameter& flat, int index, const std::string& prefix, const at::Tensor& own) const;
-  void add_pieces(Block& block, const FlatParameter& flat, int parameter, const MeshCoordinate& at, const at::Tensor& own) const;
+  StoredTensor stored_tensor(const FlatParameter& flat, int index, const std::string& prefix,
+                             const at::Tensor& own) const;
+  void add_pieces(Block& block, const FlatParameter& flat, int parameter, const MeshCoordinate& at,
+                  const at::Tensor& own) const;
   void make_snapshot();
   template <typename Files, typename Visit>
   static void for_each_piece(Files& files, const Visit& visit);
@@ -67,8 +69,9 @@ class StateWriter {
 
   const Plan& plan_;
   at::Device device_;
-  Communicator ranks_;                       // Of this stage, by replica and then tensor rank.
-  std::vector<std::vector<Bucket>> buckets_by_mp_rank_;  // The model's buckets, by expert peer and then tensor rank.
+  Communicator ranks_;  // Of this stage, by replica and then tensor rank.
+  std::vector<std::vector<Bucket>>
+      buckets_by_mp_rank_;  // The model's buckets, by expert peer and then tensor rank.
   at::Tensor snapshot_;
   std::vector<File> files_;
 };

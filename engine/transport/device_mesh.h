@@ -10,10 +10,11 @@
 
 namespace baton {
 
-// A job's ranks as a mesh of data x pipeline x tensor, seen from one of them. The expert axis is a run of neighbours on
-// the data axis. All ranks construct the mesh together.
+// A job's ranks as a mesh of data x pipeline x tensor, seen from one of them. The expert axis is a run of
+// neighbours on the data axis. All ranks construct the mesh together.
 //
-// Tensors travel through process groups. Counts, losses and other numbers of the host travel through communicators.
+// Tensors travel through process groups. Counts, losses and other numbers of the host travel through
+// communicators.
 class DeviceMesh {
  public:
   DeviceMesh(const Communicator& all, const Placement& placement, const Hardware& hardware);

@@ -1,11 +1,11 @@
 #pragma once
 
+#include <baton/model_config.h>
+#include <baton/optimizer_config.h>
+
 #include <cstdint>
 #include <string>
 #include <vector>
-
-#include <baton/model_config.h>
-#include <baton/optimizer_config.h>
 
 namespace baton {
 

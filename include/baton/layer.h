@@ -1,15 +1,14 @@
 #pragma once
 
 #include <ATen/core/Tensor.h>
+#include <baton/config.h>
+#include <baton/process_group.h>
 
 #include <cstdint>
 #include <stdexcept>
 #include <string>
 #include <utility>
 #include <vector>
-
-#include <baton/config.h>
-#include <baton/process_group.h>
 
 namespace baton {
 

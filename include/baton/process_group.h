@@ -2,9 +2,9 @@
 
 // The collectives of every axis of the device mesh: tensor, expert and data parallel.
 //
-// They are built from point-to-point messages, because neither MPI nor NCCL promises the order in which its own
-// reductions add. Here the terms of a sum are always added in the order of the ranks, so the bits do not depend
-// on the library, the network or the timing.
+// They are built from point-to-point messages, because neither MPI nor NCCL promises the order in which its
+// own reductions add. Here the terms of a sum are always added in the order of the ranks, so the bits do not
+// depend on the library, the network or the timing.
 
 #include <ATen/core/Tensor.h>
 #include <baton/spec.h>
@@ -34,8 +34,8 @@ class Transfer {
 };
 
 // Every rank of a group must make the same calls in the same order. `what` names the contents for error
-// messages, in the same words on every rank. Tensors are contiguous and may be empty, and a list of them has one
-// entry for each rank. A group is cheap to copy, and the engine owns its transport.
+// messages, in the same words on every rank. Tensors are contiguous and may be empty, and a list of them has
+// one entry for each rank. A group is cheap to copy, and the engine owns its transport.
 class ProcessGroup {
  public:
   // A group of one, whose collectives move nothing.
@@ -59,15 +59,17 @@ class ProcessGroup {
   // Stacks every rank's `own` along a new first dimension.
   at::Tensor all_gather(std::string_view what, const at::Tensor& own) const;
 
-  // Overwrites `term` with the sum of all ranks' terms, and returns it. The sum is taken in fp32 and rounded once.
+  // Overwrites `term` with the sum of all ranks' terms, and returns it. The sum is taken in fp32 and rounded
+  // once.
   at::Tensor all_reduce(std::string_view what, at::Tensor term) const;
 
   // Starts to fill each other rank's entry of `shards` with the entry that this rank has of its own.
   std::unique_ptr<Transfer> start_all_gather(std::string_view what, const Tensors& shards) const;
 
-  // Starts a reduce-scatter of fp32 tensors. Once it has been waited for, `total` holds the sum of this rank's
-  // entry of `terms` over the ranks that `contributes` picks; the others pass no terms. With `accumulate`, the
-  // sum starts from the present `total`. The terms may be overwritten, and `total` may be this rank's own.
+  // Starts a reduce-scatter of fp32 tensors. Once it has been waited for, `total` holds the sum of this
+  // rank's entry of `terms` over the ranks that `contributes` picks; the others pass no terms. With
+  // `accumulate`, the sum starts from the present `total`. The terms may be overwritten, and `total` may be
+  // this rank's own.
   std::unique_ptr<Transfer> start_reduce_scatter(std::string_view what, const Tensors& terms,
                                                  const std::function<bool(int rank)>& contributes,
                                                  const at::Tensor& total, bool accumulate) const;

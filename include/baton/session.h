@@ -1,13 +1,13 @@
 #pragma once
 
+#include <baton/lazy_layer.h>
+
 #include <filesystem>
 #include <functional>
 #include <memory>
 #include <string>
 #include <string_view>
 #include <vector>
-
-#include <baton/lazy_layer.h>
 
 namespace baton {
 

@@ -70,11 +70,12 @@ struct ParameterSpec {
   std::optional<TensorSplit> split;  // Without one, every tensor rank holds all of it.
   bool per_expert = false;           // The first dimension counts experts, which expert parallelism divides.
 
-  // For a parameter that is not split, of whose gradient each tensor rank finds only a term. The engine all-reduces it.
+  // For a parameter that is not split, of whose gradient each tensor rank finds only a term. The engine
+  // all-reduces it.
   bool sums_over_tensor_ranks = false;
 
-  // Makes a frozen parameter a constant. It is then held only in this type, with no fp32 master weights, and no
-  // checkpoint has it: every job takes it from `init_from` or from its initializer.
+  // Makes a frozen parameter a constant. It is then held only in this type, with no fp32 master weights, and
+  // no checkpoint has it: every job takes it from `init_from` or from its initializer.
   std::optional<Precision> storage = std::nullopt;
 
   bool is_constant() const { return role == Role::Frozen && storage.has_value(); }

@@ -44,7 +44,8 @@ at::Tensor whole_parameter(const Model& model, const ParameterSpec& parameter) {
     const auto index = static_cast<int>(found - flat.bucket.parameters.begin());
     whole = model.weights().gather_whole(flat, index, flat.part(flat.master, index)).cpu();
   }
-  broadcast_tensor(mesh.world, whole, static_cast<int>(mesh.world.max(whole.defined() ? mesh.world.rank() : 0)));
+  broadcast_tensor(mesh.world, whole,
+                   static_cast<int>(mesh.world.max(whole.defined() ? mesh.world.rank() : 0)));
   return whole;
 }
 
@@ -55,8 +56,8 @@ Payload joined_outputs(const Model& model, const std::map<int64_t, Payload>& own
   const auto replicas = evaluating_replicas(plan, std::ssize(batches));
   for (int64_t index = 0; index < std::ssize(batches); ++index) {
     const auto found = own.find(batches[index].first_sample);
-    const int holder = plan.rank_at(
-        {.replica = replicas[index], .stage = plan.schedule.rank_of_chunk.back()});
+    const int holder =
+        plan.rank_at({.replica = replicas[index], .stage = plan.schedule.rank_of_chunk.back()});
     pieces.push_back(
         broadcast_payload(model.mesh().world, found != own.end() ? found->second : Payload(), holder));
   }

@@ -1,7 +1,7 @@
 #include "launcher/cli/summary.h"
 
-#include "configs/names.h"
 #include "base/units.h"
+#include "configs/names.h"
 #include "engine/elastic/phase_report.h"
 #include "engine/plan/report.h"
 

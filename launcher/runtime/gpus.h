@@ -1,8 +1,9 @@
 #pragma once
 
+#include <baton/config.h>
+
 #include <optional>
 
-#include <baton/config.h>
 #include "engine/device/accelerator.h"
 #include "launcher/runtime/job.h"
 

@@ -1,5 +1,7 @@
 #include "launcher/runtime/kernel_choice.h"
 
+#include <baton/layer.h>
+
 #include <cstdlib>
 
 #include "engine/device/accelerator.h"
@@ -9,7 +11,6 @@
 #include "layers/kernels/kernels.h"
 #include "layers/kernels/self_check.h"
 #include "layers/kernels/substitutes.h"
-#include <baton/layer.h>
 
 namespace baton {
 namespace {

@@ -3,11 +3,12 @@
 // Chooses the tokenizer of a run or a command, and refuses one that cannot be that of its model or its data.
 // Functions that take a Job are called by all ranks together.
 
+#include <baton/config.h>
+
 #include <memory>
 #include <optional>
 
 #include "checkpointing/stored_model.h"
-#include <baton/config.h>
 #include "data/corpus.h"
 #include "engine/run/checkpoint_search.h"
 #include "launcher/runtime/job.h"

@@ -166,7 +166,7 @@ Results head_loss(const Kernels& kernels, Draw& draw) {
   const Tensor targets = draw.indices({1, rows}, -vocabulary / 4, vocabulary - 1);
   targets.narrow(1, 0, 1).fill_(vocabulary - 1);
   const LossOptions gradients{0.3, draw.floats(w.sizes(), 0.01),
-                                         biased ? draw.floats(vocabulary, 0.01) : Tensor()};
+                              biased ? draw.floats(vocabulary, 0.01) : Tensor()};
   const auto [loss, dx] = kernels.head_loss(x, w, bias, targets, gradients);
   const LossOptions scoring{.log_probabilities = x.new_empty({rows}, at::kDouble)};
   const auto [loss_alone, no_dx] = kernels.head_loss(x, w, bias, targets, scoring);

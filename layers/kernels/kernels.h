@@ -1,12 +1,12 @@
 #pragma once
 
 #include <ATen/core/Tensor.h>
+#include <baton/model_config.h>
 
 #include <cstdint>
 #include <string>
 #include <vector>
 
-#include <baton/model_config.h>
 #include "layers/kernels/philox.h"
 #include "layers/kernels/sequences.h"
 
@@ -54,7 +54,8 @@ struct LossOptions {
   at::Tensor dbias;
   bool backward = dw.defined();  // Whether to find dx and those two.
 
-  // [rows] fp64. Where it is defined, it receives the log-probability of each target, or 0 for one that does not count.
+  // [rows] fp64. Where it is defined, it receives the log-probability of each target, or 0 for one that does
+  // not count.
   at::Tensor log_probabilities;
 };
 

@@ -1,8 +1,9 @@
 #include "layers/modules/deterministic.h"
 
+#include <baton/layer.h>
+
 #include "base/error.h"
 #include "layers/kernels/deterministic_scope.h"
-#include <baton/layer.h>
 
 namespace baton::modules {
 namespace {

@@ -5,7 +5,8 @@
 
 namespace baton {
 
-ParameterShard::ParameterShard(const ParameterSpec& parameter, const ModelParallelRank& mp_rank) : shape_(parameter.shape) {
+ParameterShard::ParameterShard(const ParameterSpec& parameter, const ModelParallelRank& mp_rank)
+    : shape_(parameter.shape) {
   const auto product = [](auto from, auto to) {
     return std::reduce(from, to, int64_t{1}, std::multiplies());
   };
@@ -39,7 +40,8 @@ int64_t ParameterShard::elements_before(int64_t position) const {
   if (elements() == 0) return 0;
   const int64_t within = std::clamp<int64_t>(position - start_, 0, repeats_ * period_);
   int64_t count = within / period_ * held_;
-  for (const IndexRange& run : runs_) count += std::clamp<int64_t>(within % period_ - run.begin, 0, run.size());
+  for (const IndexRange& run : runs_)
+    count += std::clamp<int64_t>(within % period_ - run.begin, 0, run.size());
   return count;
 }
 

@@ -1,15 +1,15 @@
 #pragma once
 
+#include <baton/spec.h>
+
 #include <algorithm>
 #include <cstdint>
 #include <vector>
 
-#include <baton/spec.h>
-
 namespace baton {
 
-// The part of a parameter that one tensor-parallel and expert-parallel rank holds. It keeps the elements in their order, so a range
-// of the whole is also a range of the shard.
+// The part of a parameter that one tensor-parallel and expert-parallel rank holds. It keeps the elements in
+// their order, so a range of the whole is also a range of the shard.
 class ParameterShard {
  public:
   ParameterShard(const ParameterSpec& parameter, const ModelParallelRank& mp_rank);

@@ -40,7 +40,8 @@ ProcessGroup ProcessGroup::used_by(std::string layer) const {
   return group;
 }
 
-std::unique_ptr<Transfer> ProcessGroup::start(std::string_view what, const Tensors& to, const Tensors& from) const {
+std::unique_ptr<Transfer> ProcessGroup::start(std::string_view what, const Tensors& to,
+                                              const Tensors& from) const {
   if (size() == 1) return std::make_unique<FinishedTransfer>();
   const auto messages = [&](const Tensors& tensors) {
     std::vector<Message> list;
@@ -49,8 +50,8 @@ std::unique_ptr<Transfer> ProcessGroup::start(std::string_view what, const Tenso
     }
     return list;
   };
-  return transport_->start(layer_.empty() ? std::string(what) : fmt::format("{} of {}", what, layer_), messages(to),
-                           messages(from));
+  return transport_->start(layer_.empty() ? std::string(what) : fmt::format("{} of {}", what, layer_),
+                           messages(to), messages(from));
 }
 
 void ProcessGroup::all_to_all(std::string_view what, const Tensors& to, const Tensors& from) const {

@@ -1,5 +1,5 @@
-// There is one all-to-all for each local expert: every rank's first, then every rank's second, and so on. The rows
-// therefore arrive in the matrix in which they are multiplied, and need no second sorting.
+// There is one all-to-all for each local expert: every rank's first, then every rank's second, and so on. The
+// rows therefore arrive in the matrix in which they are multiplied, and need no second sorting.
 
 #include "layers/parallel/token_dispatcher.h"
 
@@ -12,12 +12,14 @@ namespace baton::layers {
 
 using at::Tensor;
 
-TokenDispatcher::TokenDispatcher(const ProcessGroup& group, const Router::Choices& choices, int64_t capacity, const Tape& tape)
+TokenDispatcher::TokenDispatcher(const ProcessGroup& group, const Router::Choices& choices, int64_t capacity,
+                                 const Tape& tape)
     : group_(group),
       row_multiple_(tape.batch.training ? kExpertRowMultiple : 1),
       order_(choices.experts.t().reshape(-1).argsort(/*stable=*/true, 0, /*descending=*/false)),
-      counts_(group.all_gather("the experts' load", at::stack({choices.load, choices.load.clamp_max(capacity)}))
-                  .cpu()) {}
+      counts_(
+          group.all_gather("the experts' load", at::stack({choices.load, choices.load.clamp_max(capacity)}))
+              .cpu()) {}
 
 void TokenDispatcher::save(Tape& tape) const {
   tape.save(counts_);
@@ -48,8 +50,7 @@ Tensors TokenDispatcher::outgoing(int64_t local) const {
 // How many rows this rank's expert in `local` takes from each rank, and then its padding.
 std::vector<int64_t> TokenDispatcher::incoming(int64_t local) const {
   std::vector<int64_t> sizes(ranks());
-  for (int rank = 0; rank < ranks(); ++rank)
-    sizes[rank] = taken(rank, group_.rank() * own_experts() + local);
+  for (int rank = 0; rank < ranks(); ++rank) sizes[rank] = taken(rank, group_.rank() * own_experts() + local);
   const int64_t rest = std::reduce(sizes.begin(), sizes.end()) % row_multiple_;
   sizes.push_back(rest == 0 ? 0 : row_multiple_ - rest);
   return sizes;

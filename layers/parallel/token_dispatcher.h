@@ -2,9 +2,9 @@
 
 #include <string_view>
 
+#include "layers/parallel/collectives.h"
 #include "layers/router.h"
 #include "layers/tape.h"
-#include "layers/parallel/collectives.h"
 
 namespace baton::layers {
 
@@ -18,7 +18,8 @@ inline constexpr int64_t kExpertRowMultiple = 16;
 class TokenDispatcher {
  public:
   // All of `group` call this together. It waits for the device, since the counts decide the tensors' sizes.
-  TokenDispatcher(const ProcessGroup& group, const Router::Choices& choices, int64_t capacity, const Tape& tape);
+  TokenDispatcher(const ProcessGroup& group, const Router::Choices& choices, int64_t capacity,
+                  const Tape& tape);
 
   // The same again, in `backward_input`.
   void save(Tape& tape) const;

@@ -11,7 +11,8 @@ class LoopbackTransport final : public Transport {
                                   std::vector<Message> receives) override {
     for (const auto& [peer, tensor] : receives) {
       const auto sent = std::ranges::find(sends, peer, &Message::peer);
-      sent != sends.end() && sent->tensor.sizes() == tensor.sizes() ? tensor.copy_(sent->tensor) : tensor.zero_();
+      sent != sends.end() && sent->tensor.sizes() == tensor.sizes() ? tensor.copy_(sent->tensor)
+                                                                    : tensor.zero_();
     }
     return std::make_unique<FinishedTransfer>();
   }

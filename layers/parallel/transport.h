@@ -1,7 +1,7 @@
 #pragma once
 
-// Point-to-point messages, from which process groups and the pipeline build all their communication. The engine
-// supplies the transports: MPI for the host's memory, and NCCL for GPUs.
+// Point-to-point messages, from which process groups and the pipeline build all their communication. The
+// engine supplies the transports: MPI for the host's memory, and NCCL for GPUs.
 
 #include <ATen/core/Tensor.h>
 #include <baton/process_group.h>
@@ -22,9 +22,9 @@ struct FinishedTransfer final : Transfer {
   void wait() override {}
 };
 
-// Moves tensors within one group of ranks. Messages have no tags and may not be buffered. So two ranks must start
-// the transfers between them in the same order, and that order must work even if `start` blocks until the
-// transfer is done.
+// Moves tensors within one group of ranks. Messages have no tags and may not be buffered. So two ranks must
+// start the transfers between them in the same order, and that order must work even if `start` blocks until
+// the transfer is done.
 class Transport {
  public:
   virtual ~Transport() = default;
@@ -40,8 +40,8 @@ inline std::string describe_transfer(const std::string& what, const std::vector<
   return (receives.empty() ? "sending " : sends.empty() ? "receiving " : "exchanging ") + what;
 }
 
-// Groups of these sizes in which the last rank can run its part of a layer alone, to measure its time or memory. Each
-// peer seems to send back what it is sent, or zeros where that has another shape.
+// Groups of these sizes in which the last rank can run its part of a layer alone, to measure its time or
+// memory. Each peer seems to send back what it is sent, or zeros where that has another shape.
 PeerGroups loopback_groups(int64_t tensor_size, int64_t expert_size);
 
 }  // namespace baton

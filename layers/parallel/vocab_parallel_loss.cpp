@@ -35,12 +35,13 @@ struct PartialSoftmax {
 }  // namespace
 
 LossResult vocab_parallel_loss(const Kernels& kernels, const ProcessGroup& group, int64_t first_token,
-                                    const Tensor& x, const Tensor& w, const Tensor& bias,
-                                    const Tensor& targets, const LossOptions& options) {
+                               const Tensor& x, const Tensor& w, const Tensor& bias, const Tensor& targets,
+                               const LossOptions& options) {
   LossResult result{.loss = x.new_zeros({}, at::kDouble)};
   if (options.backward) result.dx = x.new_empty(x.sizes());
 
-  const auto tile = [&](const Tensor& x_tile, const Tensor& target, const Tensor& dx, const Tensor& log_probabilities) {
+  const auto tile = [&](const Tensor& x_tile, const Tensor& target, const Tensor& dx,
+                        const Tensor& log_probabilities) {
     const Tensor ignored = target.lt(0);
     const Tensor column = target.sub(first_token).clamp_(0, w.size(0) - 1);
     const Tensor elsewhere = column.add(first_token).ne(target);
@@ -70,8 +71,8 @@ LossResult vocab_parallel_loss(const Kernels& kernels, const ProcessGroup& group
   return result;
 }
 
-int64_t vocab_parallel_scratch(const Kernels& kernels, const ProcessGroup& group, int64_t rows, int64_t hidden,
-                           int64_t vocabulary, at::ScalarType dtype) {
+int64_t vocab_parallel_scratch(const Kernels& kernels, const ProcessGroup& group, int64_t rows,
+                               int64_t hidden, int64_t vocabulary, at::ScalarType dtype) {
   const int64_t tile = std::min(rows, kSplitTileRows);
   const int64_t product = tile * (vocabulary + hidden) * static_cast<int64_t>(at::elementSize(dtype)) +
                           kernels.linear_scratch(tile, hidden, vocabulary, dtype);

@@ -1,9 +1,9 @@
 #include <algorithm>
 #include <map>
 
+#include "base/wording.h"
 #include "configs/changes.h"
 #include "configs/dialects/dialect.h"
-#include "base/wording.h"
 #include "configs/resolve.h"
 #include "tests/configs/reading.h"
 

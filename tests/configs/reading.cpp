@@ -1,8 +1,8 @@
 #include "tests/configs/reading.h"
 
+#include "base/wording.h"
 #include "configs/changes.h"
 #include "configs/keys/keys.h"
-#include "base/wording.h"
 #include "configs/settings.h"
 #include "configs/typing.h"
 

@@ -1,10 +1,11 @@
 #pragma once
 
+#include <baton/config.h>
+
 #include <optional>
 #include <string>
 #include <vector>
 
-#include <baton/config.h>
 #include "configs/merging.h"
 #include "tests/support/support.h"
 

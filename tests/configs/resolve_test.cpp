@@ -1,8 +1,8 @@
 #include "configs/resolve.h"
 
+#include "base/units.h"
 #include "configs/changes.h"
 #include "configs/settings.h"
-#include "base/units.h"
 #include "tests/configs/reading.h"
 
 namespace baton::testing {

@@ -2,8 +2,8 @@
 
 #include <unistd.h>
 
-#include "configs/reading/document.h"
 #include "base/wording.h"
+#include "configs/reading/document.h"
 #include "tests/configs/reading.h"
 
 namespace baton::testing {

@@ -40,7 +40,9 @@ def includes(folder):
 def foreign_headers(file):
     """Those that a file includes itself or through Baton's own."""
     own = [ROOT / name for name in included_by(file) if (ROOT / name).is_file()]
-    return {name for name in included_by(file) if not (ROOT / name).is_file()}.union(*map(foreign_headers, own))
+    return {name for name in included_by(file) if not (ROOT / name).is_file()}.union(
+        *map(foreign_headers, own)
+    )
 
 
 def linked_types(file):
@@ -60,7 +62,16 @@ def reachable(folder):
 
 
 def test_a_folder_uses_only_those_that_it_may():
-    assert list(MAY_USE) == ["include", "base", "configs", "data", "layers", "checkpointing", "engine", "launcher"]
+    assert list(MAY_USE) == [
+        "include",
+        "base",
+        "configs",
+        "data",
+        "layers",
+        "checkpointing",
+        "engine",
+        "launcher",
+    ]
     edges = [edge for folder in MAY_USE for edge in includes(folder)]
     assert len(edges) > 1000
     assert [(file, header) for file, header in edges if header[0] not in reachable(file[0])] == []
@@ -76,7 +87,9 @@ def test_a_part_uses_only_those_above_it(folder):
     assert [(file, header) for file, header in edges if place(header) > place(file)] == []
 
 
-@pytest.mark.parametrize("folder", ["base", "configs", "data", "checkpointing", "engine/schedule", "engine/plan"])
+@pytest.mark.parametrize(
+    "folder", ["base", "configs", "data", "checkpointing", "engine/schedule", "engine/plan"]
+)
 def test_the_quick_folders_do_not_include_libtorch(folder):
     slow = re.compile(r"ATen/|torch/(?!headeronly/)|c10/core/")
     assert [file for file in sources(folder) if any(map(slow.match, foreign_headers(file)))] == []

@@ -23,12 +23,14 @@ class Groups : public ::testing::Test {
 
   const FlatParameter& step(const Optimizer::Rules& rules = rule_of) {
     const Initializer one{Initializer::Kind::Constant, 1};
-    const std::vector<LayerSpec> specs{
-        {.name = "layer",
-         .parameters = {{"up.weight", {2, 2}, one}, {"down.weight", {1, 2}, one}, {"down.bias", {1}, one, false}},
-         .cost = {1, 1, 1},
-         .build = [](const auto&, const auto&) { return nullptr; }}};
-    const Hardware hardware{.kernels = std::make_shared<Kernels>(), .connect = [](const Communicator& ranks, const auto&) {
+    const std::vector<LayerSpec> specs{{.name = "layer",
+                                        .parameters = {{"up.weight", {2, 2}, one},
+                                                       {"down.weight", {1, 2}, one},
+                                                       {"down.bias", {1}, one, false}},
+                                        .cost = {1, 1, 1},
+                                        .build = [](const auto&, const auto&) { return nullptr; }}};
+    const Hardware hardware{.kernels = std::make_shared<Kernels>(),
+                            .connect = [](const Communicator& ranks, const auto&) {
                               return mpi_transport(ranks, /*strict=*/false);
                             }};
     model_.emplace(config_, hardware, Placement{specs, make_plan(config_, specs, 1, [](const auto&) {})},
@@ -53,7 +55,8 @@ TEST_F(Groups, GiveEachParameterItsOwnRuleRateAndState) {
                               {.match = "down.*", .lr_scale = 2}};
   const FlatParameter& flat = step();
   // SGD gives 1 - (g + 0.5) / 8, Lion gives 1 - 1 / 8, and the bias has no decay: 1 - 2 x 7 / 8.
-  EXPECT_EQ(values_of(flat.values), (std::vector<float>{0.8125, 0.6875, 0.5625, 0.4375, 0.875, 0.875, -0.75}));
+  EXPECT_EQ(values_of(flat.values),
+            (std::vector<float>{0.8125, 0.6875, 0.5625, 0.4375, 0.875, 0.875, -0.75}));
   EXPECT_TRUE(flat.state[0].empty() && flat.state[2].empty());
   EXPECT_EQ(flat.state[1].at(0).numel(), 2);
   EXPECT_EQ(model_->plan().memory[0].optimizer, 2 * 4);
@@ -63,7 +66,8 @@ TEST_F(Groups, LetARuleSeeAWholeMatrix) {
   config_.optimizer.groups = {{.match = "up.*", .type = OptimizerType::Adagrad}};
   const UpdateRule transposing{
       .step = [](const auto&...) {},
-      .transform = [](const OptimizerConfig&, const Tensor& direction) { direction.copy_(direction.t().clone()); },
+      .transform = [](const OptimizerConfig&,
+                      const Tensor& direction) { direction.copy_(direction.t().clone()); },
       .finish = [](const OptimizerConfig&, const Update&, const Elements& e,
                    const WholeNorms& norms) { e.weight.sub_(e.gradient / norms.weight); }};
   const FlatParameter& flat =

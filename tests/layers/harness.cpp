@@ -157,7 +157,8 @@ Tensor shard_of(const Tensor& whole, const ParameterSpec& spec, const ModelParal
   return at::cat(parts, dimension);
 }
 
-Model::Model(const Config& config, const std::shared_ptr<const Kernels>& kernels, const PeerGroups& peers, const ParameterPolicy& policy)
+Model::Model(const Config& config, const std::shared_ptr<const Kernels>& kernels, const PeerGroups& peers,
+             const ParameterPolicy& policy)
     : specs(gpt_specs(config, kernels, policy)) {
   for (const LayerSpec& spec : specs) {
     std::vector<const Parameter*> own;
@@ -165,7 +166,8 @@ Model::Model(const Config& config, const std::shared_ptr<const Kernels>& kernels
       const Tensor value = shard_of(noise(parameter.name, parameter.shape), parameter, peers.mp_rank());
       value.mul_(parameter.decays ? 1 / std::sqrt(static_cast<double>(parameter.shape.back())) : 0.2);
       if (parameter.name.ends_with("norm.weight")) value.add_(1);
-      const Parameter made{value.to(compute_dtype(parameter.storage.value_or(config.precision))), parameter.role == Role::Trained ? value.new_zeros(value.sizes()) : Tensor()};
+      const Parameter made{value.to(compute_dtype(parameter.storage.value_or(config.precision))),
+                           parameter.role == Role::Trained ? value.new_zeros(value.sizes()) : Tensor()};
       own.push_back(&parameters.try_emplace(parameter.name, made).first->second);
     }
     layers.push_back(spec.build(own, peers));
@@ -189,8 +191,8 @@ NamedTensors Model::weights() const {
 NamedTensors Model::gradients() const {
   NamedTensors copies;
   for (const auto& [name, parameter] : parameters) {
- if (parameter.gradient.defined()) copies[name] = parameter.gradient.clone();
-}
+    if (parameter.gradient.defined()) copies[name] = parameter.gradient.clone();
+  }
   return copies;
 }
 

@@ -1,5 +1,8 @@
 #pragma once
 
+#include <baton/config.h>
+#include <baton/layer.h>
+#include <baton/spec.h>
 #include <gtest/gtest.h>
 
 #include <functional>
@@ -8,11 +11,8 @@
 #include <string>
 #include <vector>
 
-#include <baton/config.h>
 #include "layers/gpt.h"
 #include "layers/kernels/kernels.h"
-#include <baton/layer.h>
-#include <baton/spec.h>
 
 namespace baton::testing {
 
@@ -53,7 +53,7 @@ struct Trace {
 // All layers of a config, with random weights: no bias is zero and no gain is one.
 struct Model {
   Model(const Config& config, const std::shared_ptr<const Kernels>& kernels, const PeerGroups& peers = {},
- const ParameterPolicy& policy = {});
+        const ParameterPolicy& policy = {});
 
   const ParameterSpec& spec_of(const std::string& name) const;
   NamedTensors weights() const;

@@ -69,7 +69,8 @@ TEST_P(Gpt, TrainsAnySubsetOfItsParametersBesideConstants) {
     });
     const Trace trace = model.train(batch_);
     Trace expected = reference(config_, model.weights(), batch_).trace;
-    std::erase_if(expected.gradients, [&](const auto& named) { return model.spec_of(named.first).is_constant(); });
+    std::erase_if(expected.gradients,
+                  [&](const auto& named) { return model.spec_of(named.first).is_constant(); });
     EXPECT_EQ(trace.gradients.size(), expected.gradients.size());
     expect_close(trace, expected, 2e-5);
   }

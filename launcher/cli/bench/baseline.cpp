@@ -9,8 +9,8 @@
 #include <optional>
 #include <ranges>
 
-#include "configs/names.h"
 #include "base/units.h"
+#include "configs/names.h"
 
 namespace baton {
 namespace {

@@ -3,8 +3,8 @@
 #include <nlohmann/json.hpp>
 #include <optional>
 
-#include "configs/names.h"
 #include "base/units.h"
+#include "configs/names.h"
 #include "launcher/cli/bench/baseline.h"
 #include "launcher/cli/commands/commands.h"
 

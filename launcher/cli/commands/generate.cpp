@@ -3,8 +3,8 @@
 
 #include <ranges>
 
-#include "engine/inference.h"
 #include "base/json_text.h"
+#include "engine/inference.h"
 #include "launcher/cli/commands/commands.h"
 #include "launcher/cli/loaded_model.h"
 #include "launcher/runtime/mpirun.h"

@@ -1,5 +1,5 @@
-#include "configs/resolve.h"
 #include "base/units.h"
+#include "configs/resolve.h"
 #include "engine/elastic/phase_report.h"
 #include "engine/plan/report.h"
 #include "engine/plan/search.h"

@@ -1,21 +1,21 @@
 #include "launcher/cli/selftest/selftest.h"
 
+#include <baton/layer.h>
 #include <fmt/ranges.h>
 
 #include <array>
 
 #include "base/host.h"
-#include "configs/names.h"
 #include "base/units.h"
+#include "configs/names.h"
 #include "engine/device/memory.h"
 #include "launcher/cli/commands/commands.h"
-#include "launcher/runtime/kernel_choice.h"
 #include "launcher/cli/loaded_model.h"
+#include "launcher/runtime/kernel_choice.h"
 #include "launcher/runtime/machine.h"
 #include "launcher/runtime/version.h"
 #include "layers/kernels/kernels.h"
 #include "layers/kernels/self_check.h"
-#include <baton/layer.h>
 
 namespace baton {
 namespace {

@@ -236,11 +236,11 @@ class CpuKernels final : public Kernels {
     LossResult result{at::empty({}, at::kDouble), options.backward ? empty_as(x) : Tensor()};
     const Tensor scratch =
         empty_fp32(routines_.head_loss_scratch(rows, hidden, vocabulary, dtype_of(x.scalar_type())));
-    *result.loss.data_ptr<double>() =
-        routines_.head_loss({rows, hidden, vocabulary, array(x, rows * hidden), array(w),
-                             array(bias, vocabulary), tokens, static_cast<float>(options.loss_weight),
-                             array(result.dx, x.numel()), pointer<float>(options.dw, w.numel()),
-                             pointer<float>(options.dbias, vocabulary), pointer<double>(options.log_probabilities, rows), scratch.data_ptr<float>()});
+    *result.loss.data_ptr<double>() = routines_.head_loss(
+        {rows, hidden, vocabulary, array(x, rows * hidden), array(w), array(bias, vocabulary), tokens,
+         static_cast<float>(options.loss_weight), array(result.dx, x.numel()),
+         pointer<float>(options.dw, w.numel()), pointer<float>(options.dbias, vocabulary),
+         pointer<double>(options.log_probabilities, rows), scratch.data_ptr<float>()});
     return result;
   }
 

@@ -186,8 +186,9 @@ class HeadChunk {
     }
     double sum = 0;
     for (int64_t row = 0; row < rows_; ++row) {
-      const double loss =
-          targets_[row] < 0 ? 0 : std::log(double{totals[row]}) + (double{offsets_[row]} - target_logits_[row]);
+      const double loss = targets_[row] < 0
+                              ? 0
+                              : std::log(double{totals[row]}) + (double{offsets_[row]} - target_logits_[row]);
       if (log_probabilities_) log_probabilities_[row] = -loss;
       if (targets_[row] < 0) continue;
       sum += loss;

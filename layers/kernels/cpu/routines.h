@@ -5,9 +5,10 @@
 // number of threads. Where a forward and a backward pass share their arguments, the members named d...
 // are the backward one's.
 
+#include <baton/model_config.h>
+
 #include <cstdint>
 
-#include <baton/model_config.h>
 #include "layers/kernels/cpu/array.h"
 #include "layers/kernels/philox.h"
 

@@ -73,13 +73,14 @@ void Kernels::embedding_backward(const Tensor& dy, const Tensor& ids, const Tens
   by_tiles(add_rows, rows_of(dy), ids.reshape(-1));
 }
 
-LossResult Kernels::head_loss(const Tensor& x, const Tensor& w, const Tensor& bias,
-                                       const Tensor& targets, const LossOptions& options) const {
+LossResult Kernels::head_loss(const Tensor& x, const Tensor& w, const Tensor& bias, const Tensor& targets,
+                              const LossOptions& options) const {
   LossResult result{.loss = x.new_zeros({}, at::kDouble)};
   if (options.backward) result.dx = x.new_empty(x.sizes());
   const Tensor w32 = operand(w);
 
-  const auto tile = [&](const Tensor& x_tile, const Tensor& target_tile, const Tensor& dx_tile, const Tensor& log_probabilities) {
+  const auto tile = [&](const Tensor& x_tile, const Tensor& target_tile, const Tensor& dx_tile,
+                        const Tensor& log_probabilities) {
     const Tensor x32 = operand(x_tile);
     const Tensor ignored = target_tile.lt(0);  // [rows, 1], like `target`, `sum` and `weight`
     const Tensor target = target_tile.clamp_min(0);
@@ -99,7 +100,8 @@ LossResult Kernels::head_loss(const Tensor& x, const Tensor& w, const Tensor& bi
     dx_tile.copy_(dlogits.mm(w32));
     add_affine_gradients(dlogits, x32, options.dw, options.dbias);
   };
-  by_rows(kHeadTileRows, tile, rows_of(x), targets.reshape({-1, 1}), rows_of(result.dx), options.log_probabilities);
+  by_rows(kHeadTileRows, tile, rows_of(x), targets.reshape({-1, 1}), rows_of(result.dx),
+          options.log_probabilities);
   return result;
 }
 

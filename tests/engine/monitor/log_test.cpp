@@ -1,8 +1,8 @@
 #include <algorithm>
 #include <cmath>
 
-#include "engine/monitor/metrics_log.h"
 #include "base/printable.h"
+#include "engine/monitor/metrics_log.h"
 #include "tests/support/support.h"
 
 namespace baton {

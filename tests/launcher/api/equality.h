@@ -19,7 +19,7 @@ void compare_with_unsplit_chain(const Strings& layout, int depth, const std::str
     chain->push_back(unsplit.register_module(layers.back().name(), nn::Linear(100, outputs)));
   }
   const Strings sizes{"train_batch_size=1024", "train_micro_batch_size_per_gpu=128",
-                    "optimizer.type=" + optimizer, "optimizer.params.lr=" + std::to_string(lr)};
+                      "optimizer.type=" + optimizer, "optimizer.params.lr=" + std::to_string(lr)};
   PipelineEngine engine(
       configure(layout + sizes), layers,
       Loss::sum([](const Payload& output, const Payload&) { return output.tensor().sum(); }));
@@ -46,7 +46,7 @@ TEST(Equality, HoldsForEveryOptimizerUnderEverySchedule) {
     const int depth = session->ranks() * (schedule == "interleaved" || schedule == "zero_bubble_v" ? 2 : 1);
     for (const std::string recompute : {"never", "always"}) {
       const Strings layout{stages(4), "pipeline.schedule=" + schedule,
-                         "activation_checkpointing.mode=" + recompute};
+                           "activation_checkpointing.mode=" + recompute};
       SCOPED_TRACE(schedule + ", recomputing " + recompute);
       compare_with_unsplit_chain(layout, depth, "SGD", 1);  // Whose step is the gradient.
       for (const std::string optimizer : {"SGD", "Adam", "RMSprop"}) {

@@ -15,7 +15,8 @@ TEST(Gpt, TakesALayerOfTheProgramsOwn) {
   EXPECT_FALSE(expected.at("embedding.tokens.weight").equal(plain.at("embedding.tokens.weight")));
   for (const Strings& layout : layouts()) expect_same_bits(train_gpt(gpt() + layout, own), expected);
   if (session->ranks() > 1) {
-    const Named split = train_gpt(gpt() + Strings{"tensor_parallel.size=2", "zero_optimization.stage=1"}, own);
+    const Named split =
+        train_gpt(gpt() + Strings{"tensor_parallel.size=2", "zero_optimization.stage=1"}, own);
     for (const auto& [name, value] : expected) expect_close(split.at(name), value, name, 1e-4);
   }
 
@@ -82,7 +83,8 @@ TEST(Specs, MixWithModules) {
 
 // y = x * constant + offset. Each tensor rank adds only its own term to the offset's gradient.
 struct Affine : baton::Layer {
-  Affine(std::vector<const baton::Parameter*> own, baton::GroupRank rank) : parameters(std::move(own)), place(rank) {}
+  Affine(std::vector<const baton::Parameter*> own, baton::GroupRank rank)
+      : parameters(std::move(own)), place(rank) {}
   Forward forward(const Payload& x, const baton::MicroBatch& /*batch*/) const override {
     EXPECT_EQ(parameters[0]->value.scalar_type(), torch::kBFloat16);
     return {x.tensor() * parameters[0]->value + parameters[1]->value, {}};
@@ -121,7 +123,8 @@ TEST(Specs, MayHoldConstantsAndSumAGradientOverTensorRanks) {
   const Tensor x = torch::randn({12, kWidth});
   const std::string tensor_size = session->ranks() > 1 ? "tensor_parallel.size=2" : "tensor_parallel.size=1";
   for (const std::string zero : {"0", "3"}) {
-    const baton::Setup setup = configure({tensor_size, "zero_optimization.stage=" + zero, "optimizer.params.lr=1000"});
+    const baton::Setup setup =
+        configure({tensor_size, "zero_optimization.stage=" + zero, "optimizer.params.lr=1000"});
     PipelineEngine engine(setup, {spec}, squared_error());
     const Tensor constant = engine.parameter("constant");
     const Tensor offset = engine.parameter("offset");
@@ -130,8 +133,9 @@ TEST(Specs, MayHoldConstantsAndSumAGradientOverTensorRanks) {
     expect_close(engine.parameter("offset"), offset - 1000 * gradient, "offset");
 
     engine.save("constants-" + zero);
-    EXPECT_EQ(std::ranges::count_if(std::filesystem::directory_iterator("constants-" + zero + "/checkpoints/global_step1"),
-                                    [](const auto& file) { return file.path().extension() == ".safetensors"; }),
+    EXPECT_EQ(std::ranges::count_if(
+                  std::filesystem::directory_iterator("constants-" + zero + "/checkpoints/global_step1"),
+                  [](const auto& file) { return file.path().extension() == ".safetensors"; }),
               1);
     PipelineEngine resumed(configure({}), {spec}, squared_error());
     resumed.load("constants-" + zero);

@@ -3,8 +3,8 @@
 #include <ATen/Parallel.h>
 
 #include "layers/gpt.h"
-#include "tests/layers/reference.h"
 #include "tests/layers/parallel/threads.h"
+#include "tests/layers/reference.h"
 #include "tests/support/support.h"
 
 namespace baton::testing {
@@ -72,7 +72,8 @@ class Divided : public ::testing::TestWithParam<std::shared_ptr<const Kernels>> 
       for (int t = 0; t < std::ssize(traces[e]); ++t) {
         SCOPED_TRACE("expert rank " + std::to_string(e) + ", tensor rank " + std::to_string(t));
         const Trace& trace = traces[e][t];
-        const ModelParallelRank mp_rank{{t, static_cast<int>(traces[e].size())}, {e, static_cast<int>(traces.size())}};
+        const ModelParallelRank mp_rank{{t, static_cast<int>(traces[e].size())},
+                                        {e, static_cast<int>(traces.size())}};
         if (batches[e].loss_weight != 0) expect_same_passes(trace, expected[e], tolerance);
         expect_same_passes(trace, traces[e][0], 0);
 
@@ -211,7 +212,7 @@ TEST_P(Divided, TheWeightPassNeedsNoWeightAndNoPeerAndTrafficIsAsSpecified) {
       model.before_weight_pass = [&] {
         for (auto& [name, parameter] : model.parameters) parameter.value.reset();
         for (const auto& [sent, traffic] : {std::pair{sent_so_far().tensor, &LayerSpec::tensor_traffic},
-                                             {sent_so_far().experts, &LayerSpec::expert_traffic}}) {
+                                            {sent_so_far().experts, &LayerSpec::expert_traffic}}) {
           LayerTraffic planned;
           for (const LayerSpec& spec : model.specs) {
             planned.exchanges += (spec.*traffic).exchanges;

@@ -29,7 +29,9 @@ TEST(ProcessGroup, ReduceScattersTheContributorsInOrderAfterTheTotal) {
     const ProcessGroup& group = peers.tensor;
     const Tensor total = term_of(0).tensor_split(4)[group.rank()];
     const Tensors terms = group.rank() > 0 ? term_of(group.rank()).tensor_split(4) : Tensors();
-    group.start_reduce_scatter("terms", terms, [](int rank) { return rank > 0; }, total, /*accumulate=*/true)->wait();
+    group.start_reduce_scatter(
+             "terms", terms, [](int rank) { return rank > 0; }, total, /*accumulate=*/true)
+        ->wait();
     EXPECT_TRUE(total.eq(0.5).all().item<bool>());
   });
 }
@@ -39,8 +41,11 @@ TEST(Loss, GivesEachTargetsLogProbability) {
   const Tensor w = noise("w", {23, 9});
   const Tensor targets = noise("targets", {1, 300}).mul(1e5).to(at::kLong).remainder(24).sub(1);
   const Tensor column = targets.view({-1, 1});
-  const Tensor expected =
-      x[0].to(at::kDouble).mm(w.t().to(at::kDouble)).log_softmax(1).gather(1, column.clamp_min(0)).mul(column.ge(0));
+  const Tensor expected = x[0].to(at::kDouble)
+                              .mm(w.t().to(at::kDouble))
+                              .log_softmax(1)
+                              .gather(1, column.clamp_min(0))
+                              .mul(column.ge(0));
 
   for (const auto& kernels : all_kernels()) {
     const LossOptions whole{.log_probabilities = x.new_ones({300}, at::kDouble)};
@@ -50,7 +55,8 @@ TEST(Loss, GivesEachTargetsLogProbability) {
     on_each_rank(2, 1, [&](const PeerGroups& peers) {
       const auto [begin, end] = peers.tensor.place().of(23);
       const LossOptions split{.log_probabilities = x.new_ones({300}, at::kDouble)};
-      layers::vocab_parallel_loss(*kernels, peers.tensor, begin, x, w.slice(0, begin, end), {}, targets, split);
+      layers::vocab_parallel_loss(*kernels, peers.tensor, begin, x, w.slice(0, begin, end), {}, targets,
+                                  split);
       EXPECT_TRUE(close(split.log_probabilities, expected.view(-1), 1e-6)) << kernels->name();
     });
   }

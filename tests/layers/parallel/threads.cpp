@@ -24,7 +24,8 @@ struct Outboxes {
 
 class ThreadTransport final : public Transport {
  public:
-  ThreadTransport(Outboxes& outboxes, int rank, LayerTraffic& sent) : outboxes_(outboxes), rank_(rank), sent_(sent) {}
+  ThreadTransport(Outboxes& outboxes, int rank, LayerTraffic& sent)
+      : outboxes_(outboxes), rank_(rank), sent_(sent) {}
 
   std::unique_ptr<Transfer> start(const std::string& what, std::vector<Message> sends,
                                   std::vector<Message> receives) override {

@@ -6,8 +6,8 @@
 
 namespace baton::testing {
 
-// Runs `work` on a thread for each rank of a mesh of `tensor` x `experts`, and waits for them. A transfer fails the test
-// unless both sides agree on its name, dtype and size.
+// Runs `work` on a thread for each rank of a mesh of `tensor` x `experts`, and waits for them. A transfer
+// fails the test unless both sides agree on its name, dtype and size.
 void on_each_rank(int tensor, int experts, const std::function<void(const PeerGroups&)>& work);
 
 struct SentSoFar {
