@@ -16,7 +16,7 @@ std::vector<Change> changes(const Config& before, const Config& after) {
   for (size_t i = 0; i < new_keys.size(); ++i) {
     const Key& was = old_keys[i];
     const Key& now = new_keys[i];
-    // Accumulation only follows from the layout and the other two sizes.
+    // Gradient accumulation is derived from the layout and the two batch sizes, so it is not a change.
     if ((was.unmet() && now.unmet()) || now.name == "gradient_accumulation_steps") continue;
     const auto shown = [](const Key& key) { return without_secret_hashes(redact_urls(key.json())); };
     Change change{std::string(now.name), shown(was), shown(now), std::max(was.effect, now.effect)};

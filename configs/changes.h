@@ -9,8 +9,8 @@ namespace baton {
 
 struct Change {
   enum class Effect {
-    Neutral,   // The same bits: layout, logging, checkpointing, the run's length.
-    Numerics,  // The run goes on differently: learning rate, dropout, precision, batch sizes, seed.
+    Neutral,   // The run gives the same bits: layout, logging, checkpointing, the run's length.
+    Numerics,  // Training gives other values: learning rate, dropout, precision, batch sizes, seed.
     Shape,     // The stored weights no longer fit, or would mean something else.
   };
   std::string key;

@@ -10,7 +10,8 @@
 namespace baton {
 namespace {
 
-// A vocabulary or MLP may divide unevenly, as long as every rank gets some of it. 0 is not yet known.
+// A vocabulary or MLP may divide unevenly, as long as every rank gets some of it. A width of 0 is not known
+// yet.
 bool leaves_none(int64_t width, int64_t ranks) { return width > 0 && width < ranks; }
 
 int64_t largest_divisor(int64_t whole, int64_t limit) {
@@ -26,7 +27,8 @@ std::string rank_advice(const Config& config, int64_t ranks) {
                      round_up_to(ranks, unit));
 }
 
-// The flags that make a replica divide `ranks`, keeping the tensor size if that can be.
+// The --set flags that shrink a replica until it divides `ranks`. They keep the tensor-parallel size if
+// possible.
 std::string smaller_replica(const Config& config, int64_t ranks) {
   int64_t tensor = 1;
   for (const int64_t size : tensor_sizes(config.model)) {

@@ -1,6 +1,13 @@
 #pragma once
 
-// Which ways of dividing a job's ranks suit a config. Nothing here needs the model's layers.
+// Checks how a job's ranks divide among the kinds of parallelism:
+//
+//   ranks = pipeline stages x tensor-parallel size x data-parallel replicas
+//
+// Expert parallelism adds no ranks. It spreads the experts over replicas, so its size must divide their
+// number. Nothing here needs the model's layers.
+
+#include <baton/config.h>
 
 #include <baton/config.h>
 
@@ -19,23 +26,24 @@ std::vector<int64_t> tensor_sizes(const ModelConfig& model);
 // Refuses a size that is not one of those. `where` names the setting.
 void require_tensor_size(const Config& config, std::string_view where);
 
-// The ranks of one replica.
+// The number of ranks in one data-parallel replica.
 inline int64_t replica_ranks(const Config& config) {
   return config.pipeline.stages * config.tensor_parallel_size;
 }
 
-// The fewest ranks that the config runs on. Every count that it runs on is a multiple.
+// The fewest ranks that the config runs on. Any other valid number is a multiple of this.
 inline int64_t fewest_ranks(const Config& config) {
   return replica_ranks(config) * config.expert_parallel_size;
 }
 
-// The number of replicas that `ranks` make. Refuses a count that the layout does not divide.
+// The data-parallel size of a job of `ranks`. Refuses a count that the layout does not divide.
 int64_t replica_count(const Config& config, int64_t ranks);
 
-// Refuses a job in which the ranks that divide a layer are not on one node. `nodes` tells each rank's.
+// Refuses a job in which a tensor-parallel group spans several nodes. `nodes` holds the node of each rank.
 void require_tensor_groups_on_nodes(const Config& config, const std::vector<int64_t>& nodes);
 
-// The most replicas that freezing can make of `ranks`, each with a micro-batch. Needs the batch resolved.
+// As layers freeze, an elastic run shortens its pipeline and turns the freed ranks into more replicas. This
+// is the most that it can reach while each replica still gets a micro-batch. The batch must be resolved.
 int64_t most_replicas(const Config& config, int64_t ranks);
 
 }  // namespace baton

@@ -47,8 +47,8 @@ std::string neox_key(std::string key) {
   return is_inside(key, "deepspeed_extra_args") ? key.substr(key.find('.') + 1) : key;
 }
 
-// The dialect of a file, or null if it is native or DeepSpeed's. One foreign key in a JSON file is more
-// likely a native key in the wrong place, and is refused as such.
+// The dialect of a file, or null if it is Baton's or DeepSpeed's. A JSON file needs two foreign keys to count
+// as foreign, because a single one is more likely a native key in the wrong place.
 const Dialect* dialect_of(const Layer& file, const std::vector<std::string_view>& common_names) {
   std::set<std::string> tops;
   for (const auto& [key, json] : file.entries) tops.emplace(top_of(neox_key(key)));
@@ -102,7 +102,7 @@ SettingTree merge_layers(const std::vector<ConfigText>& files, const std::vector
   for (const Key& key : keys) names.push_back(key.name);
   std::vector<const Dialect*> dialects;
   const auto add_dialect = [&](const Dialect& dialect) {
-    dialects.insert(dialects.begin(), &dialect);  // Each one's keys may translate into those added before it.
+    dialects.insert(dialects.begin(), &dialect);  // It runs first, as it may produce the others' keys.
     std::ranges::copy(dialect.key_names(), std::back_inserter(names));
   };
   add_dialect(deepspeed_dialect());

@@ -1,5 +1,8 @@
 #pragma once
 
+// A config is merged from layers: first the files, in order, and then each --set. A later layer overrides an
+// earlier one. These layers have nothing to do with the model's.
+
 #include <string>
 #include <vector>
 

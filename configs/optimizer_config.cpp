@@ -5,16 +5,16 @@
 namespace baton {
 
 std::vector<std::string> OptimizerConfig::state_names() const {
-  std::vector<std::string> slots;
+  std::vector<std::string> names;
   switch (type) {
     case OptimizerType::Sgd:
-      if (momentum != 0) slots.emplace_back("momentum_buffer");
-      return slots;
+      if (momentum != 0) names.emplace_back("momentum_buffer");
+      return names;
     case OptimizerType::RmsProp:
-      slots.emplace_back("square_avg");
-      if (momentum != 0) slots.emplace_back("momentum_buffer");
-      if (centered) slots.emplace_back("grad_avg");
-      return slots;
+      names.emplace_back("square_avg");
+      if (momentum != 0) names.emplace_back("momentum_buffer");
+      if (centered) names.emplace_back("grad_avg");
+      return names;
     case OptimizerType::Adagrad:
       return {"sum"};
     case OptimizerType::Lion:

@@ -26,7 +26,8 @@ BatchConfig sizes_of_new_run(BatchConfig batch, int64_t replicas) {
         "the config gives no batch size. Set \"train_batch_size\" (samples in a step), "
         "\"train_micro_batch_size_per_gpu\", or both.");
   }
-  // Stated groups stand in for the replicas, so that the derived size does not depend on the layout.
+  // If `gradient_groups` is stated, it replaces the number of replicas in the rule, so that the derived size
+  // does not depend on the layout.
   const bool by_groups = batch.gradient_groups > 0 && batch.accumulation == 0;
   const int64_t accumulation = std::max<int64_t>(batch.accumulation, 1);
   const int64_t count = by_groups ? batch.gradient_groups : accumulation * replicas;
@@ -62,7 +63,7 @@ BatchConfig sizes_of_new_run(BatchConfig batch, int64_t replicas) {
   return batch;
 }
 
-// `wanted` groups, brought between the replica count and the micro-batch count.
+// Raises `wanted` gradient groups to the number of replicas, but not above the number of micro-batches.
 int64_t fit_groups(int64_t wanted, int64_t micro_batches, int64_t replicas, const Notify& notify) {
   const int64_t groups = std::min(std::max(wanted, replicas), micro_batches);
   if (groups != wanted) {

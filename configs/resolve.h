@@ -11,10 +11,12 @@
 
 namespace baton {
 
-// DeepSpeed's rule: global = micro x accumulation x replicas. With `gradient_groups` stated, replicas may
-// run unequal counts, so global need only be a multiple of micro. `saved` is the resolved batch of the run
-// being resumed: it supplies whatever is not stated (global, micro, groups), accumulation adapts, any
-// replica count is taken, and groups rise to the replica count if they are fewer, with a notice.
+// DeepSpeed's rule: global = micro x accumulation x replicas. If `gradient_groups` is stated, replicas may
+// run different numbers of micro-batches, so global need only be a multiple of micro.
+//
+// `saved` is the resolved batch of the run that is being resumed. It supplies any of global, micro and groups
+// that is not stated. Any number of replicas is then accepted: accumulation adapts to it, and if there are
+// fewer groups than replicas, the groups are raised, with a notice.
 BatchConfig resolve_batch(const BatchConfig& stated, int64_t replicas,
                           const std::optional<BatchConfig>& saved, const Notify& notify);
 

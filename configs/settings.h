@@ -30,14 +30,15 @@ class Settings {
   // Whether a file or an override gives the native `key`, under any dialect's name for it.
   bool states(std::string_view key) const;
 
-  // For the time before `to_config`. They never throw: a bad value gives the default, and is refused there.
+  // These two are needed before `to_config` can run. They never throw: a bad value gives the default here,
+  // and `to_config` refuses it later.
   double timeout_seconds() const;
   std::string output_dir() const;
 
   // Types and validates every key. `base` is the model of `init_from`: it gives the defaults of `model`,
   // and a key that contradicts its shape is refused. Data and the run's length may be absent.
-  // Notices come in order of weight. The last lists the keys without effect, and goes to `notify_last` if
-  // that is given.
+  // The most important notices come first. The last lists the keys without effect, and goes to `notify_last`
+  // if that is given.
   Config to_config(const Notify& notify, const std::optional<ModelConfig>& base = std::nullopt,
                    ModelSection section = ModelSection::Required, const Notify& notify_last = {}) const;
 
@@ -50,7 +51,7 @@ class Settings {
 // config without a notice. Once the batch is resolved it omits accumulation, so that it suits any layout.
 std::string to_json(const Config& config);
 
-// The way back, for a config that Baton stored at `origin`.
+// Reads back what `to_json` wrote. `origin` names the file in messages.
 Config stored_config(std::string_view json, const std::string& origin,
                      ModelSection section = ModelSection::Required);
 

@@ -29,7 +29,8 @@ Config chosen_defaults(const SettingTree& tree, const std::optional<ModelConfig>
   return defaults;
 }
 
-// A parameter that its type lacks is refused, unless a later layer gave a whole new type with parameters.
+// Refuses a parameter that the chosen optimizer or scheduler does not take. It is ignored instead if a later
+// file or --set replaced both the type and its parameters.
 void refuse_parameter(const Setting& setting, const SettingTree& tree, const Keys& keys) {
   const std::string section = setting.key.substr(0, setting.key.find('.'));
   const std::string params = section + ".params";

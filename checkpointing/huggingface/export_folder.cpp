@@ -17,8 +17,8 @@ namespace fs = std::filesystem;
 
 namespace {
 
-// It has a line for each name that the last export wrote here, and one for its run, which no name can be
-// mistaken for.
+// This file has a line for each file that the last export wrote, and the line "run/ID" for its run. A file's
+// name has no slash, so the two cannot be confused.
 constexpr std::string_view kRecordName = ".baton-export";
 constexpr std::string_view kRunPrefix = "run/";
 

@@ -14,8 +14,9 @@ namespace baton {
 // one, or not at all. Only files that an earlier export recorded as its own are replaced or removed.
 class ExportFolder {
  public:
-  // Throws InputError if one of `names`, or other weights that would be loaded instead, is someone else's.
-  // `run_id` is recorded beside the names; empty if the model is of no known run.
+  // `names` are the files to write. Throws InputError if the folder has a file that no export wrote, and that
+  // either has one of these names or holds weights that would be loaded instead. `run_id` is recorded beside
+  // the names, and is empty for a model from no known run.
   ExportFolder(const std::filesystem::path& folder, std::vector<std::string> names, std::string run_id,
                const Notify& notify);
   ~ExportFolder();
@@ -28,6 +29,7 @@ class ExportFolder {
   // Where to write each of `names`.
   const std::filesystem::path& staging() const { return staging_; }
 
+  // Moves the staged files into the folder, in place of the earlier export.
   void publish() const;
 
  private:

@@ -56,7 +56,7 @@ void translate_autocast(SettingTree& tree) {
 
 void translate_offload(SettingTree& tree) {
   if (const auto on = tree.take("zero_optimization.cpu_offload")) {
-    // The old switch, left off, does not contradict the newer key beside it.
+    // If the old switch is false, the newer key beside it may still turn the feature on.
     const Setting* device = tree.find(kOffloadKey);
     if (on->json != "false" || (device != nullptr && device->layer < on->layer))
       tree.set(*on, kOffloadKey, on->json == "true" ? R"("cpu")" : on->json);
@@ -85,7 +85,7 @@ void translate_deepspeed(SettingTree& tree, const DialectFiles& /*files*/) {
   translate_autocast(tree);
   translate_offload(tree);
   translate_expert_parallel(tree);
-  // To DeepSpeed, 0 is no tensor parallelism.
+  // In DeepSpeed, a size of 0 means no tensor parallelism.
   if (const auto off = tree.take_value("tensor_parallel.size", "0")) {
     if (off->spelling == off->key) throw off->must_be("at least 1");
     tree.set(*off, off->key, "1");

@@ -14,7 +14,8 @@ std::vector<Setting> take_matching(SettingTree& tree, std::string_view name) {
   return taken;
 }
 
-// By its own "enabled", or else by that of every part.
+// A section is off if its own "enabled" is false. Without that key, it is off if all those inside it are
+// false.
 bool is_switched_off(const std::vector<Setting>& settings, const std::string& section) {
   const auto own = std::ranges::find(settings, section + ".enabled", &Setting::key);
   if (own != settings.end()) return own->json == "false";

@@ -12,7 +12,7 @@ namespace baton {
 
 enum class KeyHandling {
   Renamed,     // `text` is the native key.
-  Superseded,  // The other tool goes by the native key `text` instead. Only outside its files is it renamed.
+  Superseded,  // Ignored in the dialect's files, where the key `text` decides. Elsewhere it is renamed.
   Translated,  // The dialect's `translate` deals with it; `text` says how, for the manual.
   Hint,        // It cannot change the maths and has no effect; `text` is why it is not needed.
   Missing,     // It is refused; `text` names the feature.
@@ -31,13 +31,14 @@ struct DialectFiles {
 
   bool hold(const Setting& setting) const;
 
-  // The source of the dialect's defaults.
+  // Messages attribute the dialect's defaults to this file.
   const Setting& last() const { return files.back(); }
 
   // "a.yml and b.yml"
   std::string names() const;
 
-  // Whether they define the model, rather than adjust one from a native file. Ask after the renaming.
+  // Whether these files define the model, or only adjust one from a native file. Call it after keys are
+  // renamed.
   bool define_model(const SettingTree& tree) const;
 };
 
@@ -50,7 +51,7 @@ struct Dialect {
 
   std::vector<std::string_view> key_names() const;
 
-  // Leaves none of the dialect's keys in the tree.
+  // Renames, translates, drops or refuses each of the dialect's keys, so that none is left in the tree.
   void apply(SettingTree& tree, const DialectFiles& files) const;
 };
 

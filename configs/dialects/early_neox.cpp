@@ -85,7 +85,7 @@ void translate_tokenizer(SettingTree& tree) {
   }
 }
 
-// The DeepSpeed file decides these, whichever of the pair comes first.
+// The DeepSpeed file's learning rate and batch sizes override the model file's, whichever file comes first.
 void yield_to_deepspeed(SettingTree& tree, const DialectFiles& files) {
   const auto given = [&](std::string_view key) {
     return tree.stated(key) && tree.find(key)->json != R"("auto")";

@@ -11,7 +11,8 @@ void translate_neox_tokenizer(SettingTree& tree, const DialectFiles& files);
 void translate_neox_data(SettingTree& tree);
 void translate_neox_experts(SettingTree& tree, const DialectFiles& files);
 
-// Whether GPT-NeoX's own keys describe a model with experts. Baton's key adds Baton's experts to any model.
+// Whether GPT-NeoX's own keys describe a model with experts. `model.moe.num_experts` does not count: it adds
+// experts of Baton's kind to any model.
 bool has_neox_experts(const SettingTree& tree, const DialectFiles& files);
 
 // The keys that mean something only to a model with experts.
@@ -20,8 +21,8 @@ inline constexpr std::string_view kNeoxExpertKeys =
     "moe_train_capacity_factor moe_router_type moe_glu moe_use_residual moe_jitter_eps "
     "moe_type moe_min_capacity moe_eval_capacity_factor";
 
-// Baton's word for the choice in `setting`. `words` holds, separated by spaces: "same", "theirs=ours", and
-// "theirs=" for a choice that Baton lacks.
+// Translates the choice in `setting` into Baton's name for it. `words` lists the choices, separated by
+// spaces: "a" if both call it a, "a=b" if Baton calls it b, and "a=" if Baton lacks it.
 std::string neox_word(const Setting& setting, std::string_view words);
 
 }  // namespace baton

@@ -12,8 +12,8 @@ struct TokenizerKeys {
   std::optional<Setting> merges;
 };
 
-// A file that is here speaks for itself. Only an absent one is known by the name under which GPT-NeoX
-// downloads it, so that the published configs can be planned anywhere.
+// A tokenizer file that exists is always read. One that is absent is recognised by the name under which
+// GPT-NeoX downloads it, so that the published configs can be planned on any machine.
 bool is_absent_copy_of(const std::string& path, std::string_view name) {
   std::error_code ignored;
   return std::filesystem::path(path).filename() == name && !path.starts_with('~') &&

@@ -12,11 +12,11 @@
 
 namespace baton {
 
-// What must be so for a key to mean anything.
+// A key has an effect only while its conditions hold.
 struct Condition {
   bool holds = true;
   std::string text;     // "model.positions is rotary"
-  bool strict = false;  // Stating the key when this fails is refused, rather than noticed.
+  bool strict = false;  // If it fails, stating the key is an error and not just a notice.
 };
 
 // A key, bound to its field in one Config. Its default is the field's value before anything is read.

@@ -116,7 +116,7 @@ void settle_experts(ModelConfig& m, const SettingTree& tree, bool has_base) {
     throw InputError("{} is {}, so none of the model's blocks would have experts. Use at most {}.",
                      tree.where("model.moe.interval"), moe.interval, m.num_layers);
   }
-  // A lone weight scaled to 1 would pass the router no gradient from the loss.
+  // With top_k 1 a normalized weight is always 1, so the router would get no gradient from the loss.
   if (!has_base && tree.find("model.moe.normalize_weights") == nullptr) moe.normalize_weights = moe.top_k > 1;
 }
 

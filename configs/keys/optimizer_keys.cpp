@@ -222,8 +222,8 @@ OptimizerConfig optimizer_defaults(OptimizerType type) {
   return optimizer;
 }
 
-// Adam's is the default of Hugging Face's Trainer. RMSprop and Lion take longer steps at the same rate, and
-// the others shorter ones.
+// Adam's rate is the default of Hugging Face's Trainer. At the same rate, RMSprop and Lion take longer steps
+// than Adam and the others take shorter ones, so their rates are set to make up for that.
 double fine_tuning_rate(OptimizerType type) {
   using enum OptimizerType;
   if (type == Adam || type == AdamW) return 5e-5;

@@ -1,6 +1,9 @@
 #pragma once
 
-// What holds between keys: defaults that follow from other keys, and combinations that are refused.
+// The rules that involve several keys: defaults that follow from other keys, and combinations that are
+// refused.
+
+#include <baton/config.h>
 
 #include <baton/config.h>
 

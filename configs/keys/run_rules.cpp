@@ -9,7 +9,7 @@
 namespace baton {
 namespace {
 
-// Two keys that exclude each other: returns the one that a later layer overrules.
+// Of two keys that exclude each other, returns the one to ignore: an implied one, or else the earlier one.
 const Setting& overruled(const SettingTree& tree, std::string_view first, std::string_view second) {
   const Setting& a = *tree.find(first);
   const Setting& b = *tree.find(second);
@@ -19,7 +19,7 @@ const Setting& overruled(const SettingTree& tree, std::string_view first, std::s
   return a.layer < b.layer ? a : b;
 }
 
-void settle_rivals(Config& c, const SettingTree& tree, Notices& notices) {
+void settle_exclusive_keys(Config& c, const SettingTree& tree, Notices& notices) {
   if (c.train_steps > 0 && c.train_epochs > 0) {
     if (overruled(tree, "train_steps", "train_epochs").key == "train_steps") {
       c.train_steps = 0;
@@ -46,8 +46,8 @@ void require_order(const SettingTree& tree, std::string_view key, double value, 
     throw InputError("{} is {}, which is above {}, {}. Lower it.", tree.where(key), value, other, limit);
 }
 
-// Some schedulers have a key for their peak. As in DeepSpeed it replaces the optimizer's lr, unless the lr
-// comes from a later file or from --set. Both end up equal, so that the config holds one peak.
+// Some schedulers have a key for their peak learning rate. As in DeepSpeed it replaces the optimizer's lr,
+// unless the lr comes from a later file or from --set. Both end up equal, so that the config holds one peak.
 void settle_peak(Config& c, double& peak, std::string_view name, const SettingTree& tree, Notices& notices) {
   const Setting* own = tree.find(fmt::format("scheduler.params.{}", name));
   const Setting* lr = tree.stated("optimizer.params.lr") ? tree.find("optimizer.params.lr") : nullptr;
@@ -128,7 +128,7 @@ void check_layout(const Config& c, const SettingTree& tree) {
 }  // namespace
 
 void apply_run_rules(Config& config, const SettingTree& tree, Notices& notices) {
-  settle_rivals(config, tree, notices);
+  settle_exclusive_keys(config, tree, notices);
   apply_scheduler_rules(config, tree, notices);
   check_optimizer(config.optimizer, tree);
   check_amounts(config, tree);

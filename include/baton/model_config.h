@@ -11,10 +11,15 @@ enum class NormKind { LayerNorm, RmsNorm };
 enum class NormPlacement { Pre, Post };
 enum class Activation { Gelu, GeluTanh, Relu, Geglu, Swiglu };
 
-// How a matrix starts, for hidden size h, L layers and `init_std` s. Normal: deviation s. ScaledNormal:
-// s / sqrt(2L). Small: sqrt(2 / 5h). Wang: 2 / (L sqrt(h)). Uniform: within +-`init_range`. Torch: as
-// torch.nn.Linear, weight and bias within +-1 / sqrt(inputs). Under the others a bias starts at zero.
-enum class InitMethod { Normal, ScaledNormal, Small, Wang, Uniform, Torch };
+// How a weight matrix is initialized, for hidden size h and L layers. Biases start at 0, except under Torch.
+enum class InitMethod {
+  Normal,        // Normal, with standard deviation `init_std`.
+  ScaledNormal,  // Normal, with `init_std` / sqrt(2L).
+  Small,         // Normal, with sqrt(2 / 5h).
+  Wang,          // Normal, with 2 / (L sqrt(h)).
+  Uniform,       // Uniform within +-`init_range`.
+  Torch,         // As torch.nn.Linear: weight and bias are uniform within +-1 / sqrt(inputs).
+};
 
 constexpr bool is_gated(Activation activation) {
   return activation == Activation::Geglu || activation == Activation::Swiglu;
@@ -47,13 +52,13 @@ struct MoeConfig {
   double capacity_factor = 0;  // 0 drops no token.
   double aux_loss_weight = 0.01;
   int64_t interval = 1;
-  bool normalize_weights = true;  // The chosen experts' weights add up to 1, as in Mixtral.
+  bool normalize_weights = true;  // The chosen experts' weights add up to 1.
 
   bool in_block(int64_t block) const { return num_experts > 1 && (block + 1) % interval == 0; }
   bool operator==(const MoeConfig&) const = default;
 };
 
-// The architecture. Every field is explicit here: `type` only names the set of defaults it came from.
+// The architecture. Every field is explicit here: `type` only names the family that gave the defaults.
 struct ModelConfig {
   std::string type = "gpt_neox";
   int64_t num_layers = 0;
@@ -80,9 +85,9 @@ struct ModelConfig {
   Activation activation = Activation::Gelu;
   bool parallel_residual = true;
   bool tie_embeddings = false;
-  bool scale_embeddings = false;          // Token vectors times sqrt(hidden_size).
-  bool scale_attention = true;            // Scores over sqrt(head_dim).
-  bool scale_attention_by_layer = false;  // And over the layer's number, from 1.
+  bool scale_embeddings = false;          // Multiply token embeddings by sqrt(hidden_size).
+  bool scale_attention = true;            // Divide attention scores by sqrt(head_dim).
+  bool scale_attention_by_layer = false;  // Also divide them by the layer's number, from 1.
   SparseAttention sparse_attention;
   MoeConfig moe;
 
