@@ -15,6 +15,8 @@ struct SampleRows {
   std::span<int64_t> targets;
   // For each input, the index in this sample of its document's first input. Empty when not wanted.
   std::span<int32_t> document_starts;
+  // For each input, its position within its document's part of this sample, from 0. Empty when not wanted.
+  std::span<int64_t> positions = {};
 };
 
 // A sequence of samples that depends on nothing but the data, the sequence length and the seed.

@@ -9,7 +9,6 @@
 #include <thread>
 
 #include "data/formats/tfrecord.h"
-#include "data/token_stream.h"
 
 namespace baton {
 namespace {
@@ -32,7 +31,7 @@ class ChunkEncoder {
   EncodedChunk encode(const FileChunk& chunk) {
     out_ = {.is_text = chunk.format != Format::TfRecord};
     if (chunk.format == Format::Text) {
-      if (chunk.first == 1) begin_document({});
+      if (chunk.first == 1) begin_document();
       encoder_->encode(chunk.bytes, out_.tokens);
       if (chunk.last) end_document();
     } else if (chunk.format == Format::Jsonl) {
@@ -46,10 +45,13 @@ class ChunkEncoder {
   }
 
  private:
-  void begin_document(std::string_view prompt) {
+  void begin_document() { out_.document_starts.push_back(std::ssize(out_.tokens)); }
+
+  // Adds text that the model reads but is not trained to predict.
+  void add_masked(std::string_view text) {
     const int64_t begin = std::ssize(out_.tokens);
-    if (!prompt.empty()) encoder_->encode(prompt, out_.tokens);
-    out_.documents.push_back({begin, std::ssize(out_.tokens)});
+    if (!text.empty()) encoder_->encode(text, out_.tokens);
+    if (std::ssize(out_.tokens) > begin) out_.masked.push_back({begin, std::ssize(out_.tokens)});
   }
 
   void end_document() {
@@ -59,7 +61,8 @@ class ChunkEncoder {
   void add_line(std::string_view line) {
     const std::optional<TextRecord> record = parser_.parse(line);
     if (!record) return;
-    begin_document(record->prompt);
+    begin_document();
+    add_masked(record->prompt);
     encoder_->encode(record->text, out_.tokens);
     end_document();
   }
@@ -71,7 +74,7 @@ class ChunkEncoder {
     bool at_boundary = true;
     for (const int64_t id : ids_) {
       check_token(id, encoding_.vocab_size, "it");
-      if (at_boundary) begin_document({});
+      if (at_boundary) begin_document();
       out_.tokens.push_back(static_cast<Token>(id));
       at_boundary = id == encoding_.end_of_text;
     }
@@ -87,9 +90,9 @@ class ChunkEncoder {
         largest = std::max(largest, out_.tokens[at]);
       }
     };
-    for (const DocumentStart& document : out_.documents) {
-      add_until(document.begin, true);
-      add_until(document.counted_from, false);
+    for (const TokenSpan& span : out_.masked) {
+      add_until(span.begin, true);
+      add_until(span.end, false);
     }
     add_until(std::ssize(out_.tokens), true);
     out_.digest = digest;

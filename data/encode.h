@@ -11,19 +11,16 @@
 #include "data/formats/chunks.h"
 #include "data/formats/jsonl.h"
 #include "data/io/meter.h"
+#include "data/token_stream.h"
 #include "data/tokenizers/tokenizer.h"
 
 namespace baton {
 
-struct DocumentStart {
-  int64_t begin = 0;
-  int64_t counted_from = 0;
-};
-
 // The tokens of one chunk. Those before its first document continue the last one of the chunk before.
 struct EncodedChunk {
   std::vector<Token> tokens;
-  std::vector<DocumentStart> documents;
+  std::vector<int64_t> document_starts;
+  std::vector<TokenSpan> masked;  // The tokens that do not count in the loss, in order and without overlap.
   TokenDigest digest;
   Token largest = 0;
   int64_t file = 0;

@@ -1,7 +1,15 @@
+// Cuts token streams into samples for next-token prediction, as GPT-2 and Megatron do. With a sequence length
+// of S, sample j is the S + 1 tokens from position jS: the first S are the inputs, and the last S the
+// targets. Samples run across the ends of documents, so none needs padding unless its whole source is too
+// short.
+
 #include "data/samples.h"
+
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 
 #include "base/checksum.h"
 #include "base/units.h"
@@ -10,26 +18,31 @@
 namespace baton {
 namespace {
 
-// Fills the rows from the `length` + 1 tokens at `first`, and pads the rest.
+// Fills `document_starts` and `positions`, if they are wanted. Padding belongs to the last token's document.
+void mark_documents(const TokenStream& stream, int64_t first, int64_t length, const SampleRows& rows) {
+  for (int64_t begin = 0; begin < std::ssize(rows.inputs);) {
+    int64_t end = stream.document_at(first + begin).end - first;
+    if (end > length) end = std::ssize(rows.inputs);
+    if (!rows.document_starts.empty())
+      std::ranges::fill(rows.document_starts.subspan(begin, end - begin), static_cast<int32_t>(begin));
+    if (!rows.positions.empty()) std::iota(rows.positions.begin() + begin, rows.positions.begin() + end, 0);
+    begin = end;
+  }
+}
+
+// Fills the rows from the `length` + 1 tokens at `first`, and pads the rest. Target i is the token after
+// input i.
 void read_sample(const TokenStream& stream, int64_t first, int64_t length, const SampleRows& rows) {
   stream.read(first, rows.inputs.first(length));
   stream.read(first + 1, rows.targets.first(length));
   std::ranges::fill(rows.inputs.subspan(length), 0);
-  std::ranges::fill(rows.targets.subspan(length), kIgnoredTarget);
 
-  // Token `at` of the sample is input `at` and target `at - 1`.
-  for (int64_t at = 0; at <= length;) {
-    const Document document = stream.document_at(first + at);
-    const int64_t end = std::min(document.end - first, length + 1);
-    for (int64_t i = std::max<int64_t>(at, 1); i < std::min(document.counted_from - first, end); ++i) {
-      rows.targets[i - 1] = kIgnoredTarget;
-    }
-    if (!rows.document_starts.empty()) {
-      const auto stop = end > length ? rows.document_starts.end() : rows.document_starts.begin() + end;
-      std::fill(rows.document_starts.begin() + at, stop, static_cast<int32_t>(at));
-    }
-    at = end;
+  std::vector<uint8_t> loss_mask(rows.targets.size(), 0);
+  stream.read_loss_mask(first + 1, std::span(loss_mask).first(length));
+  for (size_t i = 0; i < loss_mask.size(); ++i) {
+    if (loss_mask[i] == 0) rows.targets[i] = kIgnoredTarget;
   }
+  if (!rows.document_starts.empty() || !rows.positions.empty()) mark_documents(stream, first, length, rows);
 }
 
 class Samples final : public BlendedDataset {

@@ -48,9 +48,13 @@ class EntryPart final : public TokenStream {
   int64_t size() const override { return files_.tokens; }
   void read(int64_t first, std::span<int64_t> tokens) const override { entry_->read(first_ + first, tokens); }
 
-  Document document_at(int64_t position) const override {
-    const Document document = entry_->document_at(first_ + position);  // None spans two files.
-    return {document.begin - first_, document.counted_from - first_, document.end - first_};
+  void read_loss_mask(int64_t first, std::span<uint8_t> mask) const override {
+    entry_->read_loss_mask(first_ + first, mask);
+  }
+
+  // No document spans two files, so it lies wholly in this part.
+  TokenSpan document_at(int64_t position) const override {
+    return entry_->document_at(first_ + position).shifted(-first_);
   }
 
   TokenDigest digest() const override { return files_.digest; }
@@ -68,6 +72,7 @@ TokenFileWriter::TokenFileWriter(fs::path entry, int64_t width, int64_t files)
     : entry_(std::move(entry)),
       body_(entry_.parent_path()),
       documents_(entry_.parent_path()),
+      masked_spans_(entry_.parent_path()),
       files_(files),
       footer_{.width = width, .files = files} {}
 
@@ -76,10 +81,12 @@ void TokenFileWriter::add(const EncodedChunk& chunk) {
   if (footer_.width == 2) write(narrow<uint16_t>(chunk.tokens, {}));
   if (footer_.width == 4) write(bytes_of(chunk.tokens.data(), chunk.tokens.size()));
 
-  std::vector<DocumentStart> documents = chunk.documents;
-  for (DocumentStart& start : documents)
-    start = {footer_.whole.tokens + start.begin, footer_.whole.tokens + start.counted_from};
+  std::vector<int64_t> documents = chunk.document_starts;
+  for (int64_t& start : documents) start += footer_.whole.tokens;
   documents_.file().write(bytes_of(documents.data(), documents.size()));
+  std::vector<TokenSpan> masked = chunk.masked;
+  for (TokenSpan& span : masked) span = span.shifted(footer_.whole.tokens);
+  masked_spans_.file().write(bytes_of(masked.data(), masked.size()));
 
   const int64_t tokens = std::ssize(chunk.tokens);
   const FileSummary summary{
@@ -89,6 +96,7 @@ void TokenFileWriter::add(const EncodedChunk& chunk) {
   files_[chunk.file].append(summary);
   footer_.whole.append(summary);
   footer_.documents += std::ssize(documents);
+  footer_.masked_spans += std::ssize(masked);
   footer_.largest_token = std::max<int64_t>(footer_.largest_token, chunk.largest);
 }
 
@@ -97,10 +105,12 @@ void TokenFileWriter::add(const FileNote& note) {
 }
 
 void TokenFileWriter::commit(Meter& meter) {
-  read_blocks(documents_.file(), footer_.documents * sizeof(DocumentStart), [&](std::string_view block) {
+  const auto copy = [&](std::string_view block) {
     write(block);
     meter.advance(0);
-  });
+  };
+  read_blocks(documents_.file(), footer_.documents * sizeof(int64_t), copy);
+  read_blocks(masked_spans_.file(), footer_.masked_spans * sizeof(TokenSpan), copy);
   write(bytes_of(files_.data(), files_.size()));
   write(notes_);
   footer_.file_bytes += kFooterBytes;
@@ -152,8 +162,9 @@ TokenFile::TokenFile(const OpenFile& file, const TokenFileFooter& footer)
     : footer_(footer),
       mapped_(file),
       tokens_{mapped_.bytes().substr(0, footer.whole.tokens * footer.width), footer.width},
-      documents_(mapped_.bytes().substr(tokens_.bytes.size(), footer.documents * sizeof(DocumentStart))),
-      files_(documents_.end(), footer.files * sizeof(FileSummary)),
+      documents_(mapped_.bytes().substr(tokens_.bytes.size(), footer.documents * sizeof(int64_t))),
+      masked_spans_(documents_.end(), footer.masked_spans * sizeof(TokenSpan)),
+      files_(masked_spans_.end(), footer.files * sizeof(FileSummary)),
       notes_(files_.end(), mapped_.bytes().end() - kFooterBytes) {}
 
 std::vector<FileNote> TokenFile::notes() const {
@@ -187,14 +198,25 @@ void TokenFile::read(int64_t first, std::span<int64_t> tokens) const {
   }
 }
 
-Document TokenFile::document_at(int64_t position) const {
-  const auto start = [&](int64_t document) { return load_element<DocumentStart>(documents_, document); };
-  Document document;
+void TokenFile::read_loss_mask(int64_t first, std::span<uint8_t> mask) const {
+  std::ranges::fill(mask, 1);
+  const auto span_at = [&](int64_t i) { return load_element<TokenSpan>(masked_spans_, i); };
   mapped_.read([&] {
-    const int64_t next = places_up_to(position, footer_.documents, [&](int64_t i) { return start(i).begin; });
-    const DocumentStart found = next > 0 ? start(next - 1) : DocumentStart{};
-    document = {found.begin, found.counted_from, next < footer_.documents ? start(next).begin : size()};
+    const int64_t ended =
+        places_up_to(first, footer_.masked_spans, [&](int64_t i) { return span_at(i).end; });
+    for (int64_t i = ended; i < footer_.masked_spans; ++i) {
+      const TokenSpan span = span_at(i).shifted(-first);
+      if (span.begin >= std::ssize(mask)) break;
+      const int64_t end = std::min(span.end, std::ssize(mask));
+      for (int64_t at = std::max<int64_t>(span.begin, 0); at < end; ++at) mask[at] = 0;
+    }
   });
+}
+
+TokenSpan TokenFile::document_at(int64_t position) const {
+  const auto start = [&](int64_t document) { return load_element<int64_t>(documents_, document); };
+  TokenSpan document;
+  mapped_.read([&] { document = find_document(position, footer_.documents, size(), start); });
   return document;
 }
 

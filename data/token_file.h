@@ -1,7 +1,12 @@
 #pragma once
 
-// A prepared stream on disk: its tokens, the start of each document, a summary of each
-// file, the notes on its files, and a footer.
+// A tokenized stream as the cache stores it. The file holds, in this order:
+//   the tokens, of 1, 2 or 4 bytes each
+//   the position of each document's first token
+//   the spans of tokens that do not count in the loss
+//   a summary of each input file
+//   the notes on those files
+//   a footer
 
 #include <filesystem>
 #include <memory>
@@ -42,6 +47,7 @@ struct TokenFileFooter {
   int64_t width = 0;
   FileSummary whole;
   int64_t documents = 0;
+  int64_t masked_spans = 0;
   int64_t files = 0;
   int64_t notes = 0;
   int64_t largest_token = 0;
@@ -64,7 +70,9 @@ class TokenFileWriter {
 
   std::filesystem::path entry_;
   DraftFile body_;
-  DraftFile documents_;  // Copied in after the tokens, so that memory does not grow with their number.
+  // These two tables wait in files of their own until the tokens are complete, so that memory does not grow.
+  DraftFile documents_;
+  DraftFile masked_spans_;
   std::vector<FileSummary> files_;
   std::string notes_;
   Checksum checksum_;
@@ -86,7 +94,8 @@ class TokenFile final : public TokenStream {
 
   int64_t size() const override { return footer_.whole.tokens; }
   void read(int64_t first, std::span<int64_t> tokens) const override;
-  Document document_at(int64_t position) const override;
+  void read_loss_mask(int64_t first, std::span<uint8_t> mask) const override;
+  TokenSpan document_at(int64_t position) const override;
   TokenDigest digest() const override { return footer_.whole.digest; }
   TokenSource source() const override { return footer_.whole.source; }
 
@@ -95,6 +104,7 @@ class TokenFile final : public TokenStream {
   MappedFile mapped_;
   TokenArray tokens_;
   std::string_view documents_;
+  std::string_view masked_spans_;
   std::string_view files_;
   std::string_view notes_;
 };

@@ -34,19 +34,16 @@ class Concatenation final : public TokenStream {
   int64_t size() const override { return starts_.back(); }
 
   void read(int64_t first, std::span<int64_t> tokens) const override {
-    for (size_t part = part_at(first); !tokens.empty(); ++part) {
-      const int64_t count = std::min(std::ssize(tokens), starts_[part + 1] - first);
-      parts_[part]->read(first - starts_[part], tokens.first(count));
-      tokens = tokens.subspan(count);
-      first += count;
-    }
+    read_parts(&TokenStream::read, first, tokens);
   }
 
-  Document document_at(int64_t position) const override {
+  void read_loss_mask(int64_t first, std::span<uint8_t> mask) const override {
+    read_parts(&TokenStream::read_loss_mask, first, mask);
+  }
+
+  TokenSpan document_at(int64_t position) const override {
     const size_t part = part_at(position);
-    const int64_t start = starts_[part];
-    const Document local = parts_[part]->document_at(position - start);
-    return {start + local.begin, start + local.counted_from, start + local.end};
+    return parts_[part]->document_at(position - starts_[part]).shifted(starts_[part]);
   }
 
   TokenDigest digest() const override {
@@ -62,6 +59,17 @@ class Concatenation final : public TokenStream {
   }
 
  private:
+  template <typename T>
+  void read_parts(void (TokenStream::*read_part)(int64_t, std::span<T>) const, int64_t first,
+                  std::span<T> values) const {
+    for (size_t part = part_at(first); !values.empty(); ++part) {
+      const int64_t count = std::min(std::ssize(values), starts_[part + 1] - first);
+      (*parts_[part].*read_part)(first - starts_[part], values.first(count));
+      values = values.subspan(count);
+      first += count;
+    }
+  }
+
   size_t part_at(int64_t position) const {
     return std::ranges::upper_bound(starts_, position) - starts_.begin() - 1;
   }
@@ -83,7 +91,7 @@ class SyntheticStream final : public TokenStream {
     }
   }
 
-  Document document_at(int64_t) const override { return {0, 0, size_}; }
+  TokenSpan document_at(int64_t) const override { return {0, size_}; }
 
   TokenDigest digest() const override {
     std::vector<int64_t> tokens(std::min<int64_t>(size_, 256));
@@ -177,14 +185,10 @@ class MegatronStream final : public TokenStream {
                 fmt::format("{}, at position {},", bin_.path().string(), first + (bad - tokens.begin())));
   }
 
-  Document document_at(int64_t position) const override {
+  TokenSpan document_at(int64_t position) const override {
     const auto start = [&](int64_t document) { return index_.document_start(document); };
-    Document document;
-    idx_.read([&] {
-      const int64_t next = places_up_to(position, index_.documents(), start);
-      const int64_t begin = next > 0 ? start(next - 1) : 0;
-      document = {begin, begin, next < index_.documents() ? start(next) : size()};
-    });
+    TokenSpan document;
+    idx_.read([&] { document = find_document(position, index_.documents(), size(), start); });
     return document;
   }
 

@@ -12,11 +12,12 @@
 
 namespace baton {
 
-// Positions in a stream. Tokens before `counted_from` are a prompt, and are not predicted.
-struct Document {
+// The positions [begin, end) of a stream.
+struct TokenSpan {
   int64_t begin = 0;
-  int64_t counted_from = 0;
   int64_t end = 0;
+
+  TokenSpan shifted(int64_t offset) const { return {begin + offset, end + offset}; }
 };
 
 // How much of a stream Baton has tokenized itself, and what it knows of the rest, which came as ids.
@@ -41,8 +42,13 @@ class TokenStream {
   virtual int64_t size() const = 0;
   virtual void read(int64_t first, std::span<int64_t> tokens) const = 0;
 
-  // Its `end` is always beyond `position`.
-  virtual Document document_at(int64_t position) const = 0;
+  // For each token from `first` on: 1 if predicting it counts in the loss, and 0 if not, as for a prompt.
+  virtual void read_loss_mask(int64_t /*first*/, std::span<uint8_t> mask) const {
+    std::ranges::fill(mask, 1);
+  }
+
+  // The document that holds the token at `position`.
+  virtual TokenSpan document_at(int64_t position) const = 0;
 
   virtual TokenDigest digest() const = 0;
   virtual TokenSource source() const = 0;
@@ -74,6 +80,12 @@ int64_t places_up_to(int64_t position, int64_t count, const auto& place) {
     }
   }
   return low;
+}
+
+// The document around `position`, in a stream of `size` tokens whose document i begins at `start(i)`.
+TokenSpan find_document(int64_t position, int64_t documents, int64_t size, const auto& start) {
+  const int64_t next = places_up_to(position, documents, start);
+  return {next > 0 ? start(next - 1) : 0, next < documents ? start(next) : size};
 }
 
 }  // namespace baton

@@ -178,6 +178,33 @@ TEST_F(Sampling, DocumentsNeedNoEndOfTextToken) {
   EXPECT_EQ(read_sample(*open(folder).validation, 0, 4).document_starts, (std::vector<int32_t>{0, 0, 2, 2}));
 }
 
+TEST_F(Sampling, PositionsRestartWithEachDocumentAndEachSample) {
+  const auto positions_of = [](const Dataset& data, int64_t sample) {
+    Ids inputs(4), targets(4), positions(4, -7);
+    data.read(sample, {.inputs = inputs, .targets = targets, .positions = positions});
+    return positions;
+  };
+  config.data.validation = {{write({{"1.txt", "abc"}, {"2.txt", "def"}, {"3.txt", "g"}, {"4.txt", "hi"}})}};
+  const auto data = open_evaluation_data(config, *tokenizer, observer);
+  EXPECT_EQ(positions_of(*data, 0), (Ids{0, 1, 2, 0}));  // abc d
+  EXPECT_EQ(positions_of(*data, 1), (Ids{0, 1, 0, 0}));  // ef g h
+
+  config.data.validation = {
+      {write({{"1.txt", "a"}, {"2.txt", "bc"}})}};  // Padding continues the last document.
+  EXPECT_EQ(positions_of(*open_evaluation_data(config, *tokenizer, observer), 0), (Ids{0, 0, 1, 2}));
+}
+
+TEST_F(Sampling, MasksHoldAcrossChunksAndFiles) {
+  std::string records;
+  for (int i = 0; i < 20'000; ++i)
+    records += fmt::format("{{\"prompt\": \"{:Q>{}}\", \"completion\": \"a\"}}\n", "Q", 1 + i % 7);
+  const Sample all = read_all(write({{"1.jsonl", records}, {"2.txt", "aaa"}, {"3.jsonl", records}}));
+  Ids expected(all.inputs.begin() + 1, all.inputs.end());
+  expected.push_back('a');
+  std::ranges::replace(expected, 'Q', kNo);
+  EXPECT_TRUE(all.targets == expected);
+}
+
 TEST_F(Sampling, FieldsCanBeChosen) {
   const std::string file = write("a.jsonl", R"({"prompt": "p1", "completion": "c1", "q": "q1", "a": "a1"})");
   EXPECT_EQ(text_of(file), "p1c1");
