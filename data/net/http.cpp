@@ -6,7 +6,6 @@
 #include <array>
 #include <charconv>
 #include <cstdlib>
-#include <ctime>
 #include <exception>
 #include <memory>
 #include <new>
@@ -28,10 +27,12 @@ constexpr std::chrono::milliseconds kPauseSlice{200};
 template <typename T>
 using Owned = std::unique_ptr<T, void (*)(T*)>;
 
-std::string with_spaces_escaped(std::string_view url) {
-  std::string result;
-  for (const char c : url) result += c == ' ' ? std::string_view("%20") : std::string_view(&c, 1);
-  return result;
+// Returns null if the URL is malformed. It may hold spaces, as a file's name does.
+Owned<CURLU> parse_url(const std::string& url) {
+  Owned<CURLU> parts(curl_url(), curl_url_cleanup);
+  constexpr unsigned kFlags = CURLU_ALLOW_SPACE | CURLU_URLENCODE | CURLU_NON_SUPPORT_SCHEME;
+  if (curl_url_set(parts.get(), CURLUPART_URL, url.c_str(), kFlags) != CURLUE_OK) parts.reset();
+  return parts;
 }
 
 std::string_view trimmed(std::string_view text) {
@@ -66,7 +67,6 @@ bool is_transient(CURLcode code) {
   constexpr std::array kTransient{CURLE_COULDNT_RESOLVE_PROXY,
                                   CURLE_COULDNT_RESOLVE_HOST,
                                   CURLE_COULDNT_CONNECT,
-                                  CURLE_OPERATION_TIMEDOUT,
                                   CURLE_SSL_CONNECT_ERROR,
                                   CURLE_GOT_NOTHING,
                                   CURLE_SEND_ERROR,
@@ -99,7 +99,8 @@ class Transfer {
     const std::string scheme = lower_case(request.url.substr(0, request.url.find("://")));
     if (scheme != "http" && scheme != "https")
       throw HttpError(request.url, "only http and https are supported", false);
-    set(CURLOPT_URL, with_spaces_escaped(request.url).c_str());
+    if (!url_) throw HttpError(request.url, curl_easy_strerror(CURLE_URL_MALFORMAT), false);
+    set(CURLOPT_CURLU, url_.get());
     set(CURLOPT_NOBODY, request.on_body ? 0L : 1L);
     set(CURLOPT_USERAGENT, "baton");
     set(CURLOPT_FOLLOWLOCATION, 1L);
@@ -125,9 +126,10 @@ class Transfer {
     set(CURLOPT_HEADERDATA, this);
     set(CURLOPT_WRITEFUNCTION, &receive<&Transfer::on_body>);
     set(CURLOPT_WRITEDATA, this);
-    set(CURLOPT_XFERINFOFUNCTION, &check_stall);
-    set(CURLOPT_XFERINFODATA, this);
-    set(CURLOPT_NOPROGRESS, 0L);
+
+    set(CURLOPT_CONNECTTIMEOUT, stall_seconds_);
+    set(CURLOPT_LOW_SPEED_TIME, stall_seconds_);
+    set(CURLOPT_LOW_SPEED_LIMIT, 1L);  // Bytes a second.
   }
 
   HttpResponse perform() {
@@ -140,10 +142,8 @@ class Transfer {
                       response_);
     }
     if (answered_) return response_;
-    if (code == CURLE_ABORTED_BY_CALLBACK) {
-      const double seconds = std::chrono::duration<double>(options_.stall_timeout).count();
-      throw HttpError(request_.url, fmt::format("nothing arrived for {:g} s", seconds), true);
-    }
+    if (code == CURLE_OPERATION_TIMEDOUT)
+      throw HttpError(request_.url, fmt::format("nothing arrived for {} s", stall_seconds_), true);
     if (code != CURLE_OK) throw HttpError(request_.url, describe(code), is_transient(code));
     if (status >= 300)
       throw HttpError(request_.url, fmt::format("HTTP status {} leads nowhere", status), false);
@@ -163,30 +163,30 @@ class Transfer {
   static size_t receive(char* bytes, size_t, size_t size, void* self) {
     auto& transfer = *static_cast<Transfer*>(self);
     try {
-      const bool more = (transfer.*handle)({bytes, size});
-      transfer.last_arrival_ = Clock::now();
-      if (more) return size;
+      if ((transfer.*handle)({bytes, size})) return size;
     } catch (...) {
       transfer.thrown_ = std::current_exception();
     }
     return CURL_WRITEFUNC_ERROR;
   }
 
-  static int check_stall(void* self, curl_off_t, curl_off_t, curl_off_t, curl_off_t) {
-    const auto& transfer = *static_cast<Transfer*>(self);
-    return Clock::now() - transfer.last_arrival_ > transfer.options_.stall_timeout ? 1 : 0;
+  // Copies the status and headers of the latest response. Each redirect starts another one.
+  void read_response() {
+    long status = 0;
+    curl_off_t retry_after = 0;
+    curl_easy_getinfo(curl_.get(), CURLINFO_RESPONSE_CODE, &status);
+    curl_easy_getinfo(curl_.get(), CURLINFO_RETRY_AFTER, &retry_after);
+    response_ = {.status = static_cast<int>(status), .retry_after = std::chrono::seconds(retry_after)};
+    curl_header* header = nullptr;
+    while ((header = curl_easy_nextheader(curl_.get(), CURLH_HEADER, -1, header)) != nullptr) {
+      response_.headers[lower_case(header->name)] = header->value;
+    }
   }
 
   bool on_header(std::string_view line) {
-    if (line.starts_with("HTTP/")) {  // Each redirect starts another response.
-      const std::string_view status = line.substr(line.find(' ') + 1);
-      response_ = {};
-      std::from_chars(status.data(), status.data() + status.size(), response_.status);
-    } else if (const size_t colon = line.find(':'); colon != std::string_view::npos) {
-      response_.headers[lower_case(line.substr(0, colon))] = trimmed(line.substr(colon + 1));
-    } else if (trimmed(line).empty()) {
-      answered_ = response_.headers.contains(request_.final_header) && !request_.on_body;
-    }
+    if (!trimmed(line).empty()) return true;  // An empty line ends the headers.
+    read_response();
+    answered_ = response_.headers.contains(request_.final_header) && !request_.on_body;
     return !answered_;
   }
 
@@ -197,11 +197,12 @@ class Transfer {
 
   const HttpRequest& request_;
   const HttpOptions& options_;
+  long stall_seconds_ = std::chrono::ceil<std::chrono::seconds>(options_.stall_timeout).count();
+  Owned<CURLU> url_ = parse_url(request_.url);
   Owned<curl_slist> headers_{nullptr, curl_slist_free_all};
   Owned<CURL> curl_{curl_easy_init(), curl_easy_cleanup};
   HttpResponse response_;
   bool answered_ = false;
-  Clock::time_point last_arrival_ = Clock::now();
   std::exception_ptr thrown_;
 };
 
@@ -217,13 +218,11 @@ std::optional<int64_t> HttpResponse::number(std::string_view name) const {
 }
 
 std::chrono::seconds HttpResponse::requested_pause() const {
-  int64_t seconds = number("retry-after").value_or(0);
+  std::chrono::seconds pause = retry_after;
   if (const auto reset = seconds_until_quota(header("ratelimit")); reset && status == kTooManyRequests) {
-    seconds = std::min(*reset, kLongestPause.count()) + 1;  // The server has rounded it.
-  } else if (!number("retry-after")) {
-    seconds = curl_getdate(std::string(header("retry-after")).c_str(), nullptr) - std::time(nullptr);
+    pause = std::chrono::seconds(std::min(*reset, kLongestPause.count()) + 1);  // The server has rounded it.
   }
-  return std::clamp(std::chrono::seconds(seconds), std::chrono::seconds(0), kLongestPause);
+  return std::clamp(pause, std::chrono::seconds(0), kLongestPause);
 }
 
 HttpError::HttpError(const std::string& url, std::string why, bool may_pass, HttpResponse answer)
@@ -253,10 +252,8 @@ void Retries::pause_after(const HttpError& error) {
 }
 
 std::string printable_url(const std::string& url) {
-  const Owned<CURLU> parts(curl_url(), curl_url_cleanup);
   char* text = nullptr;
-  if (curl_url_set(parts.get(), CURLUPART_URL, with_spaces_escaped(url).c_str(), CURLU_NON_SUPPORT_SCHEME) ==
-      CURLUE_OK) {
+  if (const Owned<CURLU> parts = parse_url(url)) {
     for (const CURLUPart part : {CURLUPART_USER, CURLUPART_PASSWORD, CURLUPART_QUERY, CURLUPART_FRAGMENT}) {
       curl_url_set(parts.get(), part, nullptr, 0);
     }
@@ -265,6 +262,13 @@ std::string printable_url(const std::string& url) {
   if (const Owned<void> owner(text, curl_free); owner) return text;
   const std::string tail = url.substr(url.rfind('@') + 1);  // Malformed: a password may hold anything.
   return tail.substr(0, tail.find('?'));
+}
+
+std::string url_escaped(std::string_view text) {
+  if (text.empty()) return {};  // libcurl takes a length of 0 to mean a C string.
+  const Owned<void> escaped(curl_easy_escape(nullptr, text.data(), static_cast<int>(text.size())), curl_free);
+  if (!escaped) throw std::bad_alloc();
+  return static_cast<const char*>(escaped.get());
 }
 
 std::optional<std::string> first_variable(std::initializer_list<const char*> names) {

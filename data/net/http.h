@@ -20,13 +20,14 @@ namespace baton {
 struct HttpOptions {
   std::string bearer_token;  // Goes to the URL's own host and port alone.
   int attempts = 5;
-  std::chrono::milliseconds first_pause{500};  // Doubles after each failure.
-  std::chrono::milliseconds stall_timeout{30'000};
+  std::chrono::milliseconds first_pause{500};       // Doubles after each failure.
+  std::chrono::milliseconds stall_timeout{30'000};  // Rounded up to whole seconds.
 };
 
 struct HttpResponse {
   int status = 0;                                           // 0 if no server answered.
   std::map<std::string, std::string, std::less<>> headers;  // Names in lower case.
+  std::chrono::seconds retry_after{0};
 
   // Empty if there is no such header.
   std::string_view header(std::string_view name) const;
@@ -81,6 +82,9 @@ class Retries {
 
 // The URL without its user, password and query, any of which may be secret.
 std::string printable_url(const std::string& url);
+
+// Percent-encodes one segment of a URL's path.
+std::string url_escaped(std::string_view text);
 
 // The value of the first of these environment variables that is set and not empty.
 std::optional<std::string> first_variable(std::initializer_list<const char*> names);

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "base/checksum.h"
+#include "base/wording.h"
 #include "data/net/download.h"
 #include "data/net/partial_file.h"
 
@@ -36,14 +37,11 @@ std::string read_word(const fs::path& file) {
   return word;
 }
 
-std::string escaped(std::string_view text, std::string_view also_plain) {
+// Percent-encodes all but the slashes of a relative path.
+std::string escaped_path(std::string_view path) {
   std::string result;
-  for (const char c : text) {
-    const auto byte = static_cast<unsigned char>(c);
-    const bool plain =
-        (byte < 0x80 && std::isalnum(byte) != 0) || also_plain.find(c) != std::string_view::npos;
-    result += plain ? std::string(1, c) : fmt::format("%{:02X}", byte);
-  }
+  for (const std::string_view segment : split_at(path, '/'))
+    result += (result.empty() ? "" : "/") + url_escaped(segment);
   return result;
 }
 
@@ -141,8 +139,8 @@ std::string HubRepository::file_url(const std::string& file) const {
 }
 
 std::string HubRepository::url(const std::string& revision, const std::string& file) const {
-  return fmt::format("{}/{}/resolve/{}/{}", settings_.endpoint, id_, escaped(revision, "-._"),
-                     escaped(file, "-._/"));
+  return fmt::format("{}/{}/resolve/{}/{}", settings_.endpoint, id_, url_escaped(revision),
+                     escaped_path(file));
 }
 
 HttpResponse HubRepository::head(const std::string& address, const HttpOptions& options) const {

@@ -94,9 +94,9 @@ TEST_F(Download, HoldsTheFileToItsKnownSize) {
 }
 
 TEST_F(Download, GivesUpOnASilentServer) {
-  options.http = {.attempts = 1, .stall_timeout = 100ms};
+  options.http = {.attempts = 1, .stall_timeout = 1s};
   const LoopbackServer server(in_turn({{200, "whole", {}, 2, true}}));
-  EXPECT_TRUE(fails(server.url("/a"), "nothing arrived for 0.1 s"));
+  EXPECT_TRUE(fails(server.url("/a"), "nothing arrived for 1 s"));
 }
 
 TEST_F(Download, ResumesForAsLongAsItAdvances) {
