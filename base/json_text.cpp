@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <cmath>
+#include <nlohmann/json.hpp>
 
 #include "base/printable.h"
 
@@ -11,12 +12,11 @@ namespace baton {
 std::string json_number(double value) { return std::isfinite(value) ? fmt::format("{}", value) : "null"; }
 
 std::string json_text(std::string_view text) {
-  std::string result = "\"";
-  for (const char c : printable(text, /*keep_controls=*/true)) {
-    const bool plain = static_cast<unsigned char>(c) >= ' ' && c != '"' && c != '\\' && c != '<';
-    result += plain ? std::string(1, c) : fmt::format("\\u{:04x}", static_cast<int>(c));
+  std::string result;
+  for (const char c : nlohmann::json(printable(text, /*keep_controls=*/true)).dump()) {
+    result += c == '<' ? std::string_view("\\u003c") : std::string_view(&c, 1);
   }
-  return result + '"';
+  return result;
 }
 
 }  // namespace baton

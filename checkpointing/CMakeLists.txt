@@ -7,3 +7,7 @@ baton_library(baton_checkpointing
     huggingface/export_source.cpp huggingface/import.cpp huggingface/shards.cpp huggingface/tensor_layout.cpp
   PUBLIC baton_configs
   PRIVATE nlohmann_json::nlohmann_json)
+
+# This one file takes LibTorch's header-only half types. Nothing here links LibTorch.
+set_source_files_properties(floats.cpp PROPERTIES
+  COMPILE_OPTIONS "-isystem${TORCH_INSTALL_PREFIX}/include" SKIP_UNITY_BUILD_INCLUSION ON)

@@ -37,6 +37,11 @@ find_package(LibArchive REQUIRED)
 find_package(ZLIB REQUIRED)
 find_package(simdjson REQUIRED)
 find_package(CURL REQUIRED)
+find_library(BATON_LIBICONV iconv)
+if(BATON_LIBICONV) # A prefix that has libiconv, as conda's does, also has an iconv.h that hides the C library's.
+  set(Iconv_IS_BUILT_IN OFF)
+endif()
+find_package(Iconv REQUIRED)
 
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(pcre2 REQUIRED IMPORTED_TARGET libpcre2-8)

@@ -9,5 +9,5 @@ baton_library(baton_data
           formats/megatron_index.cpp formats/text_stream.cpp formats/tfrecord.cpp formats/unpack.cpp
           formats/zstd_stream.cpp io/mapped_file.cpp
   PUBLIC baton_configs baton_net baton_tokenizers
-  PRIVATE LibArchive::LibArchive PkgConfig::utf8proc PkgConfig::zstd simdjson::simdjson
+  PRIVATE LibArchive::LibArchive PkgConfig::zstd simdjson::simdjson
           Threads::Threads ZLIB::ZLIB nlohmann_json::nlohmann_json)

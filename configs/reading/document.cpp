@@ -1,97 +1,62 @@
 #include "configs/reading/document.h"
 
+#include <fmt/ranges.h>
+
 #include <nlohmann/json.hpp>
-#include <set>
+#include <optional>
 
 #include "base/error.h"
+#include "base/json_check.h"
 #include "base/wording.h"
+#include "configs/reading/yaml.h"
 
 namespace baton {
 namespace {
 
 using Json = nlohmann::ordered_json;
 
-class SyntaxError : public InputError {
- public:
-  using InputError::InputError;
-};
+constexpr size_t kLongestKey = 1000;
+constexpr JsonLimits kConfigLimits{.depth = kDeepestConfigNesting, .keys_per_object = kMostConfigKeys};
 
-// Finds what the library would accept or describe badly, before any value is built.
-class Checker : public nlohmann::json_sax<Json> {
- public:
-  Checker(std::string_view text, const std::string& origin) : text_(text), origin_(origin) {}
+[[noreturn]] void refuse_syntax(const JsonFault& fault, std::string_view text, const std::string& origin) {
+  const std::string_view before = text.substr(0, std::max<size_t>(fault.bytes_read, 1) - 1);
+  const size_t line = std::ranges::count(before, '\n') + 1;
+  const size_t column = before.size() - (before.rfind('\n') + 1) + 1;
+  std::string_view cause = fault.description;
+  if (const size_t dash = cause.find(" - "); dash != std::string_view::npos) cause.remove_prefix(dash + 3);
+  throw InputError("{}: line {}, column {}: this is not valid JSON: {}.", origin, line, column,
+                   excerpt(cause));
+}
 
-  bool null() override { return true; }
-  bool boolean(bool) override { return true; }
-  bool number_integer(number_integer_t) override { return true; }
-  bool number_unsigned(number_unsigned_t) override { return true; }
-  bool number_float(number_float_t, const string_t&) override { return true; }
-  bool string(string_t&) override { return true; }
-  bool binary(binary_t&) override { return true; }
-  bool start_object(size_t) override { return open(); }
-  bool start_array(size_t) override { return open(); }
-  bool end_object() override { return close(); }
-  bool end_array() override { return close(); }
+bool is_json(std::string_view text) {
+  const std::optional<JsonFault> fault = find_json_fault(text, kConfigLimits);
+  return !fault || fault->kind != JsonFault::Kind::Syntax;
+}
 
-  bool key(string_t& name) override {
-    Level& level = levels_.back();
-    level.path = level.prefix + name;
-    if (!level.keys.insert(name).second) {
-      throw InputError("{}: \"{}\" is given twice. Keep one of them.", origin_, excerpt(level.path));
-    }
-    if (level.keys.size() > kMostConfigKeys || level.path.size() > kLongestKey) {
-      throw InputError("{}: a config has at most {} keys of at most {} characters. Is this a data file?",
-                       origin_, kMostConfigKeys, kLongestKey);
-    }
-    return true;
-  }
-
-  bool parse_error(size_t position, const std::string&, const Json::exception& error) override {
-    const std::string_view before = text_.substr(0, std::max<size_t>(position, 1) - 1);
-    const size_t line = std::ranges::count(before, '\n') + 1;
-    const size_t column = before.size() - (before.rfind('\n') + 1) + 1;
-    std::string_view cause = error.what();
-    const size_t dash = cause.find(" - ");
-    cause.remove_prefix(dash != std::string_view::npos ? dash + 3 : cause.find("] ") + 2);
-    throw SyntaxError("{}: line {}, column {}: this is not valid JSON: {}.", origin_, line, column,
-                      excerpt(cause.substr(0, cause.find("; last read"))));
-  }
-
- private:
-  static constexpr size_t kLongestKey = 1000;
-
-  struct Level {
-    std::string prefix;
-    std::string path;  // Of the key being read.
-    std::set<std::string> keys;
-  };
-
-  bool open() {
-    if (std::ssize(levels_) >= kDeepestConfigNesting) {
-      throw InputError("{}: values nest deeper than {} levels. Is this a config?", origin_,
+// Returns nothing if the text is blank.
+std::optional<Json> parse_json(std::string_view text, const std::string& origin) {
+  if (text.find_first_not_of(" \t\n") == std::string_view::npos) return std::nullopt;
+  const std::optional<JsonFault> fault = find_json_fault(text, kConfigLimits);
+  if (!fault) return std::make_optional(Json::parse(text));
+  switch (fault->kind) {
+    case JsonFault::Kind::Syntax:
+      refuse_syntax(*fault, text, origin);
+    case JsonFault::Kind::RepeatedKey:
+      refuse_repeated_key(origin, fault->keys);
+    case JsonFault::Kind::TooDeep:
+      throw InputError("{}: values nest deeper than {} levels. Is this a config?", origin,
                        kDeepestConfigNesting);
-    }
-    Level level;
-    if (!levels_.empty())
-      level.prefix = levels_.back().path.empty() ? levels_.back().prefix : levels_.back().path + '.';
-    levels_.push_back(std::move(level));
-    return true;
+    default:
+      refuse_config_keys(origin);
   }
+}
 
-  bool close() {
-    levels_.pop_back();
-    return true;
-  }
-
-  std::string_view text_;
-  const std::string& origin_;
-  std::vector<Level> levels_;
-};
-
-Json parse_json(const std::string& text, const std::string& origin) {
-  Checker checker(text, origin);
-  Json::sax_parse(text, &checker);
-  return Json::parse(text);
+std::optional<Json> parse_by_name(const std::string& text, const std::string& origin) {
+  if (has_yaml_name(origin)) return parse_yaml(text, origin, "YAML");
+  const std::string json = blank_json_extras(text);
+  // A pipe has no name to go by, so its syntax has to decide.
+  if (lower_case(origin).ends_with(".json") || is_json(json)) return parse_json(json, origin);
+  return parse_yaml(text, origin, "JSON or YAML");
 }
 
 // 5e8 is how DeepSpeed configs write an integer.
@@ -104,14 +69,18 @@ void make_whole_numbers_integers(Json& value) {
   }
 }
 
-void flatten(const std::string& prefix, const Json& section, const IsValue& is_value, Entries& entries) {
+void flatten(const std::string& prefix, const Json& section, const IsValue& is_value,
+             const std::string& origin, Entries& entries) {
   for (const auto& [name, value] : section.get_ref<const Json::object_t&>()) {
-    if (entries.size() > kMostConfigKeys) return;
     const std::string key = prefix + name;
+    if (key.size() > kLongestKey) refuse_config_keys(origin);
     if (value.is_object() && !value.empty() && !is_value(key)) {
-      flatten(key + '.', value, is_value, entries);
+      flatten(key + '.', value, is_value, origin, entries);
     } else {
       entries.emplace_back(key, value.dump());
+    }
+    if (entries.size() > kMostConfigKeys) {
+      throw InputError("{}: a config has at most {} keys. Is this a data file?", origin, kMostConfigKeys);
     }
   }
 }
@@ -123,10 +92,7 @@ Entries entries_of(Json document, const std::string& origin, const IsValue& is_v
   }
   make_whole_numbers_integers(document);
   Entries entries;
-  flatten("", document, is_value, entries);
-  if (entries.size() > kMostConfigKeys) {
-    throw InputError("{}: a config has at most {} keys. Is this a data file?", origin, kMostConfigKeys);
-  }
+  flatten("", document, is_value, origin, entries);
   return entries;
 }
 
@@ -158,33 +124,25 @@ void write_indented(const Json& value, const std::string& indent, std::string& t
 
 }  // namespace
 
+void refuse_repeated_key(const std::string& origin, const std::vector<std::string>& keys) {
+  throw InputError("{}: \"{}\" is given twice. Keep one of them.", origin,
+                   excerpt(fmt::to_string(fmt::join(keys, "."))));
+}
+
+void refuse_config_keys(const std::string& origin) {
+  throw InputError("{}: a config has at most {} keys of at most {} characters. Is this a data file?", origin,
+                   kMostConfigKeys, kLongestKey);
+}
+
 bool has_yaml_name(std::string_view origin) {
   const std::string name = lower_case(origin);
   return name.ends_with(".yml") || name.ends_with(".yaml");
 }
 
 Entries parse_document(std::string_view bytes, const std::string& origin, const IsValue& is_value) {
-  const std::string text = decode_config_text(bytes, origin);
-  const std::string strict = blank_json_extras(text);
-  const size_t first = strict.find_first_not_of(" \t\n");
-  if (first == std::string::npos) {
-    throw InputError("{}: this config is empty. `baton init` writes one to start from.", origin);
-  }
-
-  const auto read_yaml = [&] {
-    return entries_of(parse_json(yaml_to_json(text, origin), origin), origin, is_value);
-  };
-  try {
-    return entries_of(parse_json(strict, origin), origin, is_value);
-  } catch (const SyntaxError& not_json) {
-    if (lower_case(origin).ends_with(".json")) throw;
-    if (has_yaml_name(origin) || strict[first] != '{') return read_yaml();
-    try {
-      return read_yaml();  // A pipe has no name to go by.
-    } catch (const InputError&) {
-      throw not_json;
-    }
-  }
+  std::optional<Json> document = parse_by_name(decode_config_text(bytes, origin), origin);
+  if (!document) throw InputError("{}: this config is empty. `baton init` writes one to start from.", origin);
+  return entries_of(std::move(*document), origin, is_value);
 }
 
 Entries parse_override(std::string_view key, std::string_view value, const IsValue& is_value) {
@@ -193,11 +151,8 @@ Entries parse_override(std::string_view key, std::string_view value, const IsVal
     throw InputError("{}: this is not a key.", origin);
   json_string(key, "--set");  // Throws for bad text, which would otherwise end up in a message.
   Json document;
-  try {
-    at_dotted(document, key) = parse_json(std::string(value), origin);
-  } catch (const SyntaxError&) {
-    at_dotted(document, key) = Json::parse(json_string(value, origin));
-  }
+  at_dotted(document, key) =
+      is_json(value) ? *parse_json(value, origin) : Json::parse(json_string(value, origin));
   return entries_of(std::move(document), origin, is_value);
 }
 

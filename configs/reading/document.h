@@ -1,6 +1,6 @@
 #pragma once
 
-// Between the text of a config and its dotted keys.
+// Reads the text of a config, JSON or YAML, into a flat list of dotted keys, and writes such a list as JSON.
 
 #include <functional>
 #include <string>
@@ -23,18 +23,21 @@ using IsValue = std::function<bool(std::string_view key)>;
 // The bytes of a file or pipe.
 std::string read_config_file(const std::string& path);
 
-// UTF-8 with plain line feeds, from UTF-8 or UTF-16 with or without a byte-order mark.
+// Returns UTF-8 with plain line feeds. The bytes are UTF-8, or UTF-16 with a byte-order mark.
 std::string decode_config_text(std::string_view bytes, const std::string& origin);
 
-// JSON with its comments and trailing commas overwritten by spaces, so that positions stay true.
+// JSON with its comments and trailing commas overwritten by spaces, so that errors keep their line and
+// column.
 std::string blank_json_extras(std::string text);
 
-// The same values as JSON. A repeated key is kept, for the JSON reader to refuse.
-std::string yaml_to_json(const std::string& text, const std::string& origin);
+// The InputErrors that the JSON and YAML readers share. `keys` is the path from the top to the repeated key.
+[[noreturn]] void refuse_repeated_key(const std::string& origin, const std::vector<std::string>& keys);
+[[noreturn]] void refuse_config_keys(const std::string& origin);
 
 bool has_yaml_name(std::string_view origin);
 
-// Reads JSON, or else YAML unless `origin` ends in ".json".
+// The end of `origin` chooses the syntax: ".json", or ".yml" and ".yaml". Text with any other name, such as a
+// pipe, is YAML unless it is valid JSON.
 Entries parse_document(std::string_view bytes, const std::string& origin, const IsValue& is_value);
 
 // Reads `value` as JSON, or else as a string, and places it at the dotted `key`.

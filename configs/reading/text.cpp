@@ -1,4 +1,4 @@
-// Config files as people save them.
+// Prepares the bytes of a config for parsing: their encoding, and the comments and trailing commas of JSON.
 
 #include <algorithm>
 #include <cerrno>
@@ -7,34 +7,11 @@
 #include <system_error>
 
 #include "base/error.h"
+#include "base/text_decoder.h"
 #include "configs/reading/document.h"
 
 namespace baton {
 namespace {
-
-void append_utf8(char32_t code, std::string& text) {
-  const int extra = code < 0x80 ? 0 : code < 0x800 ? 1 : code < 0x10000 ? 2 : 3;
-  text += static_cast<char>((extra == 0 ? 0 : 0xFF80 >> extra) | code >> 6 * extra);
-  for (int i = extra - 1; i >= 0; --i) text += static_cast<char>(0x80 | (code >> 6 * i & 0x3F));
-}
-
-std::string from_utf16(std::string_view bytes, bool big_endian, const std::string& origin) {
-  if (bytes.size() % 2 != 0) throw InputError("{}: its UTF-16 text is cut short. Save it as UTF-8.", origin);
-  const auto unit = [&](size_t at) -> char32_t {
-    return static_cast<unsigned char>(bytes[at + (big_endian ? 0 : 1)]) << 8 |
-           static_cast<unsigned char>(bytes[at + (big_endian ? 1 : 0)]);
-  };
-  std::string text;
-  for (size_t at = 0; at < bytes.size(); at += 2) {
-    char32_t code = unit(at);
-    if ((code & 0xFC00) == 0xD800 && at + 2 < bytes.size() && (unit(at + 2) & 0xFC00) == 0xDC00) {
-      at += 2;
-      code = 0x10000 + ((code & 0x3FF) << 10 | (unit(at) & 0x3FF));
-    }
-    append_utf8(code, text);
-  }
-  return text;
-}
 
 // One past the end of the string or comment that starts at `at`; `at` itself if none does.
 size_t end_of_span(std::string_view text, size_t at) {
@@ -71,18 +48,16 @@ std::string decode_config_text(std::string_view bytes, const std::string& origin
     throw InputError("{}: a config can be at most {} MiB. Is this a data file?", origin,
                      kLargestConfigBytes >> 20);
   }
-  const bool big_endian = bytes.starts_with("\xFE\xFF") || (bytes.size() > 1 && bytes[0] == 0);
-  const bool little_endian = bytes.starts_with("\xFF\xFE") || (bytes.size() > 1 && bytes[1] == 0);
-  std::string raw = big_endian || little_endian ? from_utf16(bytes, big_endian, origin) : std::string(bytes);
-  while (raw.starts_with("\xEF\xBB\xBF")) raw.erase(0, 3);
-  if (raw.find('\0') != std::string::npos) {
-    throw InputError("{}: this is not a text file. A config is JSON or YAML, in UTF-8 or UTF-16.", origin);
+  std::string text = decode_text(bytes, origin);
+  while (text.starts_with("\uFEFF")) text.erase(0, 3);  // A tool that adds a mark may keep the one before.
+  if (text.find('\0') != std::string::npos) {
+    throw InputError(
+        "{}: this is not a text file, or it is UTF-16 with no byte-order mark. Save the config as JSON or "
+        "YAML "
+        "in UTF-8.",
+        origin);
   }
-
-  std::string text;
-  for (size_t at = 0; at < raw.size(); ++at) {
-    if (raw[at] != '\r' || raw[at + 1] != '\n') text += raw[at] == '\r' ? '\n' : raw[at];
-  }
+  std::ranges::replace(text, '\r', '\n');
   return text;
 }
 

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <optional>
 
+#include "base/printable.h"
+#include "base/text_decoder.h"
 #include "base/units.h"
 #include "data/formats/file_name.h"
 #include "data/formats/jsonl.h"
@@ -95,6 +97,12 @@ class Splitter {
   FileChunk pending_;
 };
 
+// `head` may end inside a character.
+bool starts_as_utf8(std::string_view head) {
+  head = head.substr(0, whole_characters(head));
+  return printable(head, /*keep_controls=*/true) == head;
+}
+
 // Decides what a member is, and reads, skips or refuses it.
 void read_member(const ChunkReader& reader, const Member& member, bool discovered) {
   const std::string& name = member.name;
@@ -123,17 +131,20 @@ void read_member(const ChunkReader& reader, const Member& member, bool discovere
   }
   if (const auto format = known_foreign_format(head, name)) return reject(*format);
 
-  const TextEncoding encoding = detect_encoding(head);
+  const bool is_utf16 = has_utf16_mark(head);
+  const bool has_controls = !is_utf16 && looks_binary(head);
+  const bool is_utf8 = !is_utf16 && !has_controls && starts_as_utf8(head);
   const bool named_text = hint == NameHint::Text || hint == NameHint::Documentation;
   const bool named_json = hint == NameHint::Json || hint == NameHint::Jsonl;
-  // Raw token ids can pass for UTF-16 or Latin-1.
-  const bool is_binary =
-      encoding == TextEncoding::Binary || (name.ends_with(".bin") && encoding != TextEncoding::Utf8);
+  // Raw token ids can happen to begin with a byte-order mark, or to hold few control characters.
+  const bool is_binary = has_controls || (name.ends_with(".bin") && !is_utf8);
   if (is_binary && !named_text && !named_json) return reject(binary_format(member.bytes, name));
   if (is_binary && named_text && discovered && reader.unreadable == Unreadable::Refuse)
     throw UnreadableData(name, {"a binary file"});
+  if (named_json && head.substr(0, 2).find('\0') != std::string_view::npos)
+    throw InputError("{} is not UTF-8, and has no byte-order mark of UTF-16. Save it as UTF-8.", name);
 
-  const auto text = text_stream(member.bytes, encoding, name);
+  const auto text = text_stream(member.bytes, name);
   const std::string_view start = text->peek(kHeadBytes);
   if (start.empty()) return skip("empty");
   if (hint == NameHint::Json) {
@@ -146,8 +157,10 @@ void read_member(const ChunkReader& reader, const Member& member, bool discovere
   const bool looks_jsonl = line.starts_with("{\"") && (line.ends_with('}') || !whole_line);
   if (named_json || (looks_jsonl && !named_text)) return Splitter(reader, Format::Jsonl, name).split(*text);
 
-  if (encoding == TextEncoding::Binary || encoding == TextEncoding::OtherBytes) {
-    reader.notify(name + " does not look like UTF-8 text; its bytes are tokenized as they are.");
+  if (!is_utf8 && !is_utf16) {
+    reader.notify(name +
+                  " does not look like UTF-8 text; its bytes are tokenized as they are. If it is "
+                  "text in another encoding, save it as UTF-8.");
   }
   Splitter(reader, Format::Text, name).split(*text);
 }

@@ -108,6 +108,11 @@ std::optional<ForeignFormat> known_foreign_format(std::string_view head, std::st
   return std::nullopt;
 }
 
+bool looks_binary(std::string_view head) {
+  const auto is_control = [](unsigned char c) { return c < '\a' || (c > '\r' && c < ' ' && c != '\x1B'); };
+  return std::ranges::count_if(head, is_control) * 100 > std::ssize(head);
+}
+
 ForeignFormat binary_format(ByteStream& bytes, std::string_view name) {
   constexpr size_t kLarge = 1 << 20;
   if (file_name(name).ends_with(".bin"))

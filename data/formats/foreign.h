@@ -36,6 +36,9 @@ std::string skip_or_refuse(std::string_view name, const ForeignFormat& format, U
 // A format that is known by its first bytes or by its name.
 std::optional<ForeignFormat> known_foreign_format(std::string_view head, std::string_view name);
 
+// Whether more than 1% of the bytes are control characters that text does not use.
+bool looks_binary(std::string_view head);
+
 // Any other binary file. It is taken for data if its name suggests so, or if it is large.
 ForeignFormat binary_format(ByteStream& bytes, std::string_view name);
 

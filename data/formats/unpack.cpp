@@ -1,3 +1,6 @@
+// Takes the layers of compression and archiving off a file, one at a time. libarchive recognises and reads
+// them, except for gzip and zstd: gzip_stream.h and zstd_stream.h say what it lacks there.
+
 #include "data/formats/unpack.h"
 
 #include <archive.h>
@@ -15,28 +18,27 @@
 namespace baton {
 namespace {
 
-using namespace std::string_view_literals;
-
 constexpr int kMaxLayers = 8;
 constexpr size_t kTarBlock = 512;
 
-enum class Layer { None, Gzip, Zstd, Xz, Bzip2, Lz4, Tar, Zip };
+using Archive = std::unique_ptr<archive, decltype(&archive_read_free)>;
 
-Layer outer_layer(std::string_view head, std::string_view name) {
-  const auto has = [&](size_t offset, std::string_view magic) {
-    return offset <= head.size() && head.substr(offset).starts_with(magic);
-  };
-  if (begins_with_tfrecord(head)) return Layer::None;  // Its length can look like any magic number.
-  if (has(0, "\x1F\x8B")) return Layer::Gzip;
-  if (has(0, "\x28\xB5\x2F\xFD") || has(1, "\x2A\x4D\x18")) return Layer::Zstd;  // Or a skippable frame.
-  if (has(0, "\xFD\x37zXZ\0"sv)) return Layer::Xz;
-  if (has(0, "BZh") && (has(4, "1AY&SY") || has(4, "\x17rE8P"))) return Layer::Bzip2;
-  if (has(0, "\x04\x22\x4D\x18")) return Layer::Lz4;
-  if (has(0, "PK\3\4") || has(0, "PK\5\6")) return Layer::Zip;
-  if (has(257, "ustar\0"sv) || has(257, "ustar  \0"sv)) return Layer::Tar;
-  // The oldest tar format has no magic number, but pads its members' names with zeros.
-  const bool padded = head.size() < kTarBlock || head.find('\0') != std::string_view::npos;
-  return name_hint(name) == NameHint::Tar && padded ? Layer::Tar : Layer::None;
+// Stream is a single file, which libarchive decompresses if it finds xz, bzip2 or lz4.
+enum class Container { Tar, Zip, Stream };
+
+// Asks libarchive whether a file that begins with `head` is in the format that `support` enables.
+bool is_in_format(int (*support)(archive*), std::string_view head) {
+  const Archive probe(archive_read_new(), archive_read_free);
+  support(probe.get());
+  return archive_read_open_memory(probe.get(), head.data(), head.size()) == ARCHIVE_OK;
+}
+
+bool is_tar(std::string_view head, std::string_view name) {
+  // libarchive would take any file that begins with a block of zeros for an empty tar file.
+  if (!head.starts_with('\0') && is_in_format(archive_read_support_format_tar, head)) return true;
+  // A file that is only named as a tar file is an empty or a damaged one, unless it is plain text.
+  const bool is_text = head.size() == kTarBlock && head.find('\0') == std::string_view::npos;
+  return name_hint(name) == NameHint::Tar && !is_text;
 }
 
 // libarchive drops a member's name if the thread's locale cannot spell it.
@@ -58,25 +60,26 @@ class Utf8Locale {
 // One layer read by libarchive. As a stream, it gives the bytes of the current entry.
 class ArchiveReader final : public ByteStream {
  public:
-  ArchiveReader(ByteStream& source, Layer layer, std::string name)
-      : source_(source), layer_(layer), name_(std::move(name)) {
+  ArchiveReader(ByteStream& source, Container container, std::string name)
+      : source_(source), container_(container), name_(std::move(name)) {
     archive* reader = archive_.get();
-    if (layer == Layer::Tar) {
+    if (container == Container::Zip) {
+      support_zip();
+    } else if (container == Container::Tar) {
       archive_read_support_format_tar(reader);
       archive_read_set_format_option(reader, "tar", "read_concatenated_archives", "1");
-    } else if (layer == Layer::Zip) {
-      support_zip();
     } else {
-      if (layer == Layer::Xz) archive_read_support_filter_xz(reader);
-      if (layer == Layer::Bzip2) archive_read_support_filter_bzip2(reader);
-      if (layer == Layer::Lz4) archive_read_support_filter_lz4(reader);
+      archive_read_support_filter_xz(reader);
+      archive_read_support_filter_bzip2(reader);
+      archive_read_support_filter_lz4(reader);
       archive_read_support_format_raw(reader);
       archive_read_support_format_empty(reader);
     }
     if (archive_read_open(reader, this, nullptr, read_source, nullptr) != ARCHIVE_OK) fail();
-    const bool compression = layer != Layer::Tar && layer != Layer::Zip;
-    if (compression && archive_filter_count(reader) < 2) refuse_damaged(name_, "it ends inside its header");
   }
+
+  // The source itself counts as one filter.
+  bool decompresses() const { return archive_filter_count(archive_.get()) > 1; }
 
   // Null after the last.
   archive_entry* next_entry() {
@@ -89,7 +92,8 @@ class ArchiveReader final : public ByteStream {
     if (in_entry_) return entry;
     const int64_t trailer =
         archive_filter_bytes(archive_.get(), 0) - archive_read_header_position(archive_.get());
-    if (layer_ == Layer::Tar && trailer < int64_t{kTarBlock}) refuse_damaged(name_, "it has no end mark");
+    if (container_ == Container::Tar && trailer < int64_t{kTarBlock})
+      refuse_damaged(name_, "it has no end mark");
     return nullptr;
   }
 
@@ -142,12 +146,12 @@ class ArchiveReader final : public ByteStream {
   }
 
   ByteStream& source_;
-  Layer layer_;
+  Container container_;
   std::string name_;
   std::exception_ptr failure_;
   bool in_entry_ = false;
   std::unique_ptr<char[]> buffer_ = std::make_unique_for_overwrite<char[]>(kBlockBytes);
-  std::unique_ptr<archive, decltype(&archive_read_free)> archive_{archive_read_new(), archive_read_free};
+  Archive archive_{archive_read_new(), archive_read_free};
 };
 
 // What a download tool saves when a server asks for a login or reports an error.
@@ -181,36 +185,53 @@ void open_entries(ArchiveReader& reader, const Member& outer, int depth, const U
     } else if (archive_entry_filetype(entry) != AE_IFREG || archive_entry_hardlink(entry) != nullptr) {
       observer.skip(name, {.what = "a link or a special file", .is_data = false});
     } else {
-      open_layers({name, reader, true}, depth + 1, false, observer);
+      open_layers({name, reader, true}, depth, false, observer);
     }
   }
 }
 
+// For a file that is named as compressed, but in which no compression was found.
+void check_uncompressed(const Member& member, const UnpackObserver& observer) {
+  constexpr size_t kLongestHeader = 14;  // libarchive needs this much to recognise bzip2.
+  if (member.bytes.peek(kLongestHeader).size() < kLongestHeader)
+    refuse_damaged(member.name, "it has no header");
+  if (is_web_page(member.bytes.peek(kTarBlock))) refuse_damaged(member.name, "it is a web page");
+  observer.notify(member.name + " is not compressed, despite its name, and is read as it is.");
+}
+
 void open_layers(const Member& outer, int depth, bool decompressed, const UnpackObserver& observer) {
   if (known_foreign_format({}, outer.name)) return observer.visit(outer);  // Not to be opened as a zip file.
-  const Layer layer = outer_layer(outer.bytes.peek(kTarBlock), outer.name);
-  if (layer == Layer::None) {
-    if (!decompressed && named_as_packed(outer.name)) {
-      constexpr size_t kLongestMagic = 10;
-      if (outer.bytes.peek(kLongestMagic).size() < kLongestMagic)
-        refuse_damaged(outer.name, "it has no header");
-      if (is_web_page(outer.bytes.peek(kTarBlock))) refuse_damaged(outer.name, "it is a web page");
-      observer.notify(outer.name + " is not compressed, despite its name, and is read as it is.");
-    }
-    return observer.visit(outer);
-  }
-  if (depth == kMaxLayers) {
+  const auto deeper = [&] {
+    if (depth < kMaxLayers) return depth + 1;
     throw InputError("{} lies under more than {} layers of archives and compression.", outer.name,
                      kMaxLayers);
-  }
-  if (layer == Layer::Gzip || layer == Layer::Zstd) {
-    const auto inner = (layer == Layer::Gzip ? gzip_stream : zstd_stream)(outer.bytes, outer.name);
-    return open_layers({outer.name, *inner, outer.in_archive}, depth + 1, true, observer);
-  }
-  ArchiveReader reader(outer.bytes, layer, outer.name);
-  if (layer == Layer::Tar || layer == Layer::Zip) return open_entries(reader, outer, depth, observer);
-  reader.next_entry();
-  open_layers({outer.name, reader, outer.in_archive}, depth + 1, true, observer);
+  };
+  const auto open_decompressed = [&](ByteStream& bytes) {
+    open_layers({outer.name, bytes, outer.in_archive}, deeper(), true, observer);
+  };
+  const auto visit_plain = [&](ByteStream& bytes) {
+    const Member member{outer.name, bytes, outer.in_archive};
+    if (!decompressed && named_as_packed(outer.name)) check_uncompressed(member, observer);
+    observer.visit(member);
+  };
+
+  const std::string_view head = outer.bytes.peek(kTarBlock);
+  if (begins_with_tfrecord(head))
+    return visit_plain(outer.bytes);  // Its length can look like a magic number.
+  if (is_gzip(head)) return open_decompressed(*gzip_stream(outer.bytes, outer.name));
+  if (is_zstd(head)) return open_decompressed(*zstd_stream(outer.bytes, outer.name));
+  const auto open_archive = [&](ByteStream& bytes, Container container) {
+    ArchiveReader entries(bytes, container, outer.name);
+    open_entries(entries, outer, deeper(), observer);
+  };
+  if (is_in_format(archive_read_support_format_zip_streamable, head))
+    return open_archive(outer.bytes, Container::Zip);
+
+  ArchiveReader stream(outer.bytes, Container::Stream, outer.name);
+  stream.next_entry();
+  if (stream.decompresses()) return open_decompressed(stream);
+  if (is_tar(stream.peek(kTarBlock), outer.name)) return open_archive(stream, Container::Tar);
+  visit_plain(stream);
 }
 
 }  // namespace

@@ -24,8 +24,8 @@ struct UnpackObserver {
   ByteCounter count;
 };
 
-// Visits the file itself, or each file inside it in the archive's own order. Layers are told by their first
-// bytes. Throws InputError if one is damaged or truncated.
+// Visits the file itself, or each file inside it in the archive's own order. A layer is recognised by its
+// content, whatever its name. Throws InputError if one is damaged or truncated.
 void unpack(const std::filesystem::path& path, const UnpackObserver& observer);
 
 }  // namespace baton

@@ -4,6 +4,7 @@
 #include <zstd_errors.h>
 
 #include "data/formats/gzip_stream.h"
+#include "data/formats/little_endian.h"
 
 namespace baton {
 namespace {
@@ -48,6 +49,12 @@ class ZstdStream final : public ByteStream {
 };
 
 }  // namespace
+
+bool is_zstd(std::string_view head) {
+  if (head.size() < sizeof(uint32_t)) return false;
+  const auto magic = load_element<uint32_t>(head);
+  return magic == ZSTD_MAGICNUMBER || (magic & ZSTD_MAGIC_SKIPPABLE_MASK) == ZSTD_MAGIC_SKIPPABLE_START;
+}
 
 std::unique_ptr<ByteStream> zstd_stream(ByteStream& compressed, std::string name) {
   return std::make_unique<ZstdStream>(compressed, std::move(name));

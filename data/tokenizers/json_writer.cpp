@@ -2,28 +2,17 @@
 
 #include <fmt/format.h>
 
+#include <nlohmann/json.hpp>
+
 namespace baton {
-namespace {
-
-std::string escaped(std::string_view text) {
-  std::string result;
-  for (const char c : text) {
-    if (c == '"' || c == '\\' || static_cast<unsigned char>(c) < 0x20) {
-      result += fmt::format("\\u{:04x}", static_cast<int>(c));
-    } else {
-      result += c;
-    }
-  }
-  return result;
-}
-
-}  // namespace
 
 std::string write_tokenizer_json(const TokenizerJsonParts& parts,
                                  const std::vector<std::string>& vocabulary) {
   std::string entries;
   for (size_t id = 0; id < vocabulary.size(); ++id) {
-    entries += fmt::format("{}\n      \"{}\": {}", id > 0 ? "," : "", escaped(vocabulary[id]), id);
+    const std::string token =
+        nlohmann::json(vocabulary[id]).dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
+    entries += fmt::format("{}\n      {}: {}", id > 0 ? "," : "", token, id);
   }
   return fmt::format(R"({{
   "version": "1.0",

@@ -1,7 +1,5 @@
 #include "base/secrets.h"
 
-#include "configs/changes.h"
-#include "configs/settings.h"
 #include "tests/support/support.h"
 
 namespace baton::testing {
@@ -44,17 +42,6 @@ TEST(Secrets, FilesStayDistinctButPasswordsAndCloudSignaturesLeaveNoTrace) {
   EXPECT_TRUE(is_same("host/a?X-Amz-Date=1&X-Amz-Signature=old", "host/a?X-Amz-Date=2&X-Amz-Signature=new"));
   EXPECT_TRUE(is_same("host/a?Expires=1&Signature=old", "host/a?Expires=2&Signature=new"));
   EXPECT_TRUE(is_same("host/a?sv=2022&se=1&sig=old", "host/a?sv=2022&se=2&sig=new"));
-}
-
-TEST(Secrets, AConfigIsStoredWithoutThemAndARenewedOneIsNoChange) {
-  const Config first{.data = {.train = {{"https://me:hunter2@host/a?token=hunter2", 1}, {"b.txt", 2}}}};
-  Config renewed = first;
-  renewed.data.train[0].path = "https://me:hunter3@host/a?token=hunter3";
-  const std::string json = to_json(first);
-  EXPECT_EQ(json.find("hunter"), std::string::npos);
-  EXPECT_TRUE(changes(first, renewed).empty());
-  renewed.data.train[0].path = redact_url(first.data.train[0].path);
-  EXPECT_EQ(to_json(renewed), json);
 }
 
 }  // namespace

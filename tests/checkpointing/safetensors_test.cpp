@@ -52,22 +52,6 @@ TEST(Floats, NarrowFormatsDecodeExactlyAndRoundToNearestEven) {
   }
 }
 
-TEST(PosixWriter, WritesFilesThatEndOnEitherSideOfABlock) {
-  const TempDir folder;
-  constexpr size_t kBlock = size_t{8} << 20;
-  std::string bytes(2 * kBlock + 1, '\0');
-  for (size_t i = 0; i < bytes.size(); i += 997) bytes[i] = static_cast<char>(i);
-  for (const size_t size : {kBlock - 1, kBlock, 2 * kBlock + 1}) {
-    PosixWriter file(folder / "file");
-    file.write(std::string_view(bytes).substr(0, 5));
-    file.write(std::string_view(bytes).substr(5, size - 5));
-    file.close();
-    EXPECT_TRUE(read_file(folder / "file") == bytes.substr(0, size)) << size;
-  }
-}
-
-TEST(Checksum, IsXxHash3) { EXPECT_EQ(Checksum().text(), "2d06800538d394c2"); }
-
 TEST(Safetensors, TheFileDoesNotDependOnHowTheValuesArrive) {
   const TempDir folder;
   const std::vector<float> values = counting(200'000);

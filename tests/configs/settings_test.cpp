@@ -2,21 +2,14 @@
 
 #include <unistd.h>
 
+#include "base/secrets.h"
 #include "base/wording.h"
+#include "configs/changes.h"
 #include "configs/reading/document.h"
 #include "tests/configs/reading.h"
 
 namespace baton::testing {
 namespace {
-
-std::string utf16(std::u16string_view text, bool big_endian) {
-  std::string bytes;
-  for (const char16_t unit : text) {
-    for (const bool high : {big_endian, !big_endian})
-      bytes += static_cast<char>(high ? unit >> 8 : unit & 0xFF);
-  }
-  return bytes;
-}
 
 TEST(Text, FilesAsPeopleSaveThemGiveTheCleanResult) {
   const std::string clean = R"({"seed": 500000000, "output_dir": "é😀 //#,}"})";
@@ -26,7 +19,10 @@ TEST(Text, FilesAsPeopleSaveThemGiveTheCleanResult) {
       {"a.json", "\xEF\xBB\xBF" + clean + "\r\n"},
       {"a.json", utf16(u"\uFEFF" + wide, false)},
       {"a.json", utf16(u"\uFEFF" + wide, true)},
-      {"a.json", utf16(wide, false)},
+      {"a.yml", R"({"seed":500000000,"output_dir":"\u00e9😀 //#,}"})"},
+      {"a.yml", "{\n\t\"seed\": 500000000, # why\n\t\"output_dir\": \"é😀 //#,}\",\n}\n"},
+      {"a.yaml", "seed: 500000000\ndata: {cache_dir: &folder \"é😀 //#,}\"}\noutput_dir: *folder\n"},
+      {"/dev/stdin", "{\"seed\": 5e8, // why\n\"output_dir\": \"é\\ud83d\\ude00 //#,}\",}"},
       {"a.json",
        "// it's \"mine\r{\r# caf\xE9\r\n\t\"seed\": 5e8, /* , */ \"output_dir\": \"é😀 //#,}\", // x\n}"},
       {"a.json",
@@ -62,6 +58,13 @@ TEST(Text, BrokenFilesAreRefusedWithThePlace) {
       {{"a.json", std::string(100000, '[')}, {"32 levels"}},
       {{"a.json", std::string(kLargestConfigBytes + 1, ' ')}, {"4 MiB"}},
       {{"a.json", crowded + "}"}, {"2000 keys"}},
+      {{"a.json", utf16(u"{}", false)}, {"a.json", "no byte-order mark", "UTF-8"}},
+      {{"/dev/stdin", "{\"seed\": [1}"}, {"line 1", "not valid JSON or YAML"}},
+      {{"a.yml", "# nothing\n"}, {"a.yml", "empty"}},
+      {{"a.yml", "{\"seed\": 1, // why\n\"threads\": 2}"}, {"a.yml: line"}},
+      {{"a.yml", "{\"seed\": 1, // why \"threads\": 2}"}, {"a.yml: line 1", "starts with #"}},
+      {{"a.yml", "stop: {at_step: 1, at_step: 1}"}, {"\"stop.at_step\" is given twice"}},
+      {{"a.yml", crowded + "}"}, {"2000 keys"}},
       {{"a.yml", "seed: 1\nseed: 2\n"}, {"\"seed\" is given twice"}},
       {{"a.yml", "seed: 1\nstop: {at_step: [1}\n"}, {"a.yml: line 2", "YAML"}},
       {{"a.yml", "seed: 1\n---\nthreads: 2\n"}, {"line 2", "more text"}},
@@ -91,6 +94,17 @@ TEST(Settings, ReadsFilesAndPipesAndNamesWhatItCannot) {
   EXPECT_TRUE(refuses([&] { Settings::read({dir / "gone.json"}, {}); }, {"gone.json", "No such file"}));
   EXPECT_TRUE(refuses([&] { Settings::read({dir.path()}, {}); }, {"directory"}));
   EXPECT_TRUE(refuses([&] { Settings::read({"/dev/zero"}, {}); }, {"4 MiB"}));
+}
+
+TEST(Settings, AConfigIsStoredWithoutSecretsAndARenewedOneIsNoChange) {
+  const Config first{.data = {.train = {{"https://me:hunter2@host/a?token=hunter2", 1}, {"b.txt", 2}}}};
+  Config renewed = first;
+  renewed.data.train[0].path = "https://me:hunter3@host/a?token=hunter3";
+  const std::string json = to_json(first);
+  EXPECT_EQ(json.find("hunter"), std::string::npos);
+  EXPECT_TRUE(changes(first, renewed).empty());
+  renewed.data.train[0].path = redact_url(first.data.train[0].path);
+  EXPECT_EQ(to_json(renewed), json);
 }
 
 TEST(Settings, LaterLayersWin) {

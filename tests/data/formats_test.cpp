@@ -17,16 +17,6 @@ std::string replaced(std::string_view text, char from, std::string_view to) {
   return result;
 }
 
-// Hands out UTF-16 code units in the chosen byte order.
-std::string utf16(std::u16string_view text, bool big_endian) {
-  std::string bytes;
-  for (const char16_t unit : text) {
-    bytes += static_cast<char>(big_endian ? unit >> 8 : unit);
-    bytes += static_cast<char>(big_endian ? unit : unit >> 8);
-  }
-  return bytes;
-}
-
 std::string repeated(const std::string& text, size_t times) {
   std::string result;
   while (times-- > 0) result += text;
@@ -53,8 +43,6 @@ TEST_F(Formats, EveryWayOfSavingGivesTheCleanFilesTokens) {
       {"crlf.ndjson", replaced(both, '\n', "\r\n")},
       {"blank.json", "\n" + first + " \t\r\n\n" + second + "\n"},
       {"no extension", both},
-      {"le.jsonl", utf16(wide, false)},
-      {"be.jsonl", utf16(wide, true)},
       {"le mark.jsonl", utf16(u"\uFEFF" + wide, false)},
       {"be mark.jsonl.gz", compress("gzip", utf16(u"\uFEFF" + wide, true))},
       {"A.JSONL.GZ", compress("gzip", both)},
@@ -83,16 +71,24 @@ TEST_F(Formats, EveryWayOfSavingGivesTheCleanFilesTokens) {
 TEST_F(Formats, LineEndsAndSurrogatePairsMaySpanBlocks) {
   const std::string start(ByteStream::kBlockBytes - 1, 'a');
   EXPECT_TRUE(text_of(write("a.txt", start + "\r\nb\r\r\nc\r")) == start + "\nb\r\nc\r");
-  const std::u16string half(ByteStream::kBlockBytes / 2 - 1, u'a');
-  EXPECT_TRUE(text_of(write("b.txt", utf16(half + u"😀b", false))) == start.substr(0, half.size()) + "😀b");
+  const std::u16string half(ByteStream::kBlockBytes / 2 - 2, u'a');
+  EXPECT_TRUE(text_of(write("b.txt", utf16(u"\uFEFF" + half + u"😀b", false))) ==
+              start.substr(0, half.size()) + "😀b");
 }
 
-TEST_F(Formats, Utf16NeedsNoMarkInAnyScript) {
+TEST_F(Formats, Utf16WithoutAMarkIsNotGuessedAt) {
   for (const bool big_endian : {false, true}) {
-    EXPECT_EQ(text_of(write("ru.txt", utf16(u"Привет, мир\r\n", big_endian))), "Привет, мир\n");
-    EXPECT_EQ(text_of(write("zh.txt", utf16(u"天地玄黄，宇宙洪荒。一二三\n", big_endian))),
-              "天地玄黄，宇宙洪荒。一二三\n");
+    const std::string bytes = utf16(u"{\"text\": \"Привет, мир\"}", big_endian);
+    EXPECT_TRUE(refuses([&] { open(write("a.jsonl", bytes)); }, {"a.jsonl", "Save it as UTF-8"}));
+    EXPECT_TRUE(refuses([&] { open(write({{"a.txt", bytes}})); }, {"a.txt", "Save it as UTF-8"}));
+    EXPECT_EQ(text_of(write("named.txt", bytes)), bytes);
   }
+  EXPECT_GE(noticed("If it is text in another encoding, save it as UTF-8"), 2);
+}
+
+TEST_F(Formats, ABlockOfZerosIsNotATarFile) {
+  const std::string bytes = std::string(1024, '\0') + "and then text";
+  EXPECT_EQ(text_of(write("a.txt", bytes)), bytes);
 }
 
 TEST_F(Formats, BytesThatAreNotUtf8AreKept) {

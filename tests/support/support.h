@@ -29,6 +29,9 @@ class TempDir {
   std::filesystem::path path_;
 };
 
+// The bytes of UTF-16 text, in the chosen byte order. A byte-order mark is not added.
+std::string utf16(std::u16string_view text, bool big_endian);
+
 std::string read_file(const std::filesystem::path& path);
 
 // A file or folder under $BATON_SAMPLES, which holds other people's real configs, tokenizers and text.
