@@ -34,7 +34,8 @@ class ReadFailure : public InputError {
   using InputError::InputError;
 };
 
-// Small enough to stay in a core's cache from one pass over it to the next.
+// Large data is processed in pieces of this size, so that a piece stays in a core's cache from one pass over
+// it to the next.
 inline constexpr size_t kPieceBytes = size_t{256} << 10;
 
 // Replaces a leading "~/", as a shell would have if the path had not come from a config.
@@ -71,9 +72,9 @@ std::filesystem::path unused_path(const std::filesystem::path& folder, std::stri
 
 // Everything below changes the disk, and throws Error.
 
-// Creates or empties a file. It is complete only after `close`, and durable only after `sync_path`.
-// A large file bypasses the page cache where it can: filling that takes several times the CPU time, which
-// training would lose, and pushes out the training data.
+// Creates or empties a file. The file is complete only after `close`, and durable only after `sync_path`. A
+// large file bypasses the page cache where it can. Filling that cache would take several times as much CPU
+// time from training, and would push out the training data.
 class PosixWriter {
  public:
   explicit PosixWriter(const std::filesystem::path& path);

@@ -1,6 +1,6 @@
 #pragma once
 
-// Small pieces of the messages about a config.
+// Helpers that build the text of messages.
 
 #include <cstdint>
 #include <optional>
@@ -28,7 +28,8 @@ std::string nearest_multiples(int64_t value, int64_t unit);
 // A user's text made fit for a one-line message: cut if it is long, with control characters replaced.
 std::string excerpt(std::string_view text);
 
-// How many edits turn `typed` into `word`, ignoring case, if they are few enough to be a slip.
+// How many edits turn `typed` into `word`, ignoring case. Returns nothing if they are too many for a typing
+// mistake.
 std::optional<size_t> slip_distance(std::string_view typed, std::string_view word);
 
 // ` Did you mean "word"?` for the nearest of `words`, or nothing.

@@ -23,7 +23,8 @@ constexpr const char* kChecksumKey = "checksum";
 constexpr const char* kFrozenKey = "frozen_blocks";
 constexpr const char* kNormsKey = "block_gradient_norms";
 
-// Hashes what the JSON means, so that an editor or `jq` may change spacing, key order and 1.0 to 1.
+// Hashes the values and not the text, so that an editor or `jq` may change the spacing, the order of keys, or
+// 1.0 to 1.
 void add_meaning(Checksum& checksum, const Json& value) {
   if (value.is_object()) {
     checksum.add("{");
@@ -49,7 +50,8 @@ std::string checksum_of(const Json& manifest) {
   return checksum.text();
 }
 
-// Comes before every other check: a newer format may have changed anything else, its checksum included.
+// The version is checked first, because a newer format may have changed anything else, even how the checksum
+// is made.
 void check_version(const Json& json, const std::string& file) {
   const auto version = json.find(kVersionKey);
   if (version == json.end() || !version->is_number_unsigned() || *version == 0) {

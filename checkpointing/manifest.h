@@ -14,7 +14,7 @@ namespace baton {
 inline constexpr int kCheckpointFormat = 2;
 inline constexpr std::string_view kManifestName = "manifest.json";
 
-// Optimizer state is stored as "optimizer.<slot>.<weight's name>"; every other tensor is a weight.
+// Optimizer state is stored as "optimizer.<kind of state>.<weight's name>"; every other tensor is a weight.
 inline constexpr std::string_view kOptimizerPrefix = "optimizer.";
 
 // All that a run remembers besides its tensors.

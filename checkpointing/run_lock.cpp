@@ -25,7 +25,7 @@ using Clock = std::chrono::steady_clock;
 constexpr std::chrono::milliseconds kRetryInterval(20);
 constexpr int kRenewalsPerLease = 40;
 
-// Processes that share this text can see each other in /proc.
+// Two processes for which this text is equal can see each other in /proc.
 std::string process_space() {
   std::string boot;
   std::ifstream("/proc/sys/kernel/random/boot_id") >> boot;
@@ -42,8 +42,9 @@ std::string holder_of(const std::string& text) {
   return text.empty() ? "which is just starting" : text.substr(0, text.find('\n'));
 }
 
-// Whether the holder ran on this machine and has ended. A process that has ended has no program file. This
-// process's own number is left by a lock that it could not remove, or by a container that was started again.
+// Whether the holder ran on this machine and has ended, which shows in /proc having no program file for it. A
+// holder with this process's own id has also ended: that id comes from a lock that this process could not
+// remove, or from a container that was restarted.
 bool has_ended_here(const std::string& text) {
   std::string word;
   int64_t process = 0;
@@ -105,8 +106,8 @@ RunLock::RunLock(const fs::path& folder, std::chrono::milliseconds patience, con
   renewer_ = std::jthread(renew, std::cref(*file_), lease / kRenewalsPerLease);
 }
 
-// The holder is whoever creates the file. So a job that takes over removes the old file, which is how a
-// holder that was only stalled finds out.
+// The lock belongs to whoever creates the file. A job that takes over therefore removes the old file first,
+// and that is how a holder that was only stalled learns that it has lost the lock.
 void RunLock::acquire(std::chrono::milliseconds patience, const Notify& notify, const Heartbeat& heartbeat,
                       std::chrono::milliseconds lease) {
   const Clock::time_point start = Clock::now();

@@ -34,8 +34,8 @@ struct TensorToWrite {
   std::function<std::span<const float>(int64_t offset)> piece;
 };
 
-// A file whose bytes the operating system has taken, so that their source may change, but which a power cut
-// could still lose. It holds no descriptor.
+// A file that has been written but not synced. The memory that it came from may now change, but a power cut
+// could still lose the file. It holds no descriptor.
 struct WrittenFile {
   std::filesystem::path path;
   FileRecord record;
@@ -48,7 +48,8 @@ WrittenFile write_safetensors(const std::filesystem::path& path, std::span<const
                               const Heartbeat& heartbeat);
 WrittenFile write_text(const std::filesystem::path& path, std::string_view text);
 
-// Of a safetensors file: it covers every byte, yet takes no second pass over the tensors.
+// The checksum of a safetensors file. It is made from the header and the tensors' checksums, so it covers
+// every byte without a second pass over the tensors.
 std::string file_checksum(std::string_view header, std::span<const TensorRecord> tensors);
 
 }  // namespace baton

@@ -1,3 +1,7 @@
+// A checkpoint is committed by one rename. Every rank writes and syncs its files in a staging folder. One
+// rank then adds the manifest and renames the folder to global_step<N>. A crash before the rename leaves only
+// a staging folder, which the next job removes.
+
 #include "checkpointing/store.h"
 
 #include <algorithm>
@@ -13,7 +17,8 @@ namespace fs = std::filesystem;
 
 namespace {
 
-// No other folder starts as a checkpoint's name does, so the pattern global_step* finds only whole ones.
+// No other folder's name starts as a checkpoint's does, so the pattern global_step* matches only complete
+// checkpoints.
 constexpr std::string_view kCommitted = "global_step";
 constexpr std::string_view kStaging = ".staging-";
 constexpr std::string_view kPruned = ".pruned-";
@@ -42,7 +47,7 @@ std::string read_latest(const fs::path& path) {
   }
 }
 
-// For tidying up, whose failure costs disk space and nothing else.
+// For tidying up. A failure here only wastes disk space.
 template <typename Action>
 void tidy(const Notify& notify, Action action) {
   try {
@@ -76,7 +81,8 @@ std::vector<std::string> CheckpointStore::list_damaged() const {
   return names;
 }
 
-// The random part keeps out the surviving ranks of a job whose rank 0, and so whose lock, has gone.
+// If a job's rank 0 dies, its lock is released while its other ranks may still be writing. The random part of
+// the name keeps them out of the next job's staging folder.
 fs::path CheckpointStore::begin(int64_t step) const {
   if (lock_) lock_->require_held();
   fs::path staging =
@@ -92,7 +98,8 @@ void CheckpointStore::commit(const fs::path& staging, const Manifest& manifest) 
     throw Error("cannot save {}: it already exists. Is another job writing this folder?",
                 path_of(name).string());
   }
-  // Otherwise a job whose nodes each have a folder of this name would prune its way to having nothing.
+  // If each node has a folder of this name of its own, some files are missing here. Without this check, the
+  // job would commit incomplete checkpoints and prune the complete ones.
   for (const FileRecord& file : manifest.files) {
     if (!is_taken(staging / file.name)) {
       throw Error(

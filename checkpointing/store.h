@@ -25,13 +25,14 @@ class CheckpointStore {
   // The committed checkpoints, newest first, whatever `latest` says.
   std::vector<std::string> list() const;
 
-  // Folders that `set_aside` made. A run that has some must never start afresh.
+  // The folders that `set_aside` has made. A run that has any must never start afresh.
   std::vector<std::string> list_damaged() const;
 
   // Makes an empty staging folder, with a name that no other job has used.
   std::filesystem::path begin(int64_t step) const;
 
-  // Given that the files in `staging` are synced: writes the manifest, renames, syncs and updates `latest`.
+  // Writes the manifest, renames the staging folder, syncs it and updates `latest`. The files in `staging`
+  // must already be synced.
   void commit(const std::filesystem::path& staging, const Manifest& manifest) const;
 
   // Removes all but the newest `keep` (0 keeps all) and the protected ones. What cannot be removed only draws

@@ -30,7 +30,8 @@ bool is_same_blend(const BlendState& a, const BlendState& b) {
   return true;
 }
 
-// Every source with its count at `position`, in samples of `seq_length`, and with no weight.
+// The sources with the counts that they have reached at `position`, in samples of `seq_length`. Their weights
+// are set to 0.
 std::vector<Source> sources_at(const BlendState& state, int64_t position, int64_t seq_length) {
   std::vector<Source> sources = state.sources;
   const std::vector<int64_t> picks = Blend(state.weights()).counts(position - state.start);
@@ -84,7 +85,8 @@ BlendState continue_blend(const BlendState& earlier, BlendState fresh, int64_t p
     return same;
   }
 
-  // The surest sign comes first, and each earlier source is matched at most once.
+  // Match the present sources to the earlier ones, by the most reliable test first. Each earlier source is
+  // matched at most once.
   std::vector<Source> unmatched = sources_at(earlier, position, fresh.seq_length);
   std::vector<bool> is_matched(fresh.sources.size());
   for (const auto matches : {has_same_tokens_and_name, has_same_tokens, has_same_path}) {

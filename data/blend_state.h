@@ -14,7 +14,8 @@
 
 namespace baton {
 
-// It changes only when the blend does: the counts at a later position follow from the weights.
+// The state changes only when the blend does, because the counts at any later position follow from the
+// weights.
 struct BlendState {
   struct Source {
     std::string name;
@@ -32,7 +33,8 @@ struct BlendState {
   std::vector<double> weights() const;  // Of the sources in the blend.
   int64_t epoch() const;                // Their samples.
 
-  // The run's samples before `position`. Those of another length count by their tokens.
+  // How many samples the run has consumed before `position`. Samples of an earlier sequence length are
+  // converted to the present one by their number of tokens.
   int64_t consumed_before(int64_t position) const;
 };
 
@@ -41,16 +43,16 @@ class BlendedDataset : public Dataset {
  public:
   virtual const BlendState& state() const = 0;
 
-  // The same sources at other places. `state` lists them in the same order.
+  // The same sources, read from the places that `state` gives. It must list them in the same order.
   virtual std::shared_ptr<const BlendedDataset> with_state(BlendState state) const = 0;
 };
 
-// The state in which the blend `fresh` takes over from `earlier` at `position`. A source that the run has
-// used before goes on where it left off, and any other starts at its first sample.
+// The state for a run that changes from the blend `earlier` to the blend `fresh` at `position`. A source that
+// the run has used before goes on where it left off, and any other starts at its first sample.
 BlendState continue_blend(const BlendState& earlier, BlendState fresh, int64_t position);
 
-// The state of a run whose checkpoint has only its config and the fingerprint of its data. `data` is the
-// present training data, which may be the same tokens under other names.
+// Reconstructs the state of a run whose checkpoint stores only its config and the fingerprint of its data.
+// `data` is the present training data, which may be the same tokens under other names.
 BlendState infer_blend(const Config& earlier, const std::string& fingerprint, const BlendedDataset& data);
 
 std::string to_json(const BlendState& state);

@@ -16,12 +16,12 @@ namespace {
 constexpr int64_t kSyntheticTrainSamples = 1 << 20;
 constexpr int64_t kSyntheticValidationSamples = 256;
 
-// Keeps apart the things that are drawn from the one seed.
+// Each use of the run's seed gets random numbers of its own.
 enum SeedUse : uint64_t { kEpochOrder, kSyntheticTrain, kSyntheticValidation };
 
-// The first tokens of `size`, when the given share is left off their end.
+// How many of `size` tokens remain when the given share is taken off the end.
 int64_t tokens_before(int64_t size, double share) {
-  // The margin forgives a share such as 0.1 for being a little more than a tenth.
+  // The margin allows for rounding: as a double, 0.1 is a little more than a tenth.
   const long double kept = size * (1.0L - share + 1e-15L);
   return std::clamp(static_cast<int64_t>(kept), int64_t{0}, size);
 }

@@ -18,8 +18,8 @@ struct Corpus {
   std::shared_ptr<const Dataset> validation;  // Null if the config asks for none.
   TokenSource source;                         // Of both.
 
-  // What the fingerprint of `train` would be with the validation files that were left out of it. It is worked
-  // out only for a resumed run that has another fingerprint.
+  // The fingerprint that `train` would have if the validation files had not been left out of it. It is
+  // computed only for a resumed run whose stored fingerprint differs from that of `train`.
   std::string former_fingerprint;
 };
 

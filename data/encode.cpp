@@ -1,3 +1,7 @@
+// Tokenizes files in parallel. The calling thread reads each file and cuts it into chunks that can be
+// tokenized independently. A pool of threads encodes them, and the results are passed on in the files' order,
+// so the tokens do not depend on the number of threads.
+
 #include "data/encode.h"
 
 #include <sched.h>
@@ -22,7 +26,7 @@ size_t usable_cores() {
   return std::max(1U, std::thread::hardware_concurrency());
 }
 
-// One thread's means of encoding chunks.
+// Encodes chunks. Each thread has its own.
 class ChunkEncoder {
  public:
   explicit ChunkEncoder(const Encoding& encoding)
@@ -106,7 +110,8 @@ class ChunkEncoder {
   EncodedChunk out_;
 };
 
-// Threads that start as work piles up. Destroying it drops the work not yet begun.
+// A pool that starts another thread whenever work is waiting. Destroying it drops the work that has not
+// begun.
 class EncoderPool {
  public:
   EncoderPool(const Encoding& encoding, size_t most_threads)

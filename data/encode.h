@@ -16,7 +16,8 @@
 
 namespace baton {
 
-// The tokens of one chunk. Those before its first document continue the last one of the chunk before.
+// The tokens of one chunk of a file. Any tokens before its first document start belong to the last document
+// of the previous chunk.
 struct EncodedChunk {
   std::vector<Token> tokens;
   std::vector<int64_t> document_starts;
@@ -35,7 +36,8 @@ struct Encoding {
   Unreadable unreadable = Unreadable::Refuse;
 };
 
-// What was skipped or doubtful in one of the files: a sentence that lacks the file's path at its start.
+// A notice about one input file, such as that a part of it was skipped. The text omits the file's path, which
+// the reader puts back in front.
 struct FileNote {
   int64_t file = 0;
   std::string text;

@@ -1,3 +1,7 @@
+// Shuffles and blends without an index in memory. Megatron builds arrays that list every sample of the run;
+// here the sample at a position is computed from that position alone. So a run starts at once, and resumes
+// from a count of samples.
+
 #include "data/order.h"
 
 #include <algorithm>
@@ -8,8 +12,9 @@
 
 namespace baton {
 
-// A Feistel network permutes the next power of four; repeating it until the result is below `size` permutes
-// just those (Black and Rogaway, 2002). Halves of under four bits would favour some orders.
+// A Feistel network is a keyed permutation of the numbers below a power of four. Applying it again until the
+// result is below `size` gives a permutation of [0, size). This is the cycle walking of Black and Rogaway
+// (2002). Each half has at least four bits, because smaller halves would favour some orders.
 int64_t permute(int64_t index, int64_t size, uint64_t key) {
   constexpr uint64_t kRounds = 8;
   const int half = std::max(4, (static_cast<int>(std::bit_width(static_cast<uint64_t>(size - 1))) + 1) / 2);
@@ -39,8 +44,9 @@ int64_t Blend::lower_count(size_t begin, size_t middle, size_t end, int64_t posi
   return static_cast<int64_t>((positions * lower + both / 2) / both);
 }
 
-// Halves the sources. Of the first n positions the lower half takes its share, rounded; a position is the
-// lower half's if it raises that count. Each half then deals out its own positions in the same way.
+// A binary search over the sources. Of the first n positions, the lower half of the sources gets its share of
+// the weight, rounded. A position belongs to the lower half if it raises that count. The chosen half then
+// divides its own positions in the same way.
 Blend::Pick Blend::pick(int64_t position) const {
   size_t begin = 0;
   size_t end = cumulative_.size() - 1;

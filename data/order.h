@@ -1,6 +1,6 @@
 #pragma once
 
-// Which sample comes at a position. All of it is computed for one position at a time, in integers.
+// Decides which sample comes at a position. The arithmetic is all in integers, so every machine agrees.
 
 #include <cstdint>
 #include <span>
@@ -19,8 +19,8 @@ constexpr uint64_t mix(uint64_t key, uint64_t counter) {
 // Where `index` goes under the permutation of [0, size) that `key` chooses.
 int64_t permute(int64_t index, int64_t size, uint64_t key);
 
-// Deals positions out to sources in proportion to their weights. Of the first n positions, each source gets
-// its share to within log2(sources) + 1, for every n.
+// Assigns each position to a source, in proportion to the sources' weights. Of the first n positions, each
+// source gets its share to within log2(sources) + 1, for every n.
 class Blend {
  public:
   struct Pick {
@@ -37,7 +37,8 @@ class Blend {
   std::vector<int64_t> counts(int64_t positions) const;
 
  private:
-  // How many of the first `positions` of the sources [begin, end) go to those before `middle`.
+  // The sources [begin, end) have `positions` positions between them. Returns how many of those go to the
+  // sources before `middle`.
   int64_t lower_count(size_t begin, size_t middle, size_t end, int64_t positions) const;
 
   std::vector<int64_t> cumulative_{0};

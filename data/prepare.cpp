@@ -1,3 +1,7 @@
+// Turns the files of each source into token streams, through the cache. Files are grouped into entries. An
+// entry is named by a hash of its files' content, the tokenizer and the record fields, and is tokenized only
+// if the cache lacks it.
+
 #include "data/prepare.h"
 
 #include <algorithm>
@@ -11,15 +15,15 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// Raise it whenever the same files would give another entry.
+// Raise this whenever the same files would give a different cache entry.
 constexpr int64_t kCacheVersion = 3;
 
-// Small files share an entry up to this size, so that a million of them open at once, while a changed shard
-// or an interruption costs only its own entry.
+// Small files share a cache entry up to this size. A million files then open quickly, and a changed shard or
+// an interruption still costs only one entry.
 constexpr int64_t kEntryBytes = 256 << 20;
 
-// A smaller source takes less time to tokenize than an entry takes to write, so it shares one with its
-// neighbours. A larger one has entries of its own, which it keeps whatever else the config lists.
+// A source below this size is tokenized faster than a cache entry is written, so it shares an entry with its
+// neighbours. A larger source has entries of its own, which stay valid whatever else the config lists.
 constexpr uintmax_t kSmallSourceBytes = 4 << 20;
 
 bool is_small(const ListedSource& source) {
@@ -61,7 +65,8 @@ std::shared_ptr<const TokenFile> open_entry(const FileStamps& group, const Encod
   throw Error("{} does not read back as it was written. Check its disk.", entry.string());
 }
 
-// Opens the files of some streams in their order, and deals the entries' tokens back to the streams.
+// Groups the files of some streams into cache entries, in order, and gives each stream its part of each
+// entry's tokens.
 class StreamBuilder {
  public:
   StreamBuilder(const Encoding& encoding, Cache& cache, const DataObserver& observer)

@@ -16,7 +16,7 @@ namespace baton {
 
 RecordFields record_fields(const DataConfig& data);
 
-// What the name of anything made from these files and fields starts from.
+// The start of the cache key of anything that is made from files with this content, read with these fields.
 Checksum cache_key(const std::string& content_hash, const RecordFields& fields);
 
 // The tokens of each of `streams`, through the cache. `synthetic` stands for the source of that name.

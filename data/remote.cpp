@@ -79,7 +79,8 @@ struct UrlParts {
   bool is_megatron = false;
 };
 
-// The copy is named after the redacted URL. That is all that a run stores, and its config.json must find it.
+// The downloaded copy is named after the redacted URL. A run stores only that URL, and must find the copy
+// again from its own config.json.
 fs::path fetch_url(const std::string& url, Cache& cache, const DataObserver& observer) {
   const UrlParts given(url);
   const std::string name = UrlParts(redact_url(url)).cache_name();

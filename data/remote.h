@@ -10,7 +10,7 @@
 
 namespace baton {
 
-// Named sets have a file for each.
+// A named data set has one file for each split.
 enum class Split { Train, Validation };
 
 constexpr std::string_view config_key(Split split) {

@@ -57,7 +57,7 @@ class Samples final : public BlendedDataset {
     return std::make_shared<Samples>(slices_, std::move(state), seq_length_, seed_);
   }
 
-  // Training never goes back before the blend's start. A position there still gives some sample, for trials.
+  // Training never reads a position before the blend's start. Trial steps may, and get some valid sample.
   void read(int64_t position, const SampleRows& rows) const override {
     const Blend::Pick pick = blend_.pick(position < state_.start ? position : position - state_.start);
     const StreamSlice& slice = slices_[pick.source];

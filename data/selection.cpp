@@ -15,8 +15,8 @@ namespace fs = std::filesystem;
 
 const fs::path& contents_of(const SourceFile& file) { return file.bin.empty() ? file.input.path : file.bin; }
 
-// Tells whether a file has the bytes of one of some others. Files are read only if their sizes are equal, and
-// read whole only if they also begin alike.
+// A set of files, searched by content. Two files are read only if their sizes are equal, and are read whole
+// only if they also begin alike.
 class FileSet {
  public:
   explicit FileSet(const DataObserver& observer)

@@ -1,6 +1,8 @@
 #pragma once
 
-// The files that a run trains on and those that it validates on, which it keeps apart.
+// Lists the training files and the validation files, and keeps the validation files out of training.
+
+#include <baton/config.h>
 
 #include <baton/config.h>
 

@@ -61,9 +61,9 @@ bool matches(const std::string& pattern, const std::string& name) {
 }
 
 // Gathers the files under folders and globs.
-class Finder {
+class SourceFileFinder {
  public:
-  Finder(const std::string& source, Unreadable unreadable, const DataObserver& observer)
+  SourceFileFinder(const std::string& source, Unreadable unreadable, const DataObserver& observer)
       : unreadable_(unreadable),
         observer_(observer),
         meter_(observer, "listing " + source_label(source), 0) {}
@@ -200,7 +200,7 @@ std::vector<SourceFile> list_source(const std::string& source, Split split, Unre
   for (const fs::path& half : {index_of(path), folder ? fs::path() : bin_of(path)}) {
     if (!half.empty()) return {classify({half})};
   }
-  Finder finder(source, unreadable, observer);
+  SourceFileFinder finder(source, unreadable, observer);
   if (folder) {
     finder.add(path);
     return finder.files();

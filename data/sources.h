@@ -1,6 +1,6 @@
 #pragma once
 
-// From what a user wrote for a source to the files that it means.
+// Resolves a source, as the user wrote it, to a list of files.
 
 #include <filesystem>
 #include <string>

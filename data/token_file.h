@@ -22,7 +22,7 @@
 
 namespace baton {
 
-// Notes beyond these are only counted.
+// An entry stores this many notes, and only counts the rest.
 inline constexpr int64_t kNotesKept = 5;
 
 // The bytes that a token of this vocabulary takes on disk.
@@ -109,7 +109,8 @@ class TokenFile final : public TokenStream {
   std::string_view notes_;
 };
 
-// The tokens of some neighbouring files of an entry, which begin at its token `first`.
+// The part of a cache entry that came from some consecutive input files. It begins at the entry's token
+// `first`.
 TokenStreamPtr part_of(std::shared_ptr<const TokenFile> entry, int64_t first, const FileSummary& files);
 
 }  // namespace baton

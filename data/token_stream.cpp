@@ -15,7 +15,8 @@ namespace {
 
 constexpr int64_t kWindows = 32;
 
-// Visits ranges of at most `most` elements that are spread over `size`, and include both ends.
+// Visits kWindows ranges of at most `most` elements each. They are spread evenly over [0, size), and include
+// both of its ends.
 void for_each_window(int64_t size, int64_t most,
                      const std::function<void(int64_t first, int64_t count)>& visit) {
   for (int64_t i = 0; i < kWindows; ++i) {
@@ -109,8 +110,8 @@ class SyntheticStream final : public TokenStream {
   uint64_t seed_;
 };
 
-// One file of a Megatron pair, which has no checksum. A small one is hashed whole. Reading terabytes would
-// take hours, so a large one is known by a hash of some windows, and must also keep its mtime.
+// One file of a Megatron pair. The format has no checksum, so a small file is hashed whole to notice changes.
+// Hashing terabytes would take hours, so a large file must keep its mtime and the hash of a few windows.
 class MegatronFile : public MappedFile {
  public:
   explicit MegatronFile(const std::filesystem::path& path) : MappedFile(OpenFile(path)) {

@@ -20,7 +20,7 @@ struct TokenSpan {
   TokenSpan shifted(int64_t offset) const { return {begin + offset, end + offset}; }
 };
 
-// How much of a stream Baton has tokenized itself, and what it knows of the rest, which came as ids.
+// Where a stream's tokens came from: text that Baton has tokenized, or files that already held token ids.
 struct TokenSource {
   int64_t text_tokens = 0;
   int64_t largest_given_id = -1;  // Of those that have been looked at.
@@ -68,7 +68,7 @@ TokenStreamPtr megatron_stream(const std::filesystem::path& idx, const std::file
 // Throws InputError, which begins with `where`, unless the token is in the vocabulary.
 void check_token(int64_t token, int64_t vocab_size, std::string_view where);
 
-// How many of `count` ascending places, given by `place(i)`, are at or before `position`.
+// A binary search: how many of the ascending values `place(0)` to `place(count - 1)` are at most `position`.
 int64_t places_up_to(int64_t position, int64_t count, const auto& place) {
   int64_t low = 0;
   for (int64_t high = count; low < high;) {

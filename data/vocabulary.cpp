@@ -58,7 +58,7 @@ std::shared_ptr<const Tokenizer> count_words(const FileStamps& text, const Recor
   return counter.tokenizer();
 }
 
-// The fingerprint is stored last, and vouches for the rest.
+// The fingerprint is stored last, so a copy that matches it is complete.
 std::shared_ptr<const Tokenizer> load_stored(const Cache& cache, const std::string& name) {
   for (const fs::path& folder : cache.find(name)) {
     try {

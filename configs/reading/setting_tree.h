@@ -9,7 +9,8 @@
 
 namespace baton {
 
-// Lines for the user. They are sent in order of weight, and the keys without effect share the last one.
+// Collects notices for the user. The most important are sent first, and the keys that have no effect share
+// the last line.
 class Notices {
  public:
   void add(std::string line);
@@ -39,9 +40,9 @@ class Notices {
   std::vector<Group> unused_;
 };
 
-// The settings of every file and override. They stay apart until they are looked up, so that a translated
-// key competes with its native twin by layer alone. A null hides what earlier layers gave at or below its
-// key.
+// The settings of every file and override. Each keeps its layer, and a lookup takes the highest. So a key
+// that was translated from a dialect and its native equivalent compete by layer alone. A null hides what
+// earlier layers gave at or below its key.
 class SettingTree {
  public:
   void add(Setting setting) { settings_.push_back(std::move(setting)); }

@@ -74,7 +74,8 @@ std::string suggestion(std::string_view unknown, const std::vector<std::string_v
   for (const std::string_view path : paths) {
     const auto distance = slip_distance(leaf_of(unknown), leaf_of(path));
     if (!distance) continue;
-    // A slip in the right section is likelier than the wrong section, and that than both at once.
+    // A misspelt name in the right section is the likeliest mistake. Next comes a right name in the wrong
+    // section, and last both at once.
     const size_t cost = prefix_of(path) == prefix_of(unknown) ? 2 * *distance : 3 + 4 * *distance;
     if (cost < least) std::tie(least, best) = std::pair(cost, path);
   }

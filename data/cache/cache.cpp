@@ -52,15 +52,16 @@ fs::path temporary_cache() {
   return chosen.empty() ? "/tmp" / name : chosen;
 }
 
-// Anyone can make a folder of any name among the temporary ones.
+// Any user can create a folder of this name in /tmp, so it is trusted only if it is ours and closed to
+// others.
 bool is_private(const fs::path& folder) {
   struct stat status{};
   return lstat(folder.c_str(), &status) == 0 && S_ISDIR(status.st_mode) && status.st_uid == geteuid() &&
          (status.st_mode & (S_IWGRP | S_IWOTH)) == 0;
 }
 
-// Writers lock their files, so one that can be locked is dead; but some file systems' locks do not reach
-// other hosts, whose files therefore get a day.
+// Removes the drafts of writers that have died. A writer locks its draft, so a draft that can be locked has
+// no writer. But on some file systems a lock does not reach other hosts, so their drafts are kept for a day.
 void sweep(const fs::path& drafts) {
   std::error_code error;
   for (fs::directory_iterator entry(drafts, error), end; !error && entry != end; entry.increment(error)) {
@@ -92,7 +93,8 @@ OpenFile create(const fs::path& path, int flags) {
   return std::move(*file);
 }
 
-// Waits for as long as `keep_waiting` says. False where `sweep` or an earlier holder removed the file first.
+// Waits for the lock for as long as `keep_waiting` returns true. Returns false if `sweep` or an earlier
+// holder has removed the file meanwhile.
 bool lock(const OpenFile& file, const std::function<bool()>& keep_waiting) {
   while (flock(file.descriptor(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK && keep_waiting()) {
     std::this_thread::sleep_for(std::chrono::milliseconds(20));

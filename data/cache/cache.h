@@ -1,6 +1,7 @@
 #pragma once
 
-// A file is either whole or absent under its name in the cache, whatever is killed and whoever else writes.
+// The cache of downloaded and tokenized data. A file gets its name there by a rename, so it is either whole
+// or absent, even if a writer is killed or several write at once.
 
 #include <filesystem>
 #include <functional>
@@ -20,22 +21,24 @@ inline constexpr std::string_view kCacheTag = "CACHEDIR.TAG";
 // The folders that hold prepared data. Nothing on disk is touched until something has to be written.
 class Cache {
  public:
-  // An empty `folder` is the user's cache, with a temporary folder of the user's own behind it.
+  // If `folder` is empty, the user's cache folder is used, and a private temporary folder if that cannot be
+  // written.
   Cache(const std::string& folder, Notify notify);
 
   // The places where the entry `name` exists.
   std::vector<std::filesystem::path> find(const std::filesystem::path& name) const;
 
-  // The folder to write in, cleared of what killed writers left. Throws InputError if there is none.
+  // The folder to write in, after removing the drafts that killed writers left. Throws InputError if no
+  // folder can be written.
   const std::filesystem::path& writable();
 
-  // Gives the entry `name`, where it exists and can be linked, a second name.
+  // Makes `second` a hard link to the entry `name`, if the entry exists and the file system allows it.
   void link(const std::filesystem::path& name, const std::filesystem::path& second) const;
 
-  // Stores a text that only saves time, and so is dropped silently where it cannot be written.
+  // Stores a text that could be computed again. A failure to write it is therefore ignored.
   void remember(const std::string& name, std::string_view text);
 
-  // Each copy of a remembered text, of which it reads the first 256 bytes.
+  // The first 256 bytes of each stored copy of such a text.
   std::vector<std::string> recall(const std::string& name) const;
 
  private:
@@ -60,15 +63,15 @@ class DraftFile {
   OpenFile file_;
 };
 
-// The right to make one entry, so that processes that want the same do the work once. It only saves time:
-// where the file system has no locks, each makes the entry and the last rename wins.
+// A lock on making one entry, so that several processes that need it do the work once. It only saves time.
+// Where the file system has no locks, each process makes the entry and the last rename wins.
 class EntryLock {
  public:
   // Waits for any other holder, passing on its progress, unless that stands still for a minute.
   EntryLock(const std::filesystem::path& entry, const DataObserver& observer);
   ~EntryLock();
 
-  // The caller's observer, but with progress that those who wait can see.
+  // An observer that reports to the caller's, and also shows the progress to the processes that are waiting.
   DataObserver observer() const;
 
  private:

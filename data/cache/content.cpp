@@ -14,7 +14,8 @@ using namespace std::chrono_literals;
 
 std::chrono::nanoseconds since_epoch(const timespec& time) { return time.tv_sec * 1s + time.tv_nsec * 1ns; }
 
-// File times advance in ticks, so a file changed in this one could change again and keep its stamp.
+// File times advance in ticks. A file that was changed during the present tick could change again and keep
+// the same time.
 bool is_settled(const struct stat& status) {
   const auto age = std::chrono::system_clock::now().time_since_epoch() - since_epoch(status.st_ctim);
   return std::chrono::abs(age) > (status.st_ctim.tv_nsec == 0 ? 2000ms : 20ms);

@@ -4,8 +4,9 @@
 
 namespace baton {
 
-// A polynomial hash of a run of tokens, modulo 2^61 - 1. Those of two runs give that of both together, so it
-// does not matter how a stream was divided among threads, files or cache entries.
+// A polynomial hash of a sequence of tokens and of their loss mask, modulo the prime 2^61 - 1. The hashes of
+// two sequences combine into the hash of both together: h(ab) = h(a) * base^length(b) + h(b). So it does not
+// matter how a stream was divided among threads, files or cache entries.
 class TokenDigest {
  public:
   uint64_t value() const { return value_; }

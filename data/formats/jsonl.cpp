@@ -53,7 +53,7 @@ const char* explain(simdjson::error_code code) {
 }
 
 // A field that may hold text.
-struct Slot {
+struct TextField {
   bool present = false;
   std::optional<std::string_view> string;
 
@@ -85,14 +85,14 @@ struct JsonlParser::State {
   }
 
   TextRecord read(std::string_view line) {
-    Slot text;
-    Slot prompt;
-    Slot completion;
+    TextField text;
+    TextField prompt;
+    TextField completion;
     json::document document = open(line);
     for (json::field field : document.get_object()) {
       const std::string_view key = field.unescaped_key(kReplaceSurrogates);
       const bool wanted = key == fields.text || key == fields.prompt || key == fields.completion;
-      Slot slot{.present = true};
+      TextField slot{.present = true};
       if (wanted && field.value().raw_json_token().starts_with('"')) {
         slot.string = field.value().get_string(kReplaceSurrogates).value();
       } else {

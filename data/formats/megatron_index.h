@@ -9,7 +9,9 @@ namespace baton {
 
 inline constexpr std::string_view kMegatronMagic{"MMIDIDX\0\0", 9};
 
-// A view of the bytes of a Megatron .idx file.
+// A view of the bytes of a Megatron .idx file. The .bin file beside it holds the tokens of all sequences, end
+// to end. The index gives their integer type, each sequence's length and offset, and the sequence at which
+// each document begins.
 class MegatronIndex {
  public:
   // Throws InputError, which begins with `name`. To stay quick, it checks an index of more than

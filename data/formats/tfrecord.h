@@ -1,7 +1,8 @@
 #pragma once
 
-// TFRecord files as early GPT-NeoX wrote them: each record is an Example with a list of int64 tokens.
-// What throws here throws an InputError that says what is wrong; the caller knows where.
+// TFRecord files as early GPT-NeoX wrote them. A record is its length in 8 bytes, a CRC of that length, a
+// Protocol Buffers message of type Example, and a CRC of the message. The Example holds a list of int64
+// tokens. The InputErrors thrown here say what is wrong, and the caller adds where.
 
 #include <cstdint>
 #include <string_view>

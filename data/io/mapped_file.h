@@ -32,8 +32,8 @@ class MappedFile {
   // Calls `reader`. Touching a page that the file has lost is an Error here, where it would be SIGBUS.
   void read(const std::function<void()>& reader) const;
 
-  // Called after a read, it vouches for that read. It calls `verify` only when the file's times have changed,
-  // as they also do with touch, chmod or a new link.
+  // Call this after a read, to confirm that the file had not changed. It calls `verify` only if the file's
+  // times have changed, which touch, chmod or a new link also cause.
   void require_unchanged(const Verify& verify) const;
 
   // Asks for a range that will be read in order, which would otherwise arrive a page at a time.

@@ -17,7 +17,7 @@ class Meter {
   Meter(const DataObserver& observer, std::string activity, int64_t total)
       : observer_(observer), activity_(std::move(activity)), total_(total) {}
 
-  // With 0, says only that the work is not stuck.
+  // A count of 0 only shows that the work is not stuck.
   void advance(int64_t bytes) {
     done_ += bytes;
     if (Clock::now() >= due_) report();

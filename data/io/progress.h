@@ -8,7 +8,7 @@
 
 namespace baton {
 
-// How slow work on data talks to its caller. Both are called on the caller's thread only.
+// The callbacks through which slow work on data reports. Both are called only on the caller's thread.
 struct DataObserver {
   Notify notify = [](const std::string&) {};
 

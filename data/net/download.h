@@ -19,9 +19,9 @@ struct DownloadOptions {
   int64_t range_bytes = int64_t{1} << 30;
 };
 
-// Fetches an http or https `url`, retrying what may pass. Returns only when the whole file is at
-// `destination`, put there by rename; missing folders are made. Several processes may fetch one file at once.
-// Throws HttpError, an InputError with the cause, if the file cannot be had.
+// Fetches an http or https `url`, and retries after transient failures. Returns only when the whole file is
+// at `destination`, where a rename puts it. Missing folders are made. Several processes may fetch one file at
+// once. Throws HttpError, an InputError with the cause, if the file cannot be fetched.
 void download(const std::string& url, const std::filesystem::path& destination, const DataObserver& observer,
               const DownloadOptions& options = {});
 

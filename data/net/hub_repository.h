@@ -31,8 +31,8 @@ bool stays_in_folder(std::string_view name);
 //                      /.no_exist/COMMIT/FILE   marks a file that the commit lacks
 class HubRepository {
  public:
-  // Unless the commit is `known`, learns it from the hub, or from the cache if the hub is not to be used or
-  // does not answer. Every file then comes from that commit, wherever the revision moves.
+  // Unless the commit is `known`, asks the hub which commit the revision means. If the hub is not to be used
+  // or does not answer, the cache says. Every file then comes from that commit, even if the revision moves.
   HubRepository(std::string id, std::string revision, const std::optional<HubCommit>& known,
                 HubSettings settings, const DataObserver& observer);
 

@@ -18,8 +18,8 @@ namespace baton {
 // on a network file system cannot be trusted.
 class PartialFile {
  public:
-  // Waits for another process that is writing the same file, passing its size to `on_growth`, unless that
-  // stays the same for `patience`. Makes missing folders.
+  // If another process is writing the same file, waits for it and passes the file's size to `on_growth`. It
+  // stops waiting if the size stays the same for `patience`. Makes missing folders.
   PartialFile(std::filesystem::path destination, std::chrono::milliseconds patience,
               const std::function<void(int64_t)>& on_growth);
   ~PartialFile();

@@ -31,10 +31,11 @@ AddedTokenFinder::AddedTokenFinder(std::vector<AddedToken> tokens) : tokens_(std
     insert(i);
     const AddedToken& token = tokens_[i];
     const std::string& text = token.content;
-    for (size_t at = 1; at < text.size(); ++at) bonds_.set(pair_index(text[at - 1], text[at]));
+    for (size_t at = 1; at < text.size(); ++at) inseparable_.set(pair_index(text[at - 1], text[at]));
     for (int other = 0; other < 256; ++other) {
       openings_.set(pair_index(text[0], text.size() > 1 ? text[1] : other));
-      if (token.single_word) bonds_.set(pair_index(other, text.front())).set(pair_index(text.back(), other));
+      if (token.single_word)
+        inseparable_.set(pair_index(other, text.front())).set(pair_index(text.back(), other));
     }
     if (token.rstrip) rstrip_ends_.set(static_cast<unsigned char>(text.back()));
     any_lstrip_ |= token.lstrip;
@@ -80,7 +81,8 @@ void AddedTokenFinder::split(std::string_view text, std::vector<Token>& tokens,
       ++at;
       continue;
     }
-    // The search goes on where the content ends, whatever is swallowed or rejected: so does Hugging Face's.
+    // As in Hugging Face, the search goes on at the end of the token's content, even if white space after it
+    // was stripped or the match was rejected.
     size_t begin = at;
     size_t end = at += token->content.size();
     if (token->single_word && touches_word(text, begin, end)) continue;
@@ -94,7 +96,7 @@ void AddedTokenFinder::split(std::string_view text, std::vector<Token>& tokens,
 }
 
 bool AddedTokenFinder::allows_cut(std::string_view before, std::string_view after) const {
-  if (bonds_[pair_index(before.back(), after.front())]) return false;
+  if (inseparable_[pair_index(before.back(), after.front())]) return false;
   const bool space_before = class_of(last_character(before).code) == CharClass::Space;
   const bool space_after = class_of(first_character(after).code) == CharClass::Space;
   if (space_before && any_lstrip_) return false;

@@ -45,8 +45,8 @@ class AddedTokenFinder {
 
   std::vector<AddedToken> tokens_;
   std::vector<Node> trie_{1};
-  BytePairs openings_;  // The first two bytes of a token, or its only byte and any other.
-  BytePairs bonds_;     // Neighbouring bytes that a cut must not part.
+  BytePairs openings_;     // The first two bytes of a token, or its only byte and any other.
+  BytePairs inseparable_;  // Neighbouring bytes that a cut must not part.
   std::bitset<256> rstrip_ends_;
   bool any_lstrip_ = false;
 };

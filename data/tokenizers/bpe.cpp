@@ -1,3 +1,7 @@
+// Byte-pair encoding (Sennrich et al., 2016), over bytes as in GPT-2. A word starts as one token for each of
+// its bytes. The tokenizer lists merges in order of rank, and each merge joins two neighbouring tokens into
+// one. The merge of the lowest rank that fits is applied, leftmost first, until none fits.
+
 #include "data/tokenizers/bpe.h"
 
 #include <xxhash.h>
@@ -43,9 +47,9 @@ WordEncoder::WordEncoder(const BpeModel& model, const MergeIndex& index)
     : model_(model), index_(index), cache_(kFirstCacheSize) {}
 
 void WordEncoder::encode(std::string_view word, std::vector<Token>& tokens) {
-  if (word.size() > sizeof(Remembered::word)) return merge(word, tokens);
+  if (word.size() > sizeof(CachedWord::word)) return merge(word, tokens);
 
-  Remembered& entry = cache_[TextHash()(word) & (cache_.size() - 1)];
+  CachedWord& entry = cache_[TextHash()(word) & (cache_.size() - 1)];
   if (std::string_view(entry.word.data(), entry.size) == word) {
     for (int i = 0; i < entry.count; ++i) tokens.push_back(entry.tokens[i]);
     return;

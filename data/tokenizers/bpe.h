@@ -31,7 +31,7 @@ using TextMap = std::unordered_map<std::string, Value, TextHash, std::equal_to<>
 
 struct BpeModel {
   std::array<Token, 256> byte_tokens{};  // kNoToken for a byte that the vocabulary lacks.
-  std::vector<Merge> merges;             // The earlier, the sooner.
+  std::vector<Merge> merges;             // By rank: an earlier one is applied first.
   TextMap<Token> whole_words;            // Words that are one token whatever the merges say.
   Token unknown = kNoToken;              // Stands for a lacking byte; without it, such bytes are dropped.
   bool fuse_unknown = false;             // One `unknown` for a run of them.
@@ -67,8 +67,8 @@ class WordEncoder {
   void encode(std::string_view word, std::vector<Token>& tokens);
 
  private:
-  // One cache line. A word that does not fit is not remembered.
-  struct alignas(64) Remembered {
+  // The tokens of a recent word, in one CPU cache line. A word that does not fit is not cached.
+  struct alignas(64) CachedWord {
     uint8_t size = 0;
     uint8_t count = 0;
     std::array<char, 30> word;
@@ -89,7 +89,7 @@ class WordEncoder {
 
   const BpeModel& model_;
   const MergeIndex& index_;
-  std::vector<Remembered> cache_;  // A word has one place, by its hash, and evicts what it finds there.
+  std::vector<CachedWord> cache_;  // A word has one place, by its hash, and evicts what it finds there.
   size_t misses_ = 0;
   std::vector<Symbol> symbols_;
   std::vector<uint64_t> queue_;  // A heap of (rank, position), least first.

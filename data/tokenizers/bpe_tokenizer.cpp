@@ -1,3 +1,7 @@
+// A byte-level BPE tokenizer, in the stages that Hugging Face's `tokenizers` has. Added tokens are found in
+// the raw text. The text between them is normalised and searched for the remaining added tokens. What is left
+// is split into words by the pre-tokenizer, and BPE encodes each word.
+
 #include "data/tokenizers/bpe_tokenizer.h"
 
 #include <utility>
@@ -28,7 +32,8 @@ std::string fingerprint_of(const BpeDefinition& definition) {
                   definition.end_of_text.value_or(kNoToken), definition.begin_of_text.value_or(kNoToken));
   hash.add_fields(definition.added_tokens.size(), definition.rules.size(), model.merges.size());
   for (const AddedToken& token : definition.added_tokens) {
-    // Without a normalizer `normalized` only orders the tokens, which a lone token cannot feel.
+    // Without a normalizer, `normalized` only decides which added tokens are looked for first. That makes no
+    // difference if there is only one.
     const bool normalized = token.normalized && (definition.nfc || definition.added_tokens.size() > 1);
     hash.add_fields(token.id, token.single_word, token.lstrip, token.rstrip, normalized);
   }
@@ -99,7 +104,8 @@ class BpeTokenizer final : public Tokenizer {
     std::vector<Token>* tokens_ = nullptr;  // Of the call in progress.
   };
 
-  // Each stage judges by the two characters at the cut, so normalisation must leave those as they are.
+  // Each stage decides from the two characters on either side of the cut, so normalisation must leave those
+  // unchanged.
   bool allows_cut(std::string_view before, std::string_view after) const {
     const Character right = first_character(after);
     if (right.code == kNotUtf8) return false;  // Inside a character, or at one that is still incomplete.

@@ -1,6 +1,7 @@
 #pragma once
 
-// Whether a tokenizer can be the one that a model was trained with, and what stands in where none is known.
+// Checks that a tokenizer can be the one that a model was trained with, and gives a placeholder where none is
+// known.
 
 #include <memory>
 #include <optional>

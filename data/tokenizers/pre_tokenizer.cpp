@@ -1,3 +1,7 @@
+// Pre-tokenization splits text into words, and BPE never merges across two of them. A tokenizer.json gives
+// the split as a regular expression. Those of GPT-2 and Llama-3 have scanners written for them here, which
+// give the same pieces faster. Any other goes to PCRE2.
+
 #include "data/tokenizers/pre_tokenizer.h"
 
 #include <utility>
@@ -95,7 +99,8 @@ SplitRule SplitRule::isolating(std::string_view pattern) {
 bool always_splits(const std::vector<SplitRule>& rules, char32_t before, char32_t after) {
   const CharClass left = class_of(before);
   const CharClass right = class_of(after);
-  // A pattern has the last word: a cut inside one of its pieces could change the pieces around it.
+  // After a pattern, no later rule can make a cut safe: a cut inside one of its pieces could change the
+  // pieces around it.
   for (const SplitRule& rule : rules) {
     switch (rule.kind) {
       case Kind::EachDigit:

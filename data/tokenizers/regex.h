@@ -23,7 +23,7 @@ class Regex {
 // Whether some `\p{...}` or `\P{...}` in the text names a script, such as Han.
 bool has_script_property(std::string_view text);
 
-// One thread's means to search with a Regex.
+// Searches with a Regex. Each thread needs its own.
 class RegexMatcher {
  public:
   struct Match {

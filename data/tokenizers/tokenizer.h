@@ -29,8 +29,9 @@ class Tokenizer {
 
   virtual std::unique_ptr<Encoder> encoder() const = 0;
 
-  // Where a long text may be cut: the largest n > 0 found such that the first n bytes and all that follows
-  // them (however `text` goes on) encode apart as they do together, or 0 if there is no such place.
+  // Finds where a long text may be cut without changing its tokens. Returns an n, as large as it can find,
+  // such that encoding the first n bytes and the rest separately gives the same tokens as encoding them
+  // together, however `text` goes on. Returns 0 if it finds no such place.
   virtual size_t safe_cut(std::string_view text) const = 0;
 
   // The bytes that the tokens stand for. An id beyond the vocabulary (a padding row) gives nothing.
