@@ -19,7 +19,7 @@ Model::Model(const Config& config, Hardware hardware, Placement placement, const
 
 void Model::initialize(uint64_t seed) {
   mesh_.activity().begin("drawing the initial weights");
-  assign(std::bind_front(&RngTracker::initialize, RngTracker(seed)));
+  assign(std::bind_front(&CounterRng::initialize, CounterRng(seed)));
 }
 
 void Model::load(const TensorSource& source) {
@@ -39,7 +39,7 @@ void Model::assign(const ValueSource& source) {
         weights_.fill(*flat, p, flat->part(flat->master, p), source);
     }
   });
-  weights_.adopt_masters();
+  weights_.copy_masters_to_weights();
 }
 
 std::vector<double> Model::evaluate(Slots slots, CachedActivations* cached) {

@@ -24,7 +24,7 @@ bool same_kind(const LayerSpec& a, const LayerSpec& b) {
 
 at::Tensor draw(const ParameterSpec& spec, at::IntArrayRef shape, const Config& config, at::Device device) {
   const at::Tensor values = at::empty(shape, at::kFloat);
-  RngTracker(config.seed)
+  CounterRng(config.seed)
       .initialize(spec, 0, {values.mutable_data_ptr<float>(), static_cast<size_t>(values.numel())});
   return values.to(device, spec.role == Role::Buffer ? at::kFloat : compute_dtype(config.precision));
 }

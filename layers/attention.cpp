@@ -103,14 +103,14 @@ class Attention final : public Branch {
 
   void estimate_forward(MemoryEstimator& memory) const override {
     qkv_.estimate_forward(memory);
-    memory.make(out_.input_bytes() + logsumexp_bytes(),
-                scratch() / 2);  // The backward pass needs twice as much.
+    memory.allocate(out_.input_bytes() + logsumexp_bytes(),
+                    scratch() / 2);  // The backward pass needs twice as much.
     out_.estimate_forward(memory);
   }
 
   void estimate_backward_input(MemoryEstimator& memory) const override {
     out_.estimate_backward_input(memory);
-    memory.make(qkv_.output_bytes(), scratch());
+    memory.allocate(qkv_.output_bytes(), scratch());
     memory.release(out_.input_bytes() + qkv_.output_bytes() + logsumexp_bytes());
     qkv_.estimate_backward_input(memory);
   }
@@ -148,7 +148,7 @@ class Attention final : public Branch {
     return gpt_.kernels->attend_cached(qkv.slice(2, 0, query_width()).contiguous(), kv, options_);
   }
 
-  const Gpt& gpt_;
+  const GptContext& gpt_;
   const ModelConfig& model_;
   AttentionOptions options_;
   Linear qkv_;

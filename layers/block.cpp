@@ -2,12 +2,12 @@
 // followed by dropout, the arrangements are:
 //
 //   pre-norm (GPT-2, Llama)           y = x + f(norm(x))
-//   parallel residual (GPT-NeoX)      y = x + attention(norm(x)) + mlp(norm(x))
+//   parallel residual (GPT-NeoX)      y = x + attention(norm1(x)) + mlp(norm2(x))
 //   post-norm (Vaswani et al., 2017)  y = norm(x + f(x))
 //
-// Under tensor parallelism each rank finds one term of f, and of the gradient of f's input. Everything else
-// is the same on all of them. They also share the dropout mask, so the all-reduce can come after dropout, and
-// a parallel residual needs only one all-reduce in the forward pass.
+// Under tensor parallelism each rank computes a partial sum of f, and of the gradient of f's input.
+// Everything else is the same on all of them. They also share the dropout mask, so the all-reduce can come
+// after dropout, and a parallel residual needs only one all-reduce in the forward pass.
 
 #include <fmt/format.h>
 
@@ -107,8 +107,8 @@ class Block final : public Layer {
   void describe(LayerSpec& spec) const {
     const ModelConfig& model = gpt_->model;
     spec.output_shape = {model.seq_length, model.hidden_size};
-    spec.memory.output = stream_bytes();
-    spec.tensor_traffic = all_reduce_traffic(group_, stream_bytes());
+    spec.memory.output = hidden_bytes();
+    spec.tensor_traffic = all_reduce_traffic(group_, hidden_bytes());
 
     const auto add_norm = [&](const std::optional<Norm>& norm) {
       if (!norm) return;
@@ -118,20 +118,20 @@ class Block final : public Layer {
     // Each branch leaves its input and its output's gradient pending. Without dropout, they share that
     // gradient.
     if (model.hidden_dropout == 0 && sublayers_.front().branch->keeps_gradient())
-      spec.memory.pending = stream_bytes();
+      spec.memory.pending = hidden_bytes();
     add_norm(sum_norm_);
     for (const Sublayer& sublayer : sublayers_) {
       const auto& [input_norm, branch, dropout] = sublayer;
       add_norm(input_norm);
-      spec.memory.pending += stream_bytes() + sublayer.dropout_pending() + branch->pending_bytes();
+      spec.memory.pending += hidden_bytes() + sublayer.dropout_pending() + branch->pending_bytes();
       const double residual = dropout.cost() + gpt_->work(kStreamingCost * model.hidden_size);
       spec.cost = spec.cost + branch->cost() + LayerCost{residual, residual, 0};
-      spec.tensor_traffic = spec.tensor_traffic + all_reduce_traffic(group_, stream_bytes());
+      spec.tensor_traffic = spec.tensor_traffic + all_reduce_traffic(group_, hidden_bytes());
       branch->describe(spec);
     }
 
     const MemoryEstimator forward = estimate_forward();
-    spec.memory.saved = forward.held() - stream_bytes();
+    spec.memory.saved = forward.held() - hidden_bytes();
     spec.memory.forward_scratch = forward.peak() - forward.held();
     spec.memory.backward_scratch = estimate_backward().peak();
   }
@@ -150,22 +150,22 @@ class Block final : public Layer {
   }
 
   // The size of the residual stream, [B, S, hidden].
-  int64_t stream_elements() const { return gpt_->tokens() * gpt_->model.hidden_size; }
-  int64_t stream_bytes() const { return gpt_->bytes(gpt_->model.hidden_size); }
-  int64_t reduce_scratch() const { return all_reduce_scratch(group_, stream_elements(), gpt_->dtype); }
+  int64_t hidden_elements() const { return gpt_->tokens() * gpt_->model.hidden_size; }
+  int64_t hidden_bytes() const { return gpt_->bytes(gpt_->model.hidden_size); }
+  int64_t reduce_scratch() const { return all_reduce_scratch(group_, hidden_elements(), gpt_->dtype); }
 
   MemoryEstimator estimate_forward() const {
     MemoryEstimator memory;
     for (const auto& [input_norm, branch, dropout] : sublayers_) {
       if (input_norm) input_norm->estimate_forward(memory);
       branch->estimate_forward(memory);
-      memory.make(0, dropout.result_bytes());
+      memory.allocate(0, dropout.result_bytes());
     }
     const int64_t terms = group_.size() == 1 ? std::ssize(sublayers_) : 1;
-    memory.release(stream_bytes() * (std::ssize(sublayers_) - terms));
-    memory.make(0, reduce_scratch());
-    memory.make(stream_bytes(), gpt_->kernels->rowwise_scratch(stream_elements(), gpt_->dtype));
-    memory.release(stream_bytes() * terms);
+    memory.release(hidden_bytes() * (std::ssize(sublayers_) - terms));
+    memory.allocate(0, reduce_scratch());
+    memory.allocate(hidden_bytes(), gpt_->kernels->rowwise_scratch(hidden_elements(), gpt_->dtype));
+    memory.release(hidden_bytes() * terms);
     if (sum_norm_) sum_norm_->estimate_forward(memory);
     return memory;
   }
@@ -175,26 +175,26 @@ class Block final : public Layer {
     int64_t earlier_dx = 0;  // What the next value of dx sets free.
     if (sum_norm_) {
       sum_norm_->estimate_backward_input(memory);
-      memory.release(stream_bytes());  // The sum.
+      memory.release(hidden_bytes());  // The sum.
       earlier_dx = sublayers_.front().dropout_pending();
     }
     for (const Sublayer& sublayer : sublayers_ | std::views::reverse) {
       const auto& [input_norm, branch, dropout] = sublayer;
-      memory.make(dropout.result_bytes());
+      memory.allocate(dropout.result_bytes());
       branch->estimate_backward_input(memory);
-      memory.make(0, reduce_scratch());
+      memory.allocate(0, reduce_scratch());
       memory.release(dropout.result_bytes() - sublayer.dropout_pending());
-      input_norm ? input_norm->estimate_backward_input(memory) : memory.make(stream_bytes());
-      memory.release(stream_bytes() + std::exchange(earlier_dx, stream_bytes()));
+      input_norm ? input_norm->estimate_backward_input(memory) : memory.allocate(hidden_bytes());
+      memory.release(hidden_bytes() + std::exchange(earlier_dx, hidden_bytes()));
     }
     for (const Sublayer& sublayer : sublayers_) {
       sublayer.branch->estimate_backward_weight(memory);
-      memory.release(sublayer.branch->pending_bytes() + stream_bytes() + sublayer.dropout_pending());
+      memory.release(sublayer.branch->pending_bytes() + hidden_bytes() + sublayer.dropout_pending());
     }
     return memory;
   }
 
-  std::shared_ptr<const Gpt> gpt_;
+  std::shared_ptr<const GptContext> gpt_;
   ProcessGroup group_;
   std::vector<Sublayer> sublayers_;
   std::optional<Norm> sum_norm_;
@@ -202,7 +202,7 @@ class Block final : public Layer {
 
 }  // namespace
 
-LayerSpec block_spec(const std::shared_ptr<const Gpt>& gpt, int64_t block, BlockPart part) {
+LayerSpec block_spec(const std::shared_ptr<const GptContext>& gpt, int64_t block, BlockPart part) {
   LayerSpec spec = spec_of<Block>(name_of(block, part), gpt, block, part);
   spec.block = block;
   return spec;

@@ -8,7 +8,7 @@
 namespace baton::layers {
 
 // A residual branch, which is attention, an MLP or a mixture of experts: a function from [B, S, hidden] to
-// the same. Each tensor rank finds one term of y and of dx, and the block all-reduces them.
+// the same. Each tensor rank computes partial sums of y and of dx, and the block all-reduces them.
 //
 // Beside each pass stands an estimate of the tensors that it makes and releases. The branch's input and its
 // output's gradient also stay pending, but the block counts those.
@@ -30,7 +30,7 @@ class Branch {
 };
 
 std::unique_ptr<Branch> make_attention(Builder& builder, const std::string& name, int64_t block);
-std::unique_ptr<Branch> make_mlp(Builder& builder, const std::string& name, const Stack& stack);
+std::unique_ptr<Branch> make_mlp(Builder& builder, const std::string& name, const GemmSizes& sizes);
 std::unique_ptr<Branch> make_moe(Builder& builder, const std::string& name);
 
 }  // namespace baton::layers

@@ -22,8 +22,9 @@
 namespace baton::layers {
 
 // What all layers of one model share.
-struct Gpt {
-  Gpt(const Config& config, std::shared_ptr<const Kernels> chosen_kernels, ParameterPolicy parameter_policy)
+struct GptContext {
+  GptContext(const Config& config, std::shared_ptr<const Kernels> chosen_kernels,
+             ParameterPolicy parameter_policy)
       : model(config.model),
         kernels(std::move(chosen_kernels)),
         policy(std::move(parameter_policy)),
@@ -31,20 +32,20 @@ struct Gpt {
         positions(model),
         samples(config.batch.micro),
         dtype(compute_dtype(config.precision)),
-        fullest{{nullptr, GroupRank::last_of(config.tensor_parallel_size)},
-                {nullptr, GroupRank::last_of(config.expert_parallel_size)}} {}
+        largest_shards{{nullptr, GroupRank::last_of(config.tensor_parallel_size)},
+                       {nullptr, GroupRank::last_of(config.expert_parallel_size)}} {}
 
   ModelConfig model;
   std::shared_ptr<const Kernels> kernels;
   ParameterPolicy policy;
-  RngTracker rng;
+  CounterRng rng;
   PositionTable positions;
 
   // Costs and sizes are estimated for a micro-batch of this many samples, on the rank with the largest
   // shards.
   int64_t samples;
   at::ScalarType dtype;
-  PeerGroups fullest;
+  PeerGroups largest_shards;
 
   int64_t tokens() const { return samples * model.seq_length; }
   int64_t bytes(int64_t rows, int64_t features) const { return rows * features * at::elementSize(dtype); }
@@ -82,12 +83,13 @@ class Weight {
 class Builder {
  public:
   // For a layer that is only described.
-  explicit Builder(std::shared_ptr<const Gpt> gpt) : gpt_(std::move(gpt)), peers_(gpt_->fullest) {}
+  explicit Builder(std::shared_ptr<const GptContext> gpt)
+      : gpt_(std::move(gpt)), peers_(gpt_->largest_shards) {}
 
-  Builder(std::shared_ptr<const Gpt> gpt, std::vector<const Parameter*> parameters, PeerGroups peers)
+  Builder(std::shared_ptr<const GptContext> gpt, std::vector<const Parameter*> parameters, PeerGroups peers)
       : gpt_(std::move(gpt)), parameters_(std::move(parameters)), peers_(std::move(peers)) {}
 
-  const std::shared_ptr<const Gpt>& gpt() const { return gpt_; }
+  const std::shared_ptr<const GptContext>& gpt() const { return gpt_; }
   const ModelConfig& model() const { return gpt_->model; }
   const std::vector<ParameterSpec>& declared() const { return declared_; }
 
@@ -103,7 +105,7 @@ class Builder {
   }
 
  private:
-  std::shared_ptr<const Gpt> gpt_;
+  std::shared_ptr<const GptContext> gpt_;
   std::vector<const Parameter*> parameters_;
   PeerGroups peers_;
   std::vector<ParameterSpec> declared_;
@@ -111,7 +113,8 @@ class Builder {
 
 // The spec of `L(builder, arguments...)`, whose `describe` adds the output's shape, the cost and the memory.
 template <typename L, typename... Arguments>
-LayerSpec spec_of(const std::string& name, const std::shared_ptr<const Gpt>& gpt, Arguments... arguments) {
+LayerSpec spec_of(const std::string& name, const std::shared_ptr<const GptContext>& gpt,
+                  Arguments... arguments) {
   Builder describer(gpt);
   LayerSpec spec{.name = name};
   L(describer, arguments...).describe(spec);
@@ -125,8 +128,8 @@ LayerSpec spec_of(const std::string& name, const std::shared_ptr<const Gpt>& gpt
 
 enum class BlockPart { Whole, Attention, Mlp };
 
-LayerSpec embedding_spec(const std::shared_ptr<const Gpt>& gpt);
-LayerSpec block_spec(const std::shared_ptr<const Gpt>& gpt, int64_t block, BlockPart part);
-LayerSpec lm_head_spec(const std::shared_ptr<const Gpt>& gpt);
+LayerSpec embedding_spec(const std::shared_ptr<const GptContext>& gpt);
+LayerSpec block_spec(const std::shared_ptr<const GptContext>& gpt, int64_t block, BlockPart part);
+LayerSpec lm_head_spec(const std::shared_ptr<const GptContext>& gpt);
 
 }  // namespace baton::layers

@@ -37,7 +37,7 @@ class DropoutSite {
   int64_t result_bytes() const { return enabled() ? gpt_.bytes(gpt_.model.hidden_size) : 0; }
 
  private:
-  const Gpt& gpt_;
+  const GptContext& gpt_;
   double probability_;
   uint64_t stream_;
 };

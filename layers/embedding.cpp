@@ -3,8 +3,8 @@
 //   x = dropout(tokens[ids] * scale + positions)
 //
 // The positions are a learned table or the sinusoids of Vaswani et al. (2017), or are left to attention.
-// Tensor ranks divide the vocabulary as in Megatron-LM: each looks up its own tokens and gives zeros for the
-// others, and an all-reduce puts the rows together.
+// Tensor ranks divide the vocabulary as in Megatron-LM: each looks up the ids in its own range and gives
+// zeros for the others, and an all-reduce puts the rows together.
 
 #include <cmath>
 
@@ -120,10 +120,10 @@ class Embedding final : public Layer {
     return x.to(gpt_->dtype);
   }
 
-  std::shared_ptr<const Gpt> gpt_;
+  std::shared_ptr<const GptContext> gpt_;
   const ModelConfig& model_;
   ProcessGroup group_;
-  IndexRange own_;  // This rank's tokens.
+  IndexRange own_;  // This rank's range of the vocabulary.
   Weight tokens_;
   Weight positions_;
   DropoutSite dropout_;
@@ -131,7 +131,7 @@ class Embedding final : public Layer {
 
 }  // namespace
 
-LayerSpec embedding_spec(const std::shared_ptr<const Gpt>& gpt) {
+LayerSpec embedding_spec(const std::shared_ptr<const GptContext>& gpt) {
   return spec_of<Embedding>("embedding", gpt);
 }
 

@@ -1,7 +1,7 @@
 #pragma once
 
 // How a layer tells the planner its cost and its memory. Each pass of a part has its estimate beside it, and
-// tests/layers/memory_test.cpp holds the estimates of every layer to the bytes that it really allocates.
+// tests/layers/memory_test.cpp checks every layer's estimates against the bytes that it really allocates.
 
 #include <baton/spec.h>
 
@@ -31,7 +31,7 @@ inline constexpr double kSmallProductCost = 1.3;
 class MemoryEstimator {
  public:
   // A kernel runs: it leaves `result`, and holds `scratch` besides until it returns.
-  void make(int64_t result, int64_t scratch = 0) {
+  void allocate(int64_t result, int64_t scratch = 0) {
     held_ += result;
     peak_ = std::max(peak_, held_ + scratch);
   }

@@ -8,7 +8,7 @@ std::vector<LayerSpec> gpt_specs(const Config& config, const std::shared_ptr<con
                                  const ParameterPolicy& policy) {
   using namespace layers;
   const ModelConfig& model = config.model;
-  const auto gpt = std::make_shared<const Gpt>(config, kernels, policy);
+  const auto gpt = std::make_shared<const GptContext>(config, kernels, policy);
 
   std::vector<LayerSpec> specs{embedding_spec(gpt)};
   for (int64_t block = 0; block < model.num_layers; ++block) {

@@ -20,9 +20,9 @@ ParameterSpec for_each_expert(ParameterSpec spec, int64_t experts) {
 
 }  // namespace
 
-Linear::Linear(Builder& builder, const std::string& name, const Shape& shape, const Stack& stack)
+Linear::Linear(Builder& builder, const std::string& name, const Shape& shape, const GemmSizes& sizes)
     : gpt_(*builder.gpt()),
-      stack_(stack),
+      sizes_(sizes),
       in_(shape.in),
       out_(std::reduce(shape.out.begin(), shape.out.end())) {
   ParameterSpec weight = matrix_spec(gpt_.model, name, out_, in_, shape.method);
@@ -37,12 +37,12 @@ Linear::Linear(Builder& builder, const std::string& name, const Shape& shape, co
     // Every rank holds the whole bias, and the all-reduce must count it once.
     adds_bias_ = builder.tensor_group(name).rank() == 0;
   }
-  weight_ = builder.declare(for_each_expert(std::move(weight), stack.experts));
-  if (shape.bias) bias_ = builder.declare(for_each_expert(std::move(bias), stack.experts));
+  weight_ = builder.declare(for_each_expert(std::move(weight), sizes.experts));
+  if (shape.bias) bias_ = builder.declare(for_each_expert(std::move(bias), sizes.experts));
 }
 
 Tensor Linear::of_expert(const Tensor& stacked, const Tape& tape) const {
-  return stack_.experts > 0 && stacked.defined() ? stacked[tape.expert] : stacked;
+  return sizes_.experts > 0 && stacked.defined() ? stacked[tape.expert] : stacked;
 }
 
 Tensor Linear::forward(const Tensor& x, Tape& tape) const {
@@ -66,7 +66,7 @@ void Linear::backward_weight(Tape& tape) const {
 }
 
 LayerCost Linear::cost() const {
-  const double product = 2.0 * stack_.rows * in_ * out_;
+  const double product = 2.0 * sizes_.rows * in_ * out_;
   return {product, product, weight_.trains() ? product : 0};
 }
 

@@ -2,14 +2,11 @@
 
 // The linear layer y = x w^T + bias, in the two tensor-parallel forms of Megatron-LM (Shoeybi et al., 2019).
 //
-//   column-parallel  Each rank has some of the output features. It needs all of x, and finds its part of y
-//   and
-//                    one term of dx.
-//   row-parallel     Each rank has some of the input features. It takes its part of x, and finds one term of
-//   y.
+//   column-parallel  Splits the output features. Takes all of x; gives a slice of y and a partial sum of dx.
+//   row-parallel     Splits the input features. Takes a slice of x; gives a partial sum of y.
 //
-// A column-parallel layer followed by a row-parallel one needs no communication between the two. The block
-// all-reduces the terms of y in the forward pass, and those of dx in the backward pass.
+// A column-parallel layer followed by a row-parallel one needs no communication between the two.
+// layers/block.cpp all-reduces y in the forward pass, and dx in the backward pass.
 
 #include <string>
 
@@ -19,8 +16,8 @@
 
 namespace baton::layers {
 
-// How many weights of one shape a part has, and how many rows each is estimated to multiply.
-struct Stack {
+// The number of experts, and the input rows that the estimates expect for each.
+struct GemmSizes {
   int64_t experts = 0;  // 0 is a plain weight, with no dimension for experts.
   int64_t rows = 0;
 };
@@ -36,31 +33,33 @@ class Linear {
     InitMethod method;
   };
 
-  Linear(Builder& builder, const std::string& name, const Shape& shape, const Stack& stack);
+  Linear(Builder& builder, const std::string& name, const Shape& shape, const GemmSizes& sizes);
 
   at::Tensor forward(const at::Tensor& x, Tape& tape) const;  // [..., in] to [..., out]
   // dx = dy w. It leaves x and dy pending, unless they would only serve frozen parameters.
   at::Tensor backward_input(const at::Tensor& dy, Tape& tape) const;
   void backward_weight(Tape& tape) const;  // dw += dy^T x
 
-  int64_t input_bytes() const { return gpt_.bytes(stack_.rows, in_); }
-  int64_t output_bytes() const { return gpt_.bytes(stack_.rows, out_); }
+  int64_t input_bytes() const { return gpt_.bytes(sizes_.rows, in_); }
+  int64_t output_bytes() const { return gpt_.bytes(sizes_.rows, out_); }
   LayerCost cost() const;
-  void estimate_forward(MemoryEstimator& memory) const { memory.make(output_bytes(), scratch(stack_.rows)); }
+  void estimate_forward(MemoryEstimator& memory) const {
+    memory.allocate(output_bytes(), scratch(sizes_.rows));
+  }
   void estimate_backward_input(MemoryEstimator& memory) const {
-    memory.make(input_bytes(), scratch(stack_.rows));
+    memory.allocate(input_bytes(), scratch(sizes_.rows));
   }
   // This pass does not read the weight, which is the part of the scratch that does not grow with the rows.
   void estimate_backward_weight(MemoryEstimator& memory) const {
-    memory.make(0, scratch(stack_.rows) - scratch(0));
+    memory.allocate(0, scratch(sizes_.rows) - scratch(0));
   }
 
  private:
   int64_t scratch(int64_t rows) const { return gpt_.kernels->linear_scratch(rows, in_, out_, gpt_.dtype); }
   at::Tensor of_expert(const at::Tensor& stacked, const Tape& tape) const;
 
-  const Gpt& gpt_;
-  Stack stack_;
+  const GptContext& gpt_;
+  GemmSizes sizes_;
   int64_t in_;  // This rank's features, like `out_`.
   int64_t out_;
   bool adds_bias_ = true;

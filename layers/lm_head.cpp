@@ -55,7 +55,8 @@ class LmHead final : public Layer {
 
   void backward_weight(Tensors /*pending*/, const MicroBatch& /*batch*/) const override {}
 
-  // Only the last position needs logits. Each rank finds those of its own tokens, and they are all-gathered.
+  // Only the last position needs logits. Each rank computes them for its part of the vocabulary, and they are
+  // all-gathered.
   Tensor decode(const Tensor& x, DecodeState& state) const override {
     Tape tape = Tape::for_decoding(state);
     const Tensor last = normalized(x.select(1, -1), tape);
@@ -79,7 +80,7 @@ class LmHead final : public Layer {
 
     MemoryEstimator memory;
     if (norm_) norm_->estimate_forward(memory);
-    memory.make(stream, loss_.scratch());
+    memory.allocate(stream, loss_.scratch());
     if (norm_) {
       memory.release(stream);  // The norm's output.
       norm_->estimate_backward_input(memory);
@@ -95,7 +96,7 @@ class LmHead final : public Layer {
                  tape.batch.targets.tensor().contiguous(), options);
   }
 
-  std::shared_ptr<const Gpt> gpt_;
+  std::shared_ptr<const GptContext> gpt_;
   const ModelConfig& model_;
   ProcessGroup group_;
   CrossEntropyLoss loss_;
@@ -106,6 +107,6 @@ class LmHead final : public Layer {
 
 }  // namespace
 
-LayerSpec lm_head_spec(const std::shared_ptr<const Gpt>& gpt) { return spec_of<LmHead>("head", gpt); }
+LayerSpec lm_head_spec(const std::shared_ptr<const GptContext>& gpt) { return spec_of<LmHead>("head", gpt); }
 
 }  // namespace baton::layers

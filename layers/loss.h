@@ -40,9 +40,9 @@ class CrossEntropyLoss {
   }
 
  private:
-  const Gpt& gpt_;
+  const GptContext& gpt_;
   ProcessGroup group_;
-  IndexRange own_;  // This rank's tokens.
+  IndexRange own_;  // This rank's range of the vocabulary.
 };
 
 }  // namespace baton::layers

@@ -19,13 +19,13 @@ Linear::Shape up_shape(const ModelConfig& model) {
 
 class Mlp final : public Branch {
  public:
-  Mlp(Builder& builder, const std::string& name, const Stack& stack)
+  Mlp(Builder& builder, const std::string& name, const GemmSizes& sizes)
       : gpt_(*builder.gpt()),
         model_(gpt_.model),
-        activations_(stack.rows * builder.own(model_.intermediate_size).size()),
-        up_(builder, name + ".up", up_shape(model_), stack),
+        activations_(sizes.rows * builder.own(model_.intermediate_size).size()),
+        up_(builder, name + ".up", up_shape(model_), sizes),
         down_(builder, name + ".down", output_projection(model_, model_.intermediate_size, model_.mlp_bias),
-              stack) {}
+              sizes) {}
 
   Tensor forward(const Tensor& x, Tape& tape) const override {
     const Tensor projected = up_.forward(x, tape);
@@ -53,13 +53,13 @@ class Mlp final : public Branch {
 
   void estimate_forward(MemoryEstimator& memory) const override {
     up_.estimate_forward(memory);
-    memory.make(down_.input_bytes(), scratch());
+    memory.allocate(down_.input_bytes(), scratch());
     down_.estimate_forward(memory);
   }
 
   void estimate_backward_input(MemoryEstimator& memory) const override {
     down_.estimate_backward_input(memory);
-    memory.make(up_.output_bytes(), scratch());
+    memory.allocate(up_.output_bytes(), scratch());
     memory.release(down_.input_bytes() + up_.output_bytes());
     up_.estimate_backward_input(memory);
   }
@@ -74,7 +74,7 @@ class Mlp final : public Branch {
     return is_gated(model_.activation) ? gpt_.kernels->rowwise_scratch(activations_, gpt_.dtype) : 0;
   }
 
-  const Gpt& gpt_;
+  const GptContext& gpt_;
   const ModelConfig& model_;
   int64_t activations_;
   Linear up_;
@@ -83,8 +83,8 @@ class Mlp final : public Branch {
 
 }  // namespace
 
-std::unique_ptr<Branch> make_mlp(Builder& builder, const std::string& name, const Stack& stack) {
-  return std::make_unique<Mlp>(builder, name, stack);
+std::unique_ptr<Branch> make_mlp(Builder& builder, const std::string& name, const GemmSizes& sizes) {
+  return std::make_unique<Mlp>(builder, name, sizes);
 }
 
 }  // namespace baton::layers

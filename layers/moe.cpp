@@ -53,7 +53,7 @@ class MixtureOfExperts final : public Branch {
   }
 
   Tensor backward_input(const Tensor& dy, Tape& tape) const override {
-    auto [doutputs, dweights] = weigh_backward(dy.flatten(0, 1), tape);
+    auto [doutputs, dweights] = weighted_sum_backward(dy.flatten(0, 1), tape);
     const TokenDispatcher dispatcher(expert_group_, tape);
     Tensors matrices = dispatcher.dispatch("the gradients of the experts' outputs", doutputs.flatten(0, 1));
     doutputs.reset();
@@ -109,24 +109,25 @@ class MixtureOfExperts final : public Branch {
 
   void estimate_forward(MemoryEstimator& memory) const override {
     router_.estimate_forward(memory);
-    memory.make(order_bytes());
-    memory.make(own_experts() * matrix_bytes(), matrix_bytes());
+    memory.allocate(order_bytes());
+    memory.allocate(own_experts() * matrix_bytes(), matrix_bytes());
     for (int64_t local = 0; local < own_experts(); ++local) expert_->estimate_forward(memory);
     estimate_combine(memory);
-    memory.make(0, 2 * wide_bytes());
-    memory.make(stream_bytes());
+    memory.allocate(0, 2 * fp32_bytes());
+    memory.allocate(hidden_bytes());
   }
 
   void estimate_backward_input(MemoryEstimator& memory) const override {
-    memory.make(moe_.top_k * stream_bytes(), wide_bytes() + (gpt_.dtype == at::kFloat ? 0 : wide_bytes()));
-    memory.release(moe_.top_k * stream_bytes());
-    memory.make(own_experts() * matrix_bytes(), matrix_bytes());
-    memory.release(moe_.top_k * stream_bytes());
+    memory.allocate(moe_.top_k * hidden_bytes(),
+                    fp32_bytes() + (gpt_.dtype == at::kFloat ? 0 : fp32_bytes()));
+    memory.release(moe_.top_k * hidden_bytes());
+    memory.allocate(own_experts() * matrix_bytes(), matrix_bytes());
+    memory.release(moe_.top_k * hidden_bytes());
     for (int64_t local = 0; local < own_experts(); ++local) expert_->estimate_backward_input(memory);
     estimate_combine(memory);
     router_.estimate_backward_input(memory);
-    if (gpt_.dtype != at::kFloat) memory.make(0, wide_bytes());
-    memory.release(wide_bytes() - stream_bytes() + moe_.top_k * stream_bytes() + order_bytes());
+    if (gpt_.dtype != at::kFloat) memory.allocate(0, fp32_bytes());
+    memory.release(fp32_bytes() - hidden_bytes() + moe_.top_k * hidden_bytes() + order_bytes());
   }
 
   void estimate_backward_weight(MemoryEstimator& memory) const override {
@@ -138,15 +139,15 @@ class MixtureOfExperts final : public Branch {
   int64_t own_experts() const { return moe_.num_experts / expert_group_.size(); }
   Tensor by_choice(const Tensor& rows) const { return rows.unflatten(0, {moe_.top_k, -1}); }
 
-  // Only training drops tokens. A filler micro-batch sends none: it runs so that this rank's experts serve
-  // the other ranks.
+  // Only training drops tokens. A filler micro-batch dispatches no tokens, and runs only so that this rank
+  // joins the all-to-alls.
   int64_t capacity(const MicroBatch& batch, int64_t tokens) const {
     if (!batch.training) return tokens;
     return batch.loss_weight == 0 && batch.auxiliary_weight == 0 ? 0 : router_.capacity(tokens);
   }
 
   // The gradients of the experts' outputs, [k, T, hidden], and of their weights, [T, k].
-  std::pair<Tensor, Tensor> weigh_backward(const Tensor& dy, Tape& tape) const {
+  std::pair<Tensor, Tensor> weighted_sum_backward(const Tensor& dy, Tape& tape) const {
     const Tensor outputs = tape.pop_saved();
     const Tensor weights = tape.pop_saved();
     const Tensor doutputs = outputs.new_empty(outputs.sizes());
@@ -168,16 +169,16 @@ class MixtureOfExperts final : public Branch {
 
   int64_t row_bytes() const { return gpt_.bytes(1, gpt_.model.hidden_size); }
   int64_t matrix_bytes() const { return expert_rows() * row_bytes(); }
-  int64_t stream_bytes() const { return gpt_.tokens() * row_bytes(); }
-  int64_t wide_bytes() const { return 4 * gpt_.tokens() * gpt_.model.hidden_size; }
+  int64_t hidden_bytes() const { return gpt_.tokens() * row_bytes(); }
+  int64_t fp32_bytes() const { return 4 * gpt_.tokens() * gpt_.model.hidden_size; }
   int64_t order_bytes() const { return 8 * gpt_.tokens() * moe_.top_k; }
 
   void estimate_combine(MemoryEstimator& memory) const {
-    memory.make(moe_.top_k * stream_bytes(), (expert_group_.size() - 1) * sent_rows() * row_bytes());
+    memory.allocate(moe_.top_k * hidden_bytes(), (expert_group_.size() - 1) * sent_rows() * row_bytes());
     memory.release(own_experts() * matrix_bytes());
   }
 
-  const Gpt& gpt_;
+  const GptContext& gpt_;
   const MoeConfig& moe_;
   ProcessGroup tensor_group_;
   ProcessGroup expert_group_;

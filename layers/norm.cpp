@@ -47,11 +47,11 @@ LayerCost Norm::cost() const {
 }
 
 void Norm::estimate_forward(MemoryEstimator& memory) const {
-  memory.make(gpt_.bytes(rows_, features_) + statistics_bytes(), scratch());
+  memory.allocate(gpt_.bytes(rows_, features_) + statistics_bytes(), scratch());
 }
 
 void Norm::estimate_backward_input(MemoryEstimator& memory) const {
-  memory.make(gpt_.bytes(rows_, features_) + pending_bytes(), scratch());
+  memory.allocate(gpt_.bytes(rows_, features_) + pending_bytes(), scratch());
   memory.release(statistics_bytes());
 }
 

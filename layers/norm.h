@@ -31,11 +31,11 @@ class Norm {
 
  private:
   bool centers() const { return gpt_.model.norm == NormKind::LayerNorm; }
-  int64_t vectors() const { return centers() ? 2 : 1; }  // It has as many parameters as statistics.
+  int64_t vectors() const { return centers() ? 2 : 1; }  // Of parameters, and also of saved statistics.
   int64_t statistics_bytes() const { return vectors() * 4 * rows_; }
   int64_t scratch() const { return gpt_.kernels->rowwise_scratch(rows_ * features_, gpt_.dtype); }
 
-  const Gpt& gpt_;
+  const GptContext& gpt_;
   int64_t features_;
   int64_t rows_;  // In the micro-batch that the estimates are for.
   Weight gain_;

@@ -78,9 +78,9 @@ Batch draw(Initializer::Kind kind, uint64_t key, int64_t batch) {
 
 }  // namespace
 
-uint64_t RngTracker::stream(std::string_view name) const { return XXH64(name.data(), name.size(), seed_); }
+uint64_t CounterRng::stream(std::string_view name) const { return XXH64(name.data(), name.size(), seed_); }
 
-void RngTracker::initialize(const ParameterSpec& parameter, int64_t offset, std::span<float> values) const {
+void CounterRng::initialize(const ParameterSpec& parameter, int64_t offset, std::span<float> values) const {
   const Initializer::Kind kind = parameter.initializer.kind;
   const auto scale = static_cast<float>(parameter.initializer.scale);
   if (kind == Initializer::Kind::Constant) {

@@ -11,9 +11,9 @@ namespace baton {
 // Gives out a run's random streams by name. A stream is only a Philox key, and a random number is a pure
 // function of that key and a counter. So there is no generator state to save for recomputation, for resuming
 // or for a new partition.
-class RngTracker {
+class CounterRng {
  public:
-  explicit RngTracker(uint64_t seed) : seed_(seed) {}
+  explicit CounterRng(uint64_t seed) : seed_(seed) {}
 
   uint64_t stream(std::string_view name) const;
 

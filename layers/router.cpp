@@ -115,11 +115,11 @@ int64_t Router::widened_bytes() const {
 
 void Router::estimate_forward(MemoryEstimator& memory) const {
   const int64_t sorted = 3 * pending_bytes();  // Values and int64 indices.
-  memory.make(pending_bytes() + (8 + 4) * gpt_.tokens() * moe_.top_k, std::max(widened_bytes(), sorted));
+  memory.allocate(pending_bytes() + (8 + 4) * gpt_.tokens() * moe_.top_k, std::max(widened_bytes(), sorted));
 }
 
 void Router::estimate_backward_input(MemoryEstimator& memory) const {
-  memory.make(4 * gpt_.tokens() * gpt_.model.hidden_size, 3 * pending_bytes());
+  memory.allocate(4 * gpt_.tokens() * gpt_.model.hidden_size, 3 * pending_bytes());
   memory.release((8 + 4) * gpt_.tokens() * moe_.top_k);
 }
 

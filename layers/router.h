@@ -36,14 +36,14 @@ class Router {
   int64_t pending_bytes() const { return 4 * gpt_.tokens() * moe_.num_experts; }
   void estimate_forward(MemoryEstimator& memory) const;
   void estimate_backward_input(MemoryEstimator& memory) const;
-  void estimate_backward_weight(MemoryEstimator& memory) const { memory.make(0, widened_bytes()); }
+  void estimate_backward_weight(MemoryEstimator& memory) const { memory.allocate(0, widened_bytes()); }
 
  private:
   at::Tensor load_of(const at::Tensor& experts) const;
   at::Tensor measure(const at::Tensor& probabilities, const at::Tensor& load) const;
   int64_t widened_bytes() const;
 
-  const Gpt& gpt_;
+  const GptContext& gpt_;
   const MoeConfig& moe_;
   Weight weight_;
 };

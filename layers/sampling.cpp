@@ -50,7 +50,7 @@ std::vector<int64_t> likeliest(std::span<const float> logits, int64_t count) {
 
 // A uniform number in [0, 1), from 53 random bits.
 double uniform(uint64_t seed, int64_t draw) {
-  const auto words = philox(RngTracker(seed).stream("sampling"), draw, 0);
+  const auto words = philox(CounterRng(seed).stream("sampling"), draw, 0);
   return static_cast<double>((uint64_t{words[0]} << 32 | words[1]) >> 11) * 0x1p-53;
 }
 

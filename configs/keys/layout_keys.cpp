@@ -55,7 +55,8 @@ void add_freeze_keys(FreezeConfig& freeze, Keys& keys) {
   keys.add("freeze.layers", &freeze.layers, Numerics,
            "The embedding and this many blocks are frozen from the start. With alpha, more follow.")
       .within({0, 1 << 16});
-  keys.add("freeze.alpha", &freeze.alpha, Numerics, "The share of the live blocks that freezes each time.")
+  keys.add("freeze.alpha", &freeze.alpha, Numerics,
+           "The share of the unfrozen blocks that freezes each time.")
       .within({.low = 0, .high = 1, .above_low = true, .below_high = true});
   keys.add("freeze.interval", &freeze.interval, Numerics, "Steps from one freezing to the next.")
       .within(kPositiveSteps)

@@ -27,7 +27,7 @@ at::Tensor GradientReducer::new_buffer(int64_t size) const {
   return at::empty({size}, at::TensorOptions(device_).dtype(at::kFloat));
 }
 
-void GradientReducer::open(int layer) {
+void GradientReducer::before_backward_weight(int layer) {
   for (Use& use : uses_[layer]) start_accumulating(use);
 }
 
@@ -39,7 +39,7 @@ void GradientReducer::start_accumulating(Use& use) {
   use.accumulating = true;
 }
 
-void GradientReducer::close(int layer, int slot) {
+void GradientReducer::after_backward_weight(int layer, int slot) {
   if (!plan_.rounds.ends_round(slot)) return;
   for (Use& use : uses_[layer]) {
     if (reductions_.size() == kReductionsInFlight) finish_oldest_reduction();

@@ -5,12 +5,11 @@
 // Floating-point addition is not associative, so the same bits on every layout need one order of summing:
 //
 //   1. A gradient group adds its micro-batches in ascending order, from zero, in an fp32 accumulator.
-//   2. After each round of groups, the replicas reduce-scatter their accumulators. The owner of each shard
-//   adds the
-//      groups in ascending order. This overlaps with the rest of the backward pass, a bucket at a time.
+//   2. After each round of groups, the replicas reduce-scatter their accumulators, and the owner of each
+//      shard adds the groups in ascending order. This overlaps with the rest of the backward pass.
 //   3. A tied weight has an accumulator for each use. The uses are added last, in the order of the layers.
-//   4. Under ZeRO, each rank now has the shard that it updates. Otherwise an all-gather completes the
-//   all-reduce.
+//   4. Under ZeRO, each rank now has the shard that it updates. Without ZeRO, an all-gather completes the
+//      all-reduce.
 //
 // An expert's gradient already has the tokens of its whole expert-parallel group. So the groups that those
 // ranks run side by side count as one, and only the ranks that hold the same expert reduce it.
@@ -28,11 +27,11 @@ class GradientReducer {
   GradientReducer(Weights& weights, const Plan& plan, const DeviceMesh& mesh, at::Device device);
 
   // Call this before a layer adds a micro-batch's gradients.
-  void open(int layer);
+  void before_backward_weight(int layer);
 
-  // Call this after it has, and also for a slot that is empty on this replica. At the end of a round it
-  // starts the layer's reduce-scatter, so all replicas must call it in the same order.
-  void close(int layer, int slot);
+  // Call this after the layer has added them, and also for a slot that is empty on this replica. At the end
+  // of a round it starts the layer's reduce-scatter, so all replicas must call it in the same order.
+  void after_backward_weight(int layer, int slot);
 
   // Moves the reductions along without blocking.
   void poll();
@@ -46,8 +45,7 @@ class GradientReducer {
   struct Use {
     const FlatParameter* flat = nullptr;
     int layer = 0;
-    at::Tensor
-        accumulator;   // For the whole bucket. Under ZeRO 2 it lives only from `open` until it is reduced.
+    at::Tensor accumulator;  // For the whole bucket. ZeRO 2 frees it once it is reduced.
     at::Tensor total;  // This replica's shard, over the groups so far. It may be a view of `accumulator`.
     bool accumulating = false;
   };

@@ -1,7 +1,7 @@
 #pragma once
 
-// fp16's loss scale, by DeepSpeed's rules. Every rank sees the same verdict on each step, so each keeps its
-// own.
+// fp16's loss scale, by DeepSpeed's rules. All ranks see the same overflows, so each updates its own copy of
+// the scale.
 
 #include <baton/optimizer_config.h>
 
@@ -14,7 +14,7 @@ void start_loss_scale(const LossScaleConfig& config, RunState& state);
 
 void count_clean_step(const LossScaleConfig& config, RunState& state);
 
-// Returns false if the scale was already as low as it may go.
+// Returns false if the scale is fixed, or was already at its minimum.
 bool count_overflow(const LossScaleConfig& config, RunState& state);
 
 }  // namespace baton

@@ -110,7 +110,7 @@ void reshard(const Placement& old_placement, Weights& old_weights, const Placeme
         ->wait();
     world.activity().beat();
   }
-  weights.adopt_masters();
+  weights.copy_masters_to_weights();
 }
 
 }  // namespace baton

@@ -1,8 +1,8 @@
 #pragma once
 
-// The optimizers' arithmetic. ZeRO cuts a parameter anywhere, so a rule works on runs of elements. Every
-// operation rounds once, and so an element's result does not depend on where it lies in a vector, a thread's
-// range or a shard.
+// The optimizers' arithmetic. A ZeRO shard may hold only part of a parameter, so a rule works on runs of
+// elements. Every operation rounds once, and so an element's result does not depend on where it lies in a
+// vector, a thread's range or a shard.
 
 #include <baton/layer.h>
 #include <baton/optimizer_config.h>
@@ -26,7 +26,7 @@ struct Update {
 struct Elements {
   at::Tensor weight;
   at::Tensor gradient;  // The rule may overwrite it.
-  Tensors state;        // In the order of the rule's `state_names`.
+  Tensors state;        // In the order of `OptimizerConfig::state_names`.
   at::Tensor rounded;   // Where it is defined, it receives the new weights.
 };
 

@@ -7,18 +7,18 @@ namespace baton {
 WeightPrefetcher::WeightPrefetcher(Weights& weights, const DeviceMesh& mesh)
     : weights_(weights), mesh_(mesh) {
   for (const FlatParameter& flat : weights.flat()) {
-    if (!flat.streamed) continue;
-    for (const int layer : flat.bucket.layers) streamed_[layer].push_back(&flat);
+    if (!flat.weights_sharded) continue;
+    for (const int layer : flat.bucket.layers) sharded_[layer].push_back(&flat);
   }
 }
 
 void WeightPrefetcher::expect(int layer) {
-  if (streamed_.contains(layer) && (expected_.empty() || expected_.back() != layer))
+  if (sharded_.contains(layer) && (expected_.empty() || expected_.back() != layer))
     expected_.push_back(layer);
 }
 
 void WeightPrefetcher::enter(int layer) {
-  if (!streamed_.contains(layer) || running_ == layer) return;
+  if (!sharded_.contains(layer) || running_ == layer) return;
   leave();
   const std::vector<Part> parts = ahead_.empty() ? start_gathering(layer) : std::exchange(ahead_, {});
   expected_.pop_front();
@@ -33,7 +33,7 @@ void WeightPrefetcher::enter(int layer) {
 
 void WeightPrefetcher::leave() {
   if (!running_) return;
-  for (const FlatParameter* flat : streamed_.at(*running_))
+  for (const FlatParameter* flat : sharded_.at(*running_))
     weights_.attach(*running_, flat->bucket, &Parameter::value, {});
   running_.reset();
 }
@@ -44,7 +44,7 @@ void WeightPrefetcher::poll() const {
 
 std::vector<WeightPrefetcher::Part> WeightPrefetcher::start_gathering(int layer) const {
   std::vector<Part> parts;
-  for (const FlatParameter* flat : streamed_.at(layer)) {
+  for (const FlatParameter* flat : sharded_.at(layer)) {
     const at::Tensor whole = flat->values.new_empty({flat->bucket.size()});
     slice(whole, flat->owned).copy_(flat->values);
     parts.push_back({flat, whole, all_gather_bucket(mesh_, "weights", *flat, whole)});

@@ -16,10 +16,10 @@ class WeightPrefetcher {
  public:
   WeightPrefetcher(Weights& weights, const DeviceMesh& mesh);
 
-  // Announces the next layer that will run.
+  // Queues a layer. The whole step's layers are queued in their order, before the first `enter`.
   void expect(int layer);
 
-  // Makes the weights of the earliest announced layer whole, and frees those of the one before.
+  // Makes the weights of the earliest queued layer whole, and frees those of the one before.
   void enter(int layer);
 
   // After the last.
@@ -39,7 +39,7 @@ class WeightPrefetcher {
 
   Weights& weights_;
   const DeviceMesh& mesh_;
-  std::map<int, std::vector<const FlatParameter*>> streamed_;  // By layer.
+  std::map<int, std::vector<const FlatParameter*>> sharded_;  // By layer.
   std::deque<int> expected_;
   std::vector<Part> ahead_;  // For the first of those, or empty.
   std::optional<int> running_;

@@ -8,7 +8,7 @@
 namespace baton {
 namespace {
 
-// The elements that are filled between two signs of life to the watchdog.
+// The elements that are filled between two heartbeats to the watchdog.
 constexpr int64_t kFillStep = int64_t{1} << 22;
 
 bool is_buffer(const BucketPlacement& placed) { return placed.bucket.role() == Role::Buffer; }
@@ -38,8 +38,8 @@ Weights::Weights(const Placement& placement, const DeviceMesh& mesh, at::Device 
   for (BucketPlacement& placed : bucket_placements_at(placement, mesh.coordinate)) {
     first_users_.insert(first_users_.end(), placed.bucket.parameters.size(), placed.bucket.layers.front());
     if (!placed.is_on(mesh.stage())) continue;
-    const bool streamed = placed.sharded && placement.plan.shards_weights;
-    FlatParameter& flat = flat_.emplace_back(FlatParameter{std::move(placed), streamed});
+    const bool weights_sharded = placed.sharded && placement.plan.shards_weights;
+    FlatParameter& flat = flat_.emplace_back(FlatParameter{std::move(placed), weights_sharded});
     for (const ParameterSpec& parameter : flat.bucket.parameters) {
       flat.groups.push_back(optimizer != nullptr ? group_of(*optimizer, parameter) : ParameterGroup{});
       for (const int layer : flat.bucket.layers) parameters_.try_emplace({layer, parameter.name});
@@ -68,19 +68,19 @@ void Weights::allocate(FlatParameter& flat) {
   if (flat.values.defined()) return;
   const std::optional<Precision> storage = flat.bucket.storage();
   const at::TensorOptions options = storage ? compute_.dtype(compute_dtype(*storage)) : compute_;
-  flat.values = at::empty({flat.streamed ? flat.owned.size() : flat.bucket.size()}, options);
+  flat.values = at::empty({flat.weights_sharded ? flat.owned.size() : flat.bucket.size()}, options);
 
   // Buffers need masters even in fp32, because a forward pass changes them while a checkpoint may be reading.
-  const bool is_master =
+  const bool values_are_master =
       options.dtype() == at::kFloat && options.device() == state_.device() && !is_buffer(flat);
-  flat.master =
-      is_master || flat.bucket.is_constant() ? flat.owned_values() : at::empty({flat.owned.size()}, state_);
+  flat.master = values_are_master || flat.bucket.is_constant() ? flat.owned_values()
+                                                               : at::empty({flat.owned.size()}, state_);
   for (int parameter = 0; parameter < std::ssize(flat.groups); ++parameter) {
     for (at::Tensor& tensor : flat.state.emplace_back(flat.groups[parameter].state.size()))
       tensor = at::zeros({flat.owned_of(parameter).size()}, state_);
   }
 
-  if (!flat.streamed) {
+  if (!flat.weights_sharded) {
     for (const int layer : flat.bucket.layers) attach(layer, flat.bucket, &Parameter::value, flat.values);
   }
   mesh_.activity().beat();
@@ -110,16 +110,16 @@ void Weights::fill(const FlatParameter& flat, int parameter, const at::Tensor& t
   }
 }
 
-void Weights::adopt_masters() const {
+void Weights::copy_masters_to_weights() const {
   for (const FlatParameter& flat : flat_) {
     if (flat.has_separate_master()) flat.owned_values().copy_(flat.master);
   }
-  all_gather([](const FlatParameter& flat) { return flat.sharded && !flat.streamed; });
+  all_gather([](const FlatParameter& flat) { return flat.sharded && !flat.weights_sharded; });
 }
 
 void Weights::all_gather_updates() const {
   all_gather([](const FlatParameter& flat) {
-    return is_buffer(flat) || (flat.trains() && flat.sharded && !flat.streamed);
+    return is_buffer(flat) || (flat.trains() && flat.sharded && !flat.weights_sharded);
   });
   for (const FlatParameter& flat : flat_) {
     if (is_buffer(flat)) flat.master.copy_(flat.values);

@@ -29,15 +29,18 @@ using ValueSource = std::function<void(const ParameterSpec&, int64_t offset, std
 
 // This rank's tensors for one bucket of parameters. They are flat, and undefined until they are allocated.
 struct FlatParameter : BucketPlacement {
-  bool streamed = false;  // Under ZeRO 3, `values` has only the owned range.
-  at::Tensor values;      // What the layers compute with, on the device.
-  at::Tensor master;  // The owned range in fp32. It is a view of `values` if that is fp32, or is a constant.
+  bool weights_sharded = false;  // Under ZeRO 3, `values` has only the owned range.
+  at::Tensor values;             // What the layers compute with, on the device.
+
+  // The fp32 master weights of the owned range. It is a view of `values` for constants, and for fp32 weights
+  // that are neither offloaded nor buffers.
+  at::Tensor master;
 
   // These two are by parameter. Each tensor of state covers what this rank owns of its parameter.
   std::vector<ParameterGroup> groups;
   std::vector<Tensors> state;
 
-  at::Tensor owned_values() const { return streamed ? values : slice(values, owned); }
+  at::Tensor owned_values() const { return weights_sharded ? values : slice(values, owned); }
   bool has_separate_master() const { return !master.is_alias_of(values); }
 
   // One parameter's part of a tensor that covers the owned range, such as `master`.
@@ -76,8 +79,8 @@ class Weights {
 
   // All ranks of a stage call the members below together.
 
-  // Makes the weights that the layers use follow the masters, after those have been filled.
-  void adopt_masters() const;
+  // Copies newly filled masters to the weights that the layers use, and all-gathers those under ZeRO.
+  void copy_masters_to_weights() const;
 
   // After an update, all-gathers the new weights. Every replica also takes the first one's buffers.
   void all_gather_updates() const;

@@ -12,7 +12,7 @@ class CachedActivations {
   // From 0 to the count of frozen layers. The same on all ranks that work on the micro-batch.
   virtual int first_layer(int slot) const = 0;
 
-  // Gives the input of each layer from that one to the first live one, on the rank that holds the layer.
+  // Called before each layer from `first_layer` through the first unfrozen one, and gives that layer's input.
   // `input` is what the layer before gave, and empty if that was skipped.
   virtual Payload enter(int slot, int layer, Payload input) = 0;
 };

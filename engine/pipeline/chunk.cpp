@@ -22,7 +22,7 @@ Chunk::Chunk(int index, const Placement& placement, const Weights& weights, cons
       plan_(placement.plan),
       range_(plan_.chunks[index]),
       segments_(plan_.segments[index]),
-      first_live_(placement.first_live_layer()),
+      first_unfrozen_(placement.first_unfrozen_layer()),
       compute_(compute),
       before_layer_(std::move(before_layer)) {
   for (int i = range_.begin; i < range_.end; ++i)
@@ -34,16 +34,18 @@ std::vector<Chunk::Visit> Chunk::visits(const Task& task, const PassContext& con
   const auto recomputes = [&](const Segment& segment) {
     return segment.recomputable && plan_.recomputes(task.micro_batch);
   };
-  const auto first_live = [&](const Segment& segment) { return std::max(segment.layers.begin, first_live_); };
+  const auto first_unfrozen = [&](const Segment& segment) {
+    return std::max(segment.layers.begin, first_unfrozen_);
+  };
 
   std::vector<Visit> result;
   if (task.pass == Pass::Forward) {
     for (const Segment& segment : segments_) {
       for (int i = segment.layers.begin; i < segment.layers.end; ++i) {
-        if (context.gradients == nullptr || i < first_live_) {
+        if (context.gradients == nullptr || i < first_unfrozen_) {
           result.push_back({ForwardNoSave, i});
         } else if (recomputes(segment)) {
-          result.push_back({i == first_live(segment) ? ForwardSaveInput : ForwardNoSave, i});
+          result.push_back({i == first_unfrozen(segment) ? ForwardSaveInput : ForwardNoSave, i});
         } else {
           result.push_back({Forward, i});
         }
@@ -53,9 +55,9 @@ std::vector<Chunk::Visit> Chunk::visits(const Task& task, const PassContext& con
   }
   for (const Segment& segment : segments_ | std::views::reverse) {
     if (gives_input_gradient(task.pass) && recomputes(segment)) {
-      for (int i = first_live(segment); i < segment.layers.end; ++i) result.push_back({Recompute, i});
+      for (int i = first_unfrozen(segment); i < segment.layers.end; ++i) result.push_back({Recompute, i});
     }
-    for (int i = segment.layers.end - 1; i >= first_live(segment); --i) result.push_back({Backward, i});
+    for (int i = segment.layers.end - 1; i >= first_unfrozen(segment); --i) result.push_back({Backward, i});
   }
   return result;
 }
@@ -71,9 +73,9 @@ Payload Chunk::run(const Task& task, Payload input, const MicroBatch* batch, con
       recomputed = {};
       const bool adds =
           specs_[i].fused_backward ? gives_input_gradient(task.pass) : gives_weight_gradient(task.pass);
-      if (adds && batch != nullptr) context.gradients->open(i);
+      if (adds && batch != nullptr) context.gradients->before_backward_weight(i);
       if (batch != nullptr) input = run_backward(task, i, std::move(input), *batch, metrics);
-      if (adds) context.gradients->close(i, slot);
+      if (adds) context.gradients->after_backward_weight(i, slot);
     } else if (batch != nullptr && i >= context.first_layer(slot)) {
       Payload& x = visit.kind == Visit::Kind::Recompute ? recomputed : input;
       x = run_forward(visit, slot, std::move(x), *batch, context);
@@ -96,12 +98,12 @@ Payload Chunk::run_forward(const Visit& visit, int slot, Payload x, MicroBatch b
 
   if (kind == Recompute) {
     if (segment_inputs_.contains({slot, i})) x = take_from(segment_inputs_, {slot, i});
-  } else if (context.cached != nullptr && i <= first_live_) {
+  } else if (context.cached != nullptr && i <= first_unfrozen_) {
     x = context.cached->enter(slot, i, std::move(x));
   }
   if (kind == ForwardSaveInput) segment_inputs_[{slot, i}] = x;
 
-  batch.training = batch.training && i >= first_live_;
+  batch.training = batch.training && i >= first_unfrozen_;
   batch.recomputing = kind == Recompute;
   Layer::Forward result = layer(i).forward(x, batch);
   require_shape(i, result.output, batch, "output");
@@ -115,7 +117,7 @@ Payload Chunk::run_backward(const Task& task, int index, Payload gradient, const
   if (gives_input_gradient(task.pass)) {
     Layer::Backward result = layer(index).backward_input(gradient, take_from(stash_, place), batch);
     gradient = std::move(result.input_gradient);
-    if (index > first_live_) require_shape(index - 1, gradient, batch, "input's gradient");
+    if (index > first_unfrozen_) require_shape(index - 1, gradient, batch, "input's gradient");
     stash_[place] = std::move(result.pending);
     if (index + 1 == std::ssize(specs_)) metrics.result = as_loss(result.loss);
     if (result.statistics.defined()) metrics.statistics[index] = std::move(result.statistics);

@@ -71,7 +71,7 @@ class Chunk {
   const Plan& plan_;
   LayerRange range_;
   std::span<const Segment> segments_;
-  int first_live_;
+  int first_unfrozen_;
   at::TensorOptions compute_;
   Observer before_layer_;
   std::vector<std::unique_ptr<Layer>> layers_;

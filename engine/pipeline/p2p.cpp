@@ -54,14 +54,14 @@ Tensors tensors_with_layout(at::IntArrayRef words, at::TensorOptions options) {
 PipelineP2P::PipelineP2P(const DeviceMesh& mesh, at::TensorOptions compute)
     : mesh_(mesh), compute_(compute), descriptions_(mpi_transport(mesh.pipeline, /*strict=*/false)) {}
 
-void PipelineP2P::deposit(const Task& consumer, Payload payload) {
+void PipelineP2P::store_output(const Task& consumer, Payload payload) {
   incoming_[address_of(consumer)].payload = std::move(payload);
 }
 
 void PipelineP2P::send(const Task& consumer, int peer, const Shape& shape) {
   wait_for_sends(kSendsInFlight - 1);
   const std::string what = contents_for(consumer);
-  const Payload payload = collect(consumer);
+  const Payload payload = take_input(consumer);
   if (shape.empty()) {
     const at::Tensor layout = as_host_tensor(layout_of(payload.tensors), at::kLong);
     const at::Tensor metadata = as_host_tensor(payload.metadata, at::kChar);
@@ -98,7 +98,7 @@ void PipelineP2P::receive(const Task& consumer, int peer, const Shape& shape) {
   incoming.arrival = mesh_.to_stages().start(what, {}, std::move(messages));
 }
 
-Payload PipelineP2P::collect(const Task& consumer) {
+Payload PipelineP2P::take_input(const Task& consumer) {
   Incoming incoming = std::move(incoming_.extract(address_of(consumer)).mapped());
   if (incoming.arrival) incoming.arrival->wait();
   return std::move(incoming.payload);

@@ -21,7 +21,7 @@ class PipelineP2P {
 
   PipelineP2P(const DeviceMesh& mesh, at::TensorOptions compute);
 
-  void deposit(const Task& consumer, Payload payload);
+  void store_output(const Task& consumer, Payload payload);
 
   // Both sides must agree on whether the shape is known. If it is not, a description goes ahead, and
   // either may wait for the other.
@@ -29,7 +29,7 @@ class PipelineP2P {
   void receive(const Task& consumer, int peer, const Shape& shape);
 
   // Waits for the payload if it is on its way.
-  Payload collect(const Task& consumer);
+  Payload take_input(const Task& consumer);
 
   // MPI moves a large message only while both sides are calling it.
   void poll();

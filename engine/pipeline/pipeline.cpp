@@ -39,10 +39,10 @@ Pipeline::Pipeline(const Placement& placement, const DeviceMesh& mesh, Weights& 
                    at::TensorOptions compute)
     : specs_(placement.specs),
       plan_(placement.plan),
-      first_live_(placement.first_live_layer()),
+      first_unfrozen_(placement.first_unfrozen_layer()),
       mesh_(mesh),
       device_(compute.device()),
-      weights_(weights, mesh),
+      prefetcher_(weights, mesh),
       p2p_(mesh, compute) {
   for (const int chunk : plan_.chunks_of(mesh.stage())) {
     chunks_.try_emplace(chunk, chunk, placement, weights, mesh.peers(), compute,
@@ -68,7 +68,7 @@ std::vector<MicroBatchMetrics> Pipeline::run(const Program& program, Slots slots
   for (const auto& [kind, task, peer] : program) {
     if (!plan_.shards_weights || kind != Instruction::Kind::Compute || !reads_weights(task)) continue;
     for (const Chunk::Visit& visit : chunks_.at(task.chunk).visits(task, context))
-      weights_.expect(visit.layer);
+      prefetcher_.expect(visit.layer);
   }
 
   std::vector<MicroBatchMetrics> metrics(slots.size());
@@ -76,20 +76,20 @@ std::vector<MicroBatchMetrics> Pipeline::run(const Program& program, Slots slots
     const std::optional<MicroBatch>& batch = slots[task.micro_batch];
     if (kind == Instruction::Kind::Compute) {
       compute(task, batch ? &*batch : nullptr, context, metrics[task.micro_batch]);
-    } else if (batch && is_fed(task, context)) {
+    } else if (batch && takes_input_from_a_chunk(task, context)) {
       const auto transfer = kind == Instruction::Kind::Send ? &PipelineP2P::send : &PipelineP2P::receive;
       (p2p_.*transfer)(task, peer, shape_for(task, *batch, context));
     }
   }
-  weights_.leave();
+  prefetcher_.leave();
   p2p_.flush();
   return metrics;
 }
 
 void Pipeline::before_layer(const Task& task, const Chunk::Visit& visit) {
   p2p_.poll();
-  if (reads_weights(task)) weights_.enter(visit.layer);
-  weights_.poll();
+  if (reads_weights(task)) prefetcher_.enter(visit.layer);
+  prefetcher_.poll();
   mesh_.activity().begin(fmt::format("computing the {} pass of {} for micro-batch {}",
                                      visit.kind == Chunk::Visit::Kind::Backward ? "backward" : "forward",
                                      specs_[visit.layer].name, task.micro_batch));
@@ -99,8 +99,8 @@ void Pipeline::compute(const Task& task, const MicroBatch* batch, const PassCont
                        MicroBatchMetrics& metrics) {
   const bool forward = task.pass == Pass::Forward;
   Payload payload;
-  if (batch != nullptr && is_fed(task, context)) {
-    payload = p2p_.collect(task);
+  if (batch != nullptr && takes_input_from_a_chunk(task, context)) {
+    payload = p2p_.take_input(task);
   } else if (batch != nullptr && forward && task.chunk == 0 && context.first_layer(task.micro_batch) == 0) {
     payload = batch->inputs;
   }
@@ -114,17 +114,17 @@ void Pipeline::compute(const Task& task, const MicroBatch* batch, const PassCont
   if (next.chunk > last_chunk()) {
     if (context.gradients == nullptr)
       metrics.result = context.decoding != nullptr ? payload.tensor() : as_loss(payload.tensor());
-  } else if (next.chunk >= 0 && is_fed(next, context)) {
-    p2p_.deposit(next, std::move(payload));
+  } else if (next.chunk >= 0 && takes_input_from_a_chunk(next, context)) {
+    p2p_.store_output(next, std::move(payload));
   }
 }
 
 // Whether a task takes its input from another. Activations skip the layers whose outputs are cached, and
 // gradients stop at the frozen layers.
-bool Pipeline::is_fed(const Task& consumer, const PassContext& context) const {
+bool Pipeline::takes_input_from_a_chunk(const Task& consumer, const PassContext& context) const {
   const LayerRange& layers = plan_.chunks[consumer.chunk];
   if (consumer.pass == Pass::Forward) return layers.begin > context.first_layer(consumer.micro_batch);
-  return gives_input_gradient(consumer.pass) && consumer.chunk < last_chunk() && layers.end > first_live_;
+  return gives_input_gradient(consumer.pass) && consumer.chunk < last_chunk() && layers.end > first_unfrozen_;
 }
 
 PipelineP2P::Shape Pipeline::shape_for(const Task& consumer, const MicroBatch& batch,

@@ -14,7 +14,7 @@ namespace baton {
 using Slots = std::vector<std::optional<MicroBatch>>;
 
 // The pipeline executor. A schedule such as 1F1B gives each stage a Program, which is a list of passes, sends
-// and receives. One loop runs any such list over this rank's chunks, and never waits for the device.
+// and receives. One loop runs any such list over this rank's chunks, and does not itself wait for the device.
 //
 // All ranks call its members together, with the same number of slots. The micro-batches may be on the host.
 class Pipeline {
@@ -32,17 +32,17 @@ class Pipeline {
   void before_layer(const Task& task, const Chunk::Visit& visit);
   void compute(const Task& task, const MicroBatch* batch, const PassContext& context,
                MicroBatchMetrics& metrics);
-  bool is_fed(const Task& consumer, const PassContext& context) const;
+  bool takes_input_from_a_chunk(const Task& consumer, const PassContext& context) const;
   PipelineP2P::Shape shape_for(const Task& consumer, const MicroBatch& batch,
                                const PassContext& context) const;
   int last_chunk() const { return static_cast<int>(plan_.chunks.size()) - 1; }
 
   std::span<const LayerSpec> specs_;
   const Plan& plan_;
-  int first_live_;
+  int first_unfrozen_;
   const DeviceMesh& mesh_;
   at::Device device_;
-  WeightPrefetcher weights_;
+  WeightPrefetcher prefetcher_;
   PipelineP2P p2p_;
   std::map<int, Chunk> chunks_;
 };

@@ -22,7 +22,7 @@ struct Bucket {
   // The part of one parameter that lies in some range of the bucket.
   struct Piece {
     int parameter = 0;
-    int64_t offset = 0;  // From the start of the shard.
+    int64_t offset = 0;  // From the start of this rank's part of the parameter.
     int64_t at = 0;      // From the start of the range.
     int64_t size = 0;
   };
@@ -31,7 +31,7 @@ struct Bucket {
   std::vector<int> layers;  // Those that use it, ascending.
   std::vector<ParameterSpec> parameters;
   std::vector<ParameterShard> parameter_shards;
-  std::vector<int64_t> offsets{0};  // Where each shard starts, and then the size.
+  std::vector<int64_t> offsets{0};  // Where each parameter starts, and then the total size.
   int first_parameter = 0;          // Counting over all of the model's buckets.
 
   Role role() const { return parameters.front().role; }

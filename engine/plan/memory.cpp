@@ -19,7 +19,7 @@ struct ResidentMemory {
   void hold(const BucketSize& bucket, int64_t uses) {
     const int64_t owned = bucket.owned(plan);
     const int64_t value_bytes = bucket.value_bytes(config.precision);
-    device.weights += value_bytes * (bucket.is_streamed(plan) ? owned : bucket.elements);
+    device.weights += value_bytes * (bucket.has_sharded_weights(plan) ? owned : bucket.elements);
 
     if (bucket.is_constant) return;
     const bool has_master = value_bytes != 4 || bucket.role == Role::Buffer || plan.offloads_optimizer;

@@ -8,7 +8,7 @@ namespace baton {
 ModelSizes::ModelSizes(const Config& config, std::span<const LayerSpec> layers)
     : specs(layers),
       parameters(distinct_parameters(layers)),
-      first_live(frozen_count(layers)),
+      first_unfrozen(frozen_count(layers)),
       buckets_of(layers.size()) {
   const ModelParallelRank mp_rank{GroupRank::last_of(config.tensor_parallel_size),
                                   GroupRank::last_of(config.expert_parallel_size)};

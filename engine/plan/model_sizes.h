@@ -29,25 +29,25 @@ struct BucketSize {
   bool is_sharded(const Plan& plan) const {
     return plan.shards_optimizer && data_parallel_size(plan) > 1 && role != Role::Buffer;
   }
-  bool is_streamed(const Plan& plan) const { return plan.shards_weights && is_sharded(plan); }
+  bool has_sharded_weights(const Plan& plan) const { return plan.shards_weights && is_sharded(plan); }
 
   // The elements that a rank keeps master weights and optimizer state for.
   int64_t owned(const Plan& plan) const { return is_sharded(plan) ? shard(plan) : elements; }
 };
 
-// A model as the rank with the largest shards holds it. It takes longer to make than many a plan, and
-// serves every plan with the config's tensor and expert sizes. The specs must outlive it.
+// A model as the rank with the largest shards holds it. It is costly to build, so a search reuses it for all
+// plans with the same tensor and expert sizes. The specs must outlive it.
 struct ModelSizes {
   ModelSizes(const Config& config, std::span<const LayerSpec> layers);
 
   std::span<const LayerSpec> specs;
   int64_t parameters = 0;  // Of the whole model.
-  int first_live = 0;      // The layers before it are frozen.
+  int first_unfrozen = 0;  // The layers before it are frozen.
   std::vector<BucketSize> buckets;
   std::vector<std::vector<int>> buckets_of;  // By layer, as indices.
 };
 
-// As for the specs alone.
+// Like `make_plan` in plan.h, with the sizes worked out already.
 Plan make_plan(const Config& config, const ModelSizes& model, int64_t ranks, const Notify& notify,
                int64_t device_memory = 0);
 

@@ -17,7 +17,7 @@ struct Placement {
   std::vector<LayerSpec> specs;
   Plan plan;
 
-  int first_live_layer() const { return frozen_count(specs); }
+  int first_unfrozen_layer() const { return frozen_count(specs); }
 };
 
 // The replicas that hold the same shard of a bucket as `replica` does. That is all of them, or for experts
@@ -47,12 +47,10 @@ struct BucketPlacement {
 
   Bucket bucket;
   DataParallelGroup data_parallel;
-  std::vector<int>
-      stages;        // Where each of the bucket's layers runs. Every such stage holds and updates the bucket.
-  bool sharded;      // Whether ZeRO divides it among the data-parallel ranks.
-  IndexRange shard;  // What this replica reduces the gradient of, and saves.
-  IndexRange
-      owned;  // What it keeps master weights and optimizer state for: the shard under ZeRO, or else all.
+  std::vector<int> stages;  // Where each of its layers runs. Every such stage holds and updates the bucket.
+  bool sharded;             // Whether ZeRO divides it among the data-parallel ranks.
+  IndexRange shard;         // What this replica reduces the gradient of, and saves.
+  IndexRange owned;         // What it keeps masters and optimizer state for: the shard under ZeRO, or all.
 };
 
 // Those of all the model's buckets, on whichever stage they lie.

@@ -73,10 +73,10 @@ struct Plan {
   Recompute recompute = Recompute::Never;
 
   bool shards_optimizer = false;    // ZeRO 1 and up, on more than one replica.
-  bool shards_gradients = false;    // ZeRO 2 and up, likewise, with one micro-batch to a group.
+  bool shards_gradients = false;    // ZeRO 2 and up, if each gradient group is one micro-batch.
   bool shards_weights = false;      // ZeRO 3, on more than one replica.
   bool offloads_optimizer = false;  // Its state and the master weights are in the host's memory.
-  bool snapshots_state = false;     // Background saves will happen, so each rank keeps room for a copy.
+  bool snapshots_state = false;     // The step interval calls for background saves, which need a copy.
 
   double bubble_fraction = 0;      // Idle time over step time with free transfers, averaged over the stages.
   std::vector<RankMemory> memory;  // By stage.

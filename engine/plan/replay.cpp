@@ -21,7 +21,7 @@ class Replay {
     for (const auto& [kind, task, peer] : program) {
       if (kind == Instruction::Kind::Compute) {
         compute(task);
-      } else if (task.pass != Pass::Forward && plan_.chunks[task.chunk].end <= model_.first_live) {
+      } else if (task.pass != Pass::Forward && plan_.chunks[task.chunk].end <= model_.first_unfrozen) {
         continue;  // No gradient flows into frozen layers.
       } else if (kind == Instruction::Kind::Receive) {
         allocate(&RankMemory::activations, consumed_bytes(task));
@@ -50,7 +50,7 @@ class Replay {
     if (!plan_.shards_weights || layer == running_) return;
     int64_t bytes = 0;
     for (const int index : model_.buckets_of[layer]) {
-      if (const BucketSize& bucket = model_.buckets[index]; bucket.is_streamed(plan_))
+      if (const BucketSize& bucket = model_.buckets[index]; bucket.has_sharded_weights(plan_))
         bytes += bucket.elements * bucket.value_bytes(precision_);
     }
     if (bytes == 0) return;
@@ -95,7 +95,7 @@ class Replay {
         forward(segment->layers, true);
         now_.activations -= specs_[end - 1].memory.output;
       }
-      for (int layer = end - 1; layer >= std::max(begin, model_.first_live); --layer)
+      for (int layer = end - 1; layer >= std::max(begin, model_.first_unfrozen); --layer)
         backward(layer, task.pass, ends_round);
     }
   }
@@ -104,7 +104,7 @@ class Replay {
   void forward(const LayerRange& layers, bool keep) {
     for (int layer = layers.begin; layer < layers.end; ++layer) {
       const LayerMemory& memory = specs_[layer].memory;
-      const bool live = layer >= model_.first_live;
+      const bool live = layer >= model_.first_unfrozen;
       gather_weights(layer);
       allocate(&RankMemory::activations, memory.saved + memory.output + memory.forward_scratch);
       now_.activations -= memory.forward_scratch + (keep && live ? 0 : memory.saved);
@@ -126,7 +126,7 @@ class Replay {
       // The input's gradient takes the place of the input, if that was kept.
       if (!spec.memory.saves_input) now_.activations += input_bytes(specs_, layer);
       if (pass == Pass::BackwardInput) allocate(&RankMemory::activations, spec.memory.pending);
-      if (layer == model_.first_live) now_.activations -= input_bytes(specs_, layer);
+      if (layer == model_.first_unfrozen) now_.activations -= input_bytes(specs_, layer);
     }
     if (accumulates && ends_round) reduce_buckets(layer);
   }

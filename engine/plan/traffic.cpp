@@ -8,11 +8,11 @@ ParameterTraffic::ParameterTraffic(const Config& config, const ModelSizes& model
     const BucketSize& bucket = model.buckets[index];
     const int64_t weight_bytes = bucket.value_bytes(config.precision);
     const int64_t others = bucket.elements - bucket.shard(plan);
-    if (bucket.is_streamed(plan)) per_pass += weight_bytes * others;
+    if (bucket.has_sharded_weights(plan)) per_pass += weight_bytes * others;
     if (!bucket.trains()) continue;
     per_round += 4 * others;
     if (bucket.layers.front() != static_cast<int>(layer)) continue;  // A shared weight counts once from here.
-    if (!bucket.is_streamed(plan)) per_step += (bucket.is_sharded(plan) ? weight_bytes : 4) * others;
+    if (!bucket.has_sharded_weights(plan)) per_step += (bucket.is_sharded(plan) ? weight_bytes : 4) * others;
     if (plan.offloads_optimizer) offloaded += (4 + weight_bytes) * bucket.owned(plan);
     updated += bucket.owned(plan);
   }

@@ -49,7 +49,7 @@ struct DataConfig {
 struct BatchConfig {
   int64_t global = 0;        // train_batch_size
   int64_t micro = 0;         // train_micro_batch_size_per_gpu
-  int64_t accumulation = 0;  // gradient_accumulation_steps; once resolved, only the others count.
+  int64_t accumulation = 0;  // gradient_accumulation_steps; unused after `resolve_batch`.
   int64_t gradient_groups = 0;
 
   int64_t micro_batches() const { return global / micro; }
@@ -76,14 +76,14 @@ struct RecomputeConfig {
 // The embedding and the first blocks stop training: `layers` of them from the start, or more as the run goes.
 struct FreezeConfig {
   int64_t layers = 0;
-  double alpha = 0;      // The share of the live blocks that freezes each time; 0 is none.
+  double alpha = 0;      // The share of the unfrozen blocks that freezes each time; 0 is none.
   int64_t interval = 0;  // In steps; 0 is one epoch.
   FreezeRule rule = FreezeRule::Schedule;
   bool elastic = true;     // Cut the model again when more of it freezes, and shrink the pipeline.
   int64_t min_stages = 1;  // The shortest that the pipeline may become.
   bool cache = true;
   int64_t cache_limit = 0;       // Bytes of one node's memory; 0 is a quarter of what is free.
-  int64_t cache_disk_limit = 0;  // And of its disk, for the rest; 0 is half of what is free.
+  int64_t cache_disk_limit = 0;  // Bytes of its disk, for what does not fit; 0 is half of what is free.
 
   bool enabled() const { return layers > 0 || alpha > 0; }
 };
@@ -109,7 +109,7 @@ struct MonitorConfig {
 };
 
 struct CheckpointConfig {
-  int64_t interval = 1000;  // 0 saves only at the end.
+  int64_t interval = 1000;  // In steps; 0 is never.
   int64_t keep = 3;         // 0 keeps all.
   bool async = true;
   std::string resume_from;  // The name of an earlier checkpoint to go back to.

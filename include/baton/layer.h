@@ -51,7 +51,7 @@ struct MicroBatch {
   bool training = true;         // If not, there is no dropout and no backward pass.
   bool recomputing = false;     // This forward pass has run before, so buffers must not change again.
   double loss_weight = 1;       // The derivative of the objective by one counted token's loss.
-  double auxiliary_weight = 1;  // And by a loss that a layer defines on the micro-batch as a whole.
+  double auxiliary_weight = 1;  // Likewise for an auxiliary loss on the whole micro-batch.
 
   // On a GPU, `document_starts` also comes in the form that variable-length attention takes: the start of
   // each document in the rows laid end to end, and then their end, in int32; and the longest document's
@@ -83,7 +83,7 @@ class Layer {
     Payload input_gradient;  // Empty for the first layer.
     Tensors pending;
     at::Tensor loss;        // Only from the last layer.
-    at::Tensor statistics;  // Those of its spec, end to end, in fp64.
+    at::Tensor statistics;  // The values of `LayerSpec::statistics`, concatenated, in fp64.
   };
 
   virtual ~Layer() = default;

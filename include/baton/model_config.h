@@ -107,7 +107,7 @@ struct ModelConfig {
   double init_std = 0.02;
   double init_range = 0.1;
 
-  // The most tokens that the model's attention spans; 0 is no limit. Baton always attends to the whole text,
+  // The most tokens that the model's attention spans; 0 is no limit. Baton has no sliding-window attention,
   // so `max_positions` may not exceed it.
   int64_t sliding_window = 0;
 

@@ -63,7 +63,7 @@ class ProcessGroup {
   // once.
   at::Tensor all_reduce(std::string_view what, at::Tensor term) const;
 
-  // Starts to fill each other rank's entry of `shards` with the entry that this rank has of its own.
+  // Starts an all-gather in place: sends `shards[rank()]` to every rank p, and receives p's into `shards[p]`.
   std::unique_ptr<Transfer> start_all_gather(std::string_view what, const Tensors& shards) const;
 
   // Starts a reduce-scatter of fp32 tensors. Once it has been waited for, `total` holds the sum of this

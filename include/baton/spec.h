@@ -60,7 +60,7 @@ struct TensorSplit {
 // by its layer's forward pass and stays in fp32; after each step all replicas take the first one's.
 enum class Role { Trained, Frozen, Buffer };
 
-// A weight that two layers share appears in both, under one name, and is all that they share.
+// A tied weight is listed under the same name in both layers. Layers share no other state.
 struct ParameterSpec {
   std::string name;
   std::vector<int64_t> shape;  // Of the whole tensor, as a checkpoint holds it.
@@ -70,7 +70,7 @@ struct ParameterSpec {
   std::optional<TensorSplit> split;  // Without one, every tensor rank holds all of it.
   bool per_expert = false;           // The first dimension counts experts, which expert parallelism divides.
 
-  // For a parameter that is not split, of whose gradient each tensor rank finds only a term. The engine
+  // For a replicated parameter whose gradient is only a partial sum on each tensor rank. The engine
   // all-reduces it.
   bool sums_over_tensor_ranks = false;
 
@@ -117,7 +117,7 @@ struct StatisticSpec {
 // several ranks divide the layer among them, its costs and sizes are those of one.
 struct LayerSpec {
   std::string name;    // Such as "embedding", "blocks.3", "blocks.3.mlp" or "head".
-  int64_t block = -1;  // The block that it is, or is half of. Only blocks are ever recomputed.
+  int64_t block = -1;  // Its transformer block, or -1. Only layers that have one are recomputed.
   std::vector<ParameterSpec> parameters;
 
   // Of one sample, where the output is always one tensor in the compute dtype. Without it the output may be

@@ -7,7 +7,7 @@
 
 namespace baton {
 
-// The same on every rank, and on every layout.
+// The same on every rank. docs/promises.md says which layouts also give the same bits.
 struct StepResult {
   double loss = 0;  // The mean over the global batch's counted tokens.
   int64_t counted_tokens = 0;

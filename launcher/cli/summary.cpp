@@ -43,7 +43,7 @@ std::string start_summary(const Config& config, const Placement& placement, cons
         fmt::format("{}; {} of tensors", describe_chunks(placement.specs, plan, stage),
                     format_bytes(plan.memory[stage].peak())));
   }
-  if (const int live = placement.first_live_layer(); live > 0)
+  if (const int live = placement.first_unfrozen_layer(); live > 0)
     row("frozen", describe_frozen(placement.specs[live - 1].block + 1, config.model.num_layers));
   row("tokenizer", fmt::format("{}, {}", tokenizer.kind(), plural(tokenizer.vocab_size(), "token")));
   row("data", corpus.train->describe());

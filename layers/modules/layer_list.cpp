@@ -148,7 +148,7 @@ void LayerList::initialize(const Config& config, const ParameterSpec& parameter,
                            std::span<float> values) {
   const size_t layer = declared_by_.at(parameter.name);
   const auto& initial_values = layers_[layer].recipe().initial_values;
-  if (!initial_values) return RngTracker(config.seed).initialize(parameter, offset, values);
+  if (!initial_values) return CounterRng(config.seed).initialize(parameter, offset, values);
   if (!values_.contains(parameter.name)) {
     forget_values();
     try {

@@ -26,7 +26,7 @@ class ModuleLayer final : public Layer {
   ModuleLayer(Module module, ParameterBinder binder, const Config& config, const LazyLayer::Use& use)
       : module_(std::move(module)),
         binder_(std::move(binder)),
-        rng_(RngTracker(config.seed).stream(use.name)),
+        rng_(CounterRng(config.seed).stream(use.name)),
         dtype_(compute_dtype(config.precision)),
         is_first_(use.is_first),
         is_replicated_(use.is_replicated) {}
@@ -82,7 +82,7 @@ class ModuleLayer final : public Layer {
  private:
   Module module_;
   mutable ParameterBinder binder_;
-  RngTracker rng_;
+  CounterRng rng_;
   at::ScalarType dtype_;
   bool is_first_;
   bool is_replicated_;
@@ -94,7 +94,7 @@ struct SeededFactory {
   std::function<Module()> make;
 
   std::pair<Module, std::vector<Member>> operator()(const Config& config, const LazyLayer::Use& use) const {
-    const SeededGenerators generators(RngTracker(config.seed).stream(name), at::kCPU);
+    const SeededGenerators generators(CounterRng(config.seed).stream(name), at::kCPU);
     Module module = make();
     std::vector<Member> members = members_of(module, name, use);
     return {std::move(module), std::move(members)};

@@ -21,7 +21,7 @@ class LayerWithLoss final : public Layer {
   LayerWithLoss(std::unique_ptr<Layer> inner, Loss loss, uint64_t seed, OutputTaker take_output)
       : inner_(std::move(inner)),
         loss_(std::move(loss)),
-        rng_(RngTracker(seed).stream("the loss")),
+        rng_(CounterRng(seed).stream("the loss")),
         take_output_(std::move(take_output)) {}
 
   // Appends to what the layer saved: the gradients of its outputs, and the loss.
@@ -81,7 +81,7 @@ class LayerWithLoss final : public Layer {
 
   std::unique_ptr<Layer> inner_;
   Loss loss_;
-  RngTracker rng_;
+  CounterRng rng_;
   OutputTaker take_output_;
 };
 

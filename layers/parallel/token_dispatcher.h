@@ -21,7 +21,7 @@ class TokenDispatcher {
   TokenDispatcher(const ProcessGroup& group, const Router::Choices& choices, int64_t capacity,
                   const Tape& tape);
 
-  // The same again, in `backward_input`.
+  // `save` puts the routing on the tape, and this constructor restores it in `backward_input`.
   void save(Tape& tape) const;
   TokenDispatcher(const ProcessGroup& group, Tape& tape);
 
@@ -44,8 +44,9 @@ class TokenDispatcher {
   const ProcessGroup& group_;
   int64_t row_multiple_;
   at::Tensor order_;  // [k x T] int64: the rows, sorted by expert
-  at::Tensor
-      counts_;  // [ranks, 2, experts] int64 on the host: the rows that chose it, and those that it takes
+
+  // [ranks, 2, experts] int64 on the host: how many rows chose each expert, and how many it takes.
+  at::Tensor counts_;
 };
 
 }  // namespace baton::layers

@@ -27,7 +27,7 @@ struct PartialSoftmax {
 
   static Tensor largest(const Tensor& x) { return x.amax(1, /*keepdim=*/true).to(at::kDouble); }
 
-  Tensor probabilities;  // [rows, tokens] fp32
+  Tensor probabilities;  // [rows, this rank's vocabulary] fp32
   Tensor logsumexp;      // [rows, 1] fp64, like `target_logit`
   Tensor target_logit;
 };

@@ -1,9 +1,9 @@
 #pragma once
 
-// The vocabulary-parallel cross-entropy of Megatron-LM, where each tensor rank has the head's rows for some
-// of the tokens. The logits are never gathered. Since loss = logsumexp(logits) - logits[target], it is enough
-// that the ranks all-gather two numbers for each position: their own log-sum-exp, and the target's logit if
-// they have it.
+// The vocabulary-parallel cross-entropy of Megatron-LM, where each tensor rank has the head's rows for a part
+// of the vocabulary. The logits are never gathered. Since loss = logsumexp(logits) - logits[target], it is
+// enough that the ranks all-gather two numbers for each position: their own log-sum-exp, and the target's
+// logit if they have it.
 
 #include "layers/kernels/kernels.h"
 #include "layers/parallel/collectives.h"

@@ -112,7 +112,7 @@ std::vector<std::shared_ptr<const Kernels>> all_kernels() {
 
 Tensor noise(const std::string& name, const std::vector<int64_t>& shape) {
   Tensor values = at::empty(shape, at::kFloat);
-  RngTracker(0).initialize({name, shape, {Initializer::Kind::Normal, 1}}, 0,
+  CounterRng(0).initialize({name, shape, {Initializer::Kind::Normal, 1}}, 0,
                            {values.data_ptr<float>(), static_cast<size_t>(values.numel())});
   return values;
 }

@@ -30,7 +30,7 @@ constexpr int64_t kDraws = 300'000;
 std::vector<float> initial(Initializer initializer, int64_t offset = 0, int64_t count = kDraws,
                            const std::string& name = "w", uint64_t seed = 1) {
   std::vector<float> values(count);
-  RngTracker(seed).initialize({name, {kDraws}, initializer}, offset, values);
+  CounterRng(seed).initialize({name, {kDraws}, initializer}, offset, values);
   return values;
 }
 

@@ -211,7 +211,7 @@ class Textbook {
   }
 
   const ModelConfig& m_;
-  RngTracker rng_;
+  CounterRng rng_;
   const MicroBatch& batch_;
   int64_t length_;
   NamedTensors weights_;

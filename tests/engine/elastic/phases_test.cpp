@@ -77,7 +77,7 @@ TEST(Phases, FrozenLayersCountAtTheirTrueCost) {
   config.pipeline.partition = {.method = PartitionMethod::Listed, .counts = {11, 1}};
   const Phases phases(config, plain_blocks(12), 2);
   EXPECT_EQ(unit_counts(phases.place({}).plan), (std::vector{11, 1}));
-  // Six frozen blocks cost as much as two live ones, or nothing once they are cached.
+  // Six frozen blocks cost as much as two unfrozen ones, or nothing once they are cached.
   EXPECT_EQ(unit_counts(phases.place({6}).plan), (std::vector{8, 4}));
   EXPECT_EQ(unit_counts(phases.place({6, 6}).plan), (std::vector{9, 3}));
 }

@@ -85,7 +85,7 @@ TEST(Memory, FrozenLayersAndBuffersHaveNoGradientOrMoments) {
   const Plan plan = quiet_plan(config, specs, 2);
   // The second layer's pass, with two sends in flight.
   EXPECT_EQ(kinds(plan.memory[0]), (Kinds{4000, 0, 8000, 10 + 100 + 10, 2 * 10}));
-  // The live layer's input for each micro-batch, and one pass.
+  // The unfrozen layer's input for each micro-batch, and one pass.
   EXPECT_EQ(kinds(plan.memory[1]), (Kinds{4000 + 20, 4000, 4000 + 12000 + 20, 8 * 10 + 100 + 10, 0}));
 }
 
