@@ -125,7 +125,8 @@ class Attention final : public Branch {
   int64_t kv_width() const { return 2 * options_.layout.kv_heads * model_.head_dim; }
   int64_t logsumexp_bytes() const { return 4 * gpt_.tokens() * options_.layout.heads; }
   int64_t scratch() const {
-    return gpt_.kernels->attention_scratch(gpt_.samples, model_.seq_length, options_for({}), gpt_.dtype);
+    const MicroBatch planned{.max_seqlen = gpt_.isolates_documents ? model_.seq_length : 0};
+    return gpt_.kernels->attention_scratch(gpt_.samples, model_.seq_length, options_for(planned), gpt_.dtype);
   }
 
   AttentionOptions options_for(const MicroBatch& batch) const {

@@ -31,6 +31,7 @@ struct GptContext {
         rng(config.seed),
         positions(model),
         samples(config.batch.micro),
+        isolates_documents(config.data.isolate_documents),
         dtype(compute_dtype(config.precision)),
         largest_shards{{nullptr, GroupRank::last_of(config.tensor_parallel_size)},
                        {nullptr, GroupRank::last_of(config.expert_parallel_size)}} {}
@@ -44,6 +45,7 @@ struct GptContext {
   // Costs and sizes are estimated for a micro-batch of this many samples, on the rank with the largest
   // shards.
   int64_t samples;
+  bool isolates_documents;
   at::ScalarType dtype;
   PeerGroups largest_shards;
 

@@ -32,6 +32,7 @@ requirements:
     - cxxopts 3.2.*
     - fmt 12.1.*
     - yaml-cpp 0.8.*
+    - libiconv 1.18.*
     - pcre2 10.47.*
     - libutf8proc 2.11.*
     - libarchive 3.8.*

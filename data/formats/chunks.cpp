@@ -141,7 +141,8 @@ void read_member(const ChunkReader& reader, const Member& member, bool discovere
   if (is_binary && !named_text && !named_json) return reject(binary_format(member.bytes, name));
   if (is_binary && named_text && discovered && reader.unreadable == Unreadable::Refuse)
     throw UnreadableData(name, {"a binary file"});
-  if (named_json && head.substr(0, 2).find('\0') != std::string_view::npos)
+  // UTF-16 gives an ASCII character one zero byte.
+  if ((named_json || has_controls) && std::ranges::count(head.substr(0, 2), '\0') == 1)
     throw InputError("{} is not UTF-8, and has no byte-order mark of UTF-16. Save it as UTF-8.", name);
 
   const auto text = text_stream(member.bytes, name);

@@ -24,7 +24,7 @@ class Series {
 
  private:
   struct Bucket {
-    void all_reduce(const Bucket& later);
+    void merge(const Bucket& later);
 
     int64_t first = 0;
     int64_t last = 0;

@@ -13,7 +13,8 @@ from gpu_check.parts import families, nccl, selftest, speed, training
 from gpu_check.report import Check, Checks, Failed, Finding, Report, Skipped
 from gpu_check.workspace import Workspace
 
-# The most valuable come first. Each has its seconds on a GPU, and whatever those before it have left over.
+# The most valuable come first. Each has its seconds on a GPU and whatever those before it have left over, and
+# may take some from those after it.
 PARTS: dict[str, tuple[Callable[[Workspace], Checks], int]] = {
     "selftest": (selftest.checks, 90),
     "families": (families.checks, 70),
@@ -22,11 +23,13 @@ PARTS: dict[str, tuple[Callable[[Workspace], Checks], int]] = {
     "speed": (speed.checks, 165),
 }
 SETUP_SECONDS = 35
+MOST_SECONDS_FROM_LATER_PARTS = 90
 LONGEST_SECONDS = SETUP_SECONDS + sum(seconds for _, seconds in PARTS.values())
 CPU_SLOWDOWN = 10  # A rehearsal may be on a few busy cores.
 
 DESCRIBE_GPUS = """import json, torch
-gpus = map(torch.cuda.get_device_properties, range(torch.cuda.device_count()))
+count = torch.cuda.device_count() if torch.cuda.is_available() else 0
+gpus = map(torch.cuda.get_device_properties, range(count))
 print(json.dumps([{"name": gpu.name, "bytes": gpu.total_memory, "bf16": gpu.major >= 8} for gpu in gpus]))"""
 
 
@@ -95,14 +98,16 @@ def make_check(report: Report, part: str, name: str, work: Callable[[], Finding]
 def run_parts(workspace: Workspace, report: Report, chosen: list[str]) -> None:
     scale = 1 if workspace.on_gpu else CPU_SLOWDOWN
     # The time of the parts that are left out is free from the start.
-    workspace.deadline = time.monotonic() + scale * (LONGEST_SECONDS - sum(PARTS[part][1] for part in chosen))
-    planned = workspace.deadline
-    workspace.deadline += scale * PARTS[chosen[0]][1]  # A cold disk may take long over PyTorch's libraries.
+    end = time.monotonic() + scale * LONGEST_SECONDS
+    planned = end - scale * sum(PARTS[part][1] for part in chosen)
+    slack = scale * MOST_SECONDS_FROM_LATER_PARTS
+    workspace.deadline = min(planned + slack, end)  # A cold disk may take long over PyTorch's libraries.
     if not make_check(report, "setup", "Baton starts", lambda: set_up(workspace, report)):
         return
     for part in chosen:
         checks, seconds = PARTS[part]
-        workspace.deadline = planned = planned + scale * seconds
+        planned += scale * seconds
+        workspace.deadline = min(planned + slack, end)
         for name, work in checks(workspace).items():
             make_check(report, part, name, work)
 

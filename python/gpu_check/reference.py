@@ -6,6 +6,7 @@ Baton's exports, FOLDER/FAMILY/fp32 and bf16, are from the result.
 
 import json
 import sys
+import traceback
 from pathlib import Path
 from typing import Any
 
@@ -57,12 +58,16 @@ def compare(folder: Path, device: str) -> dict[str, dict[str, float]]:
 
 def main() -> None:
     action, folder, device = sys.argv[1:]
-    found = {}
+    found: dict[str, Any] = {}
     for family in FAMILIES:
-        if action == "make":
-            make(family, Path(folder, family))
-        else:
-            found[family] = compare(Path(folder, family), device)
+        try:
+            if action == "make":
+                make(family, Path(folder, family))
+            else:
+                found[family] = compare(Path(folder, family), device)
+        except Exception:  # The other families can still be checked.
+            traceback.print_exc()
+            found[family] = {"error": traceback.format_exc()}
     print(json.dumps(found))
 
 

@@ -1,6 +1,7 @@
 """A scratch folder with Baton and Open MPI unpacked in it, and the way to run commands there."""
 
 import contextlib
+import importlib.util
 import json
 import os
 import shlex
@@ -27,9 +28,13 @@ LOCAL = {
     "OMPI_MCA_btl": "self,sm",
     "NCCL_SOCKET_IFNAME": "lo",
     "NCCL_IB_DISABLE": "1",
+    "NCCL_DEBUG": "WARN",
+    "NCCL_DEBUG_FILE": "/dev/stderr",
     "HF_HUB_OFFLINE": "1",
-    "PYTHONDONTWRITEBYTECODE": "1",
 }
+
+# On a GPU, Baton's watchdog must name a stuck transfer before the check's own time runs out.
+WATCHDOG_SECONDS = 30
 
 # Inside an allocation, these would make mpirun and Baton look for its other tasks.
 SCHEDULERS = ("SLURM_", "PMI_", "PMIX_", "PBS_")
@@ -58,6 +63,14 @@ def unzip(wheel: Path, folder: Path) -> None:
             os.chmod(archive.extract(member, folder), 0o755)
 
 
+def bytecode_settings(scratch: Path) -> dict[str, str]:
+    """Nothing is written beside PyTorch. If it has no bytecode, that is compiled only once."""
+    torch = importlib.util.find_spec("torch")
+    if torch is not None and torch.cached is not None and Path(torch.cached).exists():
+        return {"PYTHONDONTWRITEBYTECODE": "1"}
+    return {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": str(scratch)}
+
+
 class Workspace:
     def __init__(self, folder: Path, device: str, log: Path) -> None:
         self.folder = folder
@@ -67,6 +80,7 @@ class Workspace:
         self.deadline = float("inf")
         self.environment = {k: v for k, v in os.environ.items() if not k.startswith(SCHEDULERS)} | LOCAL
         self.environment["BATON_CACHE_DIR"] = str(folder / "cache")
+        self.environment |= bytecode_settings(folder / "bytecode")
         log.write_text("")
 
     @property
@@ -99,7 +113,8 @@ class Workspace:
 
     def write_config(self, name: str, config: dict[str, Any]) -> Path:
         path = self.folder / f"{name}.json"
-        path.write_text(json.dumps(config | {"device": self.device}))
+        timeout = {"timeout_seconds": WATCHDOG_SECONDS} if self.on_gpu else {}
+        path.write_text(json.dumps(config | timeout | {"device": self.device}))
         return path
 
     def python(self, *arguments: Any, environment: dict[str, str] | None = None) -> Any:
@@ -111,10 +126,12 @@ class Workspace:
         command: Command,
         environment: dict[str, str] | None = None,
         kill_if: Callable[[], bool] | None = None,
+        seconds: float = float("inf"),
     ) -> Result:
         """Runs on the first GPU, unless `environment` says otherwise. It must succeed or be killed."""
         words = list(map(str, command))
-        if time.monotonic() >= self.deadline:
+        deadline = min(self.deadline, time.monotonic() + seconds)
+        if time.monotonic() >= deadline:
             raise OutOfTime(f"no time was left for {shlex.join(words)}")
         with tempfile.TemporaryFile() as stdout, tempfile.TemporaryFile() as stderr:
             process = subprocess.Popen(
@@ -131,7 +148,7 @@ class Workspace:
                 while process.poll() is None and not killed and not late:
                     time.sleep(0.005)
                     killed = kill_if is not None and kill_if()
-                    late = time.monotonic() >= self.deadline
+                    late = time.monotonic() >= deadline
             finally:
                 end_session(process)
             texts = [

@@ -81,9 +81,8 @@ TEST_F(Formats, Utf16WithoutAMarkIsNotGuessedAt) {
     const std::string bytes = utf16(u"{\"text\": \"Привет, мир\"}", big_endian);
     EXPECT_TRUE(refuses([&] { open(write("a.jsonl", bytes)); }, {"a.jsonl", "Save it as UTF-8"}));
     EXPECT_TRUE(refuses([&] { open(write({{"a.txt", bytes}})); }, {"a.txt", "Save it as UTF-8"}));
-    EXPECT_EQ(text_of(write("named.txt", bytes)), bytes);
+    EXPECT_TRUE(refuses([&] { open(write("named.txt", bytes)); }, {"named.txt", "Save it as UTF-8"}));
   }
-  EXPECT_GE(noticed("If it is text in another encoding, save it as UTF-8"), 2);
 }
 
 TEST_F(Formats, ABlockOfZerosIsNotATarFile) {

@@ -228,9 +228,9 @@ Tensor attend_backward(const Gpu& gpu, const Tensor& doutput, const Tensor& qkv,
 }
 
 // The larger of the two paths' needs, since the GPU and a batch's documents decide between them.
-int64_t attention_scratch(const Gpu& gpu, int64_t batch, int64_t length, const HeadLayout& layout,
+int64_t attention_scratch(const Gpu& gpu, int64_t batch, int64_t length, const AttentionOptions& options,
                           at::ScalarType dtype) {
-  const auto [heads, kv_heads, head_dim] = layout;
+  const auto [heads, kv_heads, head_dim] = options.layout;
   const auto size = static_cast<int64_t>(c10::elementSize(dtype));
   const int64_t queries = batch * heads * length * head_dim, keys = batch * kv_heads * length * head_dim;
   const int64_t rows = batch * heads * block_length(gpu, batch, heads, length);
@@ -238,7 +238,10 @@ int64_t attention_scratch(const Gpu& gpu, int64_t batch, int64_t length, const H
   // To add in a fixed order, flash attention keeps a separate fp32 dq for each thread block that works on a
   // head.
   constexpr int64_t kProcessors = 132;  // An H100's.
-  const int64_t fused = (3 * size + 4 * divide_up(kProcessors, batch * heads)) * queries + 2 * size * keys;
+  // Its variable-length form pads that dq by 128 rows for each document, and documents may be short.
+  const int64_t packed = options.sequences.max_seqlen > 0 ? 1 + 128 / kLeastMeanSequence : 1;
+  const int64_t fused =
+      (3 * size + 4 * std::max(packed, divide_up(kProcessors, batch * heads))) * queries + 2 * size * keys;
   return dtype == at::kFloat ? blocks : std::max(blocks, fused);
 }
 

@@ -10,7 +10,7 @@ namespace baton::gpu {
 Kernels::Attended attend(const Gpu& gpu, const at::Tensor& qkv, const AttentionOptions& options);
 at::Tensor attend_backward(const Gpu& gpu, const at::Tensor& doutput, const at::Tensor& qkv,
                            const Kernels::Attended& attended, const AttentionOptions& options);
-int64_t attention_scratch(const Gpu& gpu, int64_t batch, int64_t length, const HeadLayout& layout,
+int64_t attention_scratch(const Gpu& gpu, int64_t batch, int64_t length, const AttentionOptions& options,
                           at::ScalarType dtype);
 
 }  // namespace baton::gpu

@@ -184,7 +184,7 @@ class GpuKernels final : public Kernels {
   }
   int64_t attention_scratch(int64_t batch, int64_t length, const AttentionOptions& options,
                             at::ScalarType dtype) const override {
-    return gpu::attention_scratch(*gpu_, batch, length, options.layout, dtype);
+    return gpu::attention_scratch(*gpu_, batch, length, options, dtype);
   }
   int64_t head_scratch(int64_t rows, int64_t, int64_t vocabulary, at::ScalarType dtype) const override {
     const int64_t step = head_rows(rows, vocabulary);

@@ -62,6 +62,14 @@ class Comparison:
 
     @cached_property
     def differences(self) -> Any:
+        """By family. The work is done only once, so a failure is kept for each family to report."""
+        try:
+            return self.train_and_compare()
+        except Failed as failure:
+            self.failures = dict.fromkeys(FAMILIES, failure) | self.failures
+            return {}
+
+    def train_and_compare(self) -> Any:
         self.folder.mkdir(exist_ok=True)
         # The text is one batch, so the order of its samples cannot matter.
         text = (BUNDLE / "text.txt").read_bytes().decode("ascii", errors="ignore")
@@ -78,9 +86,11 @@ class Comparison:
     def check(self, family: str) -> Finding:
         if importlib.util.find_spec("transformers") is None:
             raise Skipped("transformers is not installed")
-        found = self.differences[family]
+        found = self.differences.get(family)
         if family in self.failures:
             raise self.failures[family]
+        if "error" in found:
+            raise Failed(f"transformers gave no result\n{found['error']}")
         difference, share = found["fp32"]["largest"], found.get("bf16", found["fp32"])["share_of_update"]
         detail = f"fp32 weights are within {difference:.1e}; "
         detail += f"the {self.precisions[-1]} update is within {share:.1%}"

@@ -18,19 +18,10 @@ def transport_of(workspace: Workspace) -> str:
 def two_ranks(workspace: Workspace) -> Finding:
     def rank(number: int) -> list[str]:
         host = [] if len(workspace.gpus) > 1 else [f"NCCL_HOSTID=rank-{number}"]
-        return [
-            "-np",
-            "1",
-            "env",
-            "NCCL_DEBUG=WARN",
-            *host,
-            "baton",
-            "selftest",
-            "--device",
-            workspace.device,
-        ]
+        return ["-np", "1", "env", *host, "baton", "selftest", "--device", workspace.device]
 
-    report = workspace.run(mpirun(*rank(0), ":", *rank(1)), workspace.visible_gpus(2)).stdout
+    seconds = 50 if workspace.on_gpu else float("inf")  # A hang here must leave time for the next check.
+    report = workspace.run(mpirun(*rank(0), ":", *rank(1)), workspace.visible_gpus(2), seconds=seconds).stdout
     row = re.search(rf"^ok +transport {transport_of(workspace)} +(.*)", report, re.MULTILINE)
     if row is None:
         raise Failed(f"the selftest did not use {transport_of(workspace)}\n{report}")

@@ -22,7 +22,9 @@ def sanitized(workspace: Workspace) -> Finding:
     command = [sanitizer, "--error-exitcode=1", "--report-api-errors=no", "--print-limit=3"]
     try:
         workspace.run(
-            [*command, "baton", "selftest", "--device", "cuda"], {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"}
+            [*command, "baton", "selftest", "--device", "cuda"],
+            {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"},
+            seconds=45,
         )
     except Failed as failure:
         if "Device not supported" in str(failure):

@@ -36,9 +36,9 @@ class Measurement:
         text += f", {share:.1%} of the peak" if share else ""
         return text, {"tokens_per_second": tokens_per_second, "tflops": tflops, "share_of_peak": share}
 
-    def baton(self) -> Finding:
+    def baton(self, deterministic: bool = True) -> Finding:
         config = WORKLOADS[self.workload].baton_config() | {"bf16": {"enabled": self.precision == "bf16"}}
-        path = self.workspace.write_config(self.workload, config)
+        path = self.workspace.write_config(self.workload, config | {"deterministic": deterministic})
         try:
             result = self.workspace.run(["baton", "bench", path, "--by-kernel", "--json"])
         except Failed as failure:
@@ -46,9 +46,10 @@ class Measurement:
                 raise Skipped("the model does not fit this GPU, as the plan said") from failure
             raise
         record = json.loads(result.stdout)
-        self.batons_rate = record["tokens_per_second"]
+        if deterministic:
+            self.batons_rate = record["tokens_per_second"]
         peak, planned = (record["ranks"][0][f"{kind}_tensor_bytes"] for kind in ["peak", "planned"])
-        detail, figures = self.describe_rate(self.batons_rate)
+        detail, figures = self.describe_rate(record["tokens_per_second"])
         detail += f", {record['matmul_share']:.0%} of the measured matmul rate"
         detail += f"; a peak of {peak / 2**20:,.0f} MiB, {peak / planned:.0%} of the plan"
         total = sum(record["kernel_seconds"].values())
@@ -84,6 +85,10 @@ def checks(workspace: Workspace) -> Checks:
     workloads = ["pythia-410m", "pythia-1.4b"] if workspace.on_gpu else ["bytes-6m"]
     measurements = [Measurement(workspace, workload) for workload in workloads]
     found: Checks = {f"{m.workload} in Baton": m.baton for m in measurements}
+    if workspace.on_gpu:  # This takes other attention kernels, which nothing else in the check runs.
+        found[f"{workloads[0]} in Baton, not deterministic"] = partial(
+            measurements[0].baton, deterministic=False
+        )
     for name, peer in PEERS.items():
         found |= {f"{m.workload} in {name}": partial(m.peer, peer) for m in measurements}
     return found
