@@ -10,10 +10,12 @@ dependencies:
   - cxxopts=3.2
   - fmt=12.1
   - yaml-cpp=0.8
+  - libiconv=1.18
   - pcre2=10.47
   - libutf8proc=2.11
   - libarchive=3.8
   - zlib=1.3
+  - zstd=1.5
   - simdjson=4.6
   - libcurl=8
   - xxhash=0.8

@@ -33,7 +33,7 @@ def test_the_figures_agree_with_each_other(record):
 def test_time_by_kernel_is_given_only_when_asked_for(baton, record):
     assert "kernel_seconds" not in record
     seconds = json.loads(baton(*BENCH, "--by-kernel", "--json").stdout)["kernel_seconds"]
-    assert {"attention", "norm", "norm_backward"} <= seconds.keys() and min(seconds.values()) > 0
+    assert {"attend", "norm", "norm_backward"} <= seconds.keys() and min(seconds.values()) > 0
 
 
 def test_a_baseline_passes_what_is_no_worse_and_names_each_regression(baton, record):

@@ -219,7 +219,7 @@ def test_a_model_keeps_the_word_vocabulary_that_it_has_learnt(baton):
     unlike = baton.train(
         "unlike", {"data": {"train": "other.txt", "tokenizer": "bytes"}}, status=2, config="tune.json"
     )
-    assert "is not that of source" in unlike.result.stderr
+    assert "cannot be that of source" in unlike.result.stderr
 
 
 def test_eval_repeats_a_runs_validation_with_documents_kept_apart(baton, text_file):

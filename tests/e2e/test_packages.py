@@ -184,7 +184,7 @@ def test_an_outside_project_fetches_the_source(git_url, tmp_path):
         for c in json.loads((build / "compile_commands.json").read_text())
     }
     own = commands.pop("mlp.cpp")
-    assert [word for word in own if "_deps" in word] == [f"-I{build}/_deps/baton-build/include"]
+    assert [word for word in own if "_deps" in word] == [f"-I{build}/_deps/baton-src/include"]
     assert not {"-Wshadow", "-O2", "-ffp-contract=off"} & set(own)
     assert "-O2" in commands["routines.cpp"]
     assert "-Werror" not in commands["routines.cpp"]

@@ -8,7 +8,7 @@ endif()
 
 # As on the CPU, each operation rounds by itself and denormal numbers are zero.
 add_library(baton_cuda_launch STATIC device/launch.cu)
-target_include_directories(baton_cuda_launch PRIVATE ${PROJECT_SOURCE_DIR})
+target_include_directories(baton_cuda_launch PRIVATE ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/include)
 target_compile_options(baton_cuda_launch PRIVATE --expt-relaxed-constexpr --fmad=false --ftz=true)
 set_target_properties(baton_cuda_launch PROPERTIES UNITY_BUILD OFF CUDA_RUNTIME_LIBRARY Shared)
 
