@@ -1,7 +1,8 @@
 // Preloaded into Baton, makes the disk misbehave at one operation under a folder.
 //   FAULT_UNDER  only paths that contain this count
 //   FAULT_AT     the operation that goes wrong, counting from 1 in each process
-//   FAULT_MODE   "full" (that one and all later ones fail), "once", "kill" or "hang"
+//   FAULT_MODE   "full" (that one and all later ones fail), "once", "kill", "hang", "slow" (it takes a
+//                second) or "trace" (nothing fails, and that one and all later ones are named)
 //   FAULT_RANK   if set, the only rank that is affected
 // When the fault happens, its operation is named on stderr.
 #define _GNU_SOURCE
@@ -31,10 +32,18 @@ static int fails(const char* operation, const char* path) {
   if (rank != NULL && (own_rank == NULL || strcmp(rank, own_rank) != 0)) return 0;
 
   const long past = ++count - strtol(at, NULL, 10);
+  if (past >= 0 && strcmp(mode, "trace") == 0) {
+    fprintf(stderr, "traced: %s %s\n", operation, path);
+    return 0;
+  }
   if (past < 0 || (past > 0 && strcmp(mode, "full") != 0)) return 0;
   if (past == 0) fprintf(stderr, "injected fault: %s %s\n", operation, path);
   if (strcmp(mode, "kill") == 0) raise(SIGKILL);
   while (strcmp(mode, "hang") == 0) pause();
+  if (strcmp(mode, "slow") == 0) {
+    sleep(1);
+    return 0;
+  }
   errno = strcmp(mode, "full") == 0 ? ENOSPC : EIO;
   return 1;
 }

@@ -84,6 +84,22 @@ def test_a_full_disk_on_one_rank_ends_all_with_one_message(baton):
     assert sorted(p.name for p in run.checkpoints.iterdir()) == ["global_step1", "latest"]
 
 
+def test_an_update_waits_until_a_slow_background_save_has_copied_the_state(baton):
+    settings = {"model.num_layers": 1, "checkpoint.interval": 2, "checkpoint.async": True}
+    slow = baton.train("slow", settings, env=faulty_disk(".staging", 1, "slow"))
+    assert "injected fault" in slow.result.stderr
+    expected = baton.train("stopped", settings | {"stop.at_step": 2}).tensors()
+    assert all(tensor.equal(expected[name]) for name, tensor in slow.tensors("global_step2").items())
+
+
+def test_every_file_is_synced_before_its_checkpoint_gets_its_name(baton):
+    run = baton.train("run", {"train_steps": 1}, env=faulty_disk(".staging", 1, "trace"))
+    traced = [line.split()[1:] for line in run.result.stderr.splitlines() if line.startswith("traced: ")]
+    commit = max(i for i, (operation, _) in enumerate(traced) if operation == "rename")
+    synced = {Path(path).name for operation, path in traced[:commit] if operation == "fsync"}
+    assert {file.name for file in (run.checkpoints / "global_step1").iterdir()} <= synced
+
+
 def test_checkpoints_are_the_same_files_however_they_are_written(baton):
     fixed = {"checkpoint.interval": 1, "checkpoint.keep": 0, "gradient_groups": 2, "bf16.enabled": True}
     blocking = baton.train("blocking", fixed | {"checkpoint.async": False})
