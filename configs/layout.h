@@ -9,8 +9,6 @@
 
 #include <baton/config.h>
 
-#include <baton/config.h>
-
 #include <cstdint>
 #include <string_view>
 #include <vector>

@@ -4,8 +4,6 @@
 
 #include <baton/config.h>
 
-#include <baton/config.h>
-
 #include <span>
 #include <string>
 #include <vector>

@@ -5,8 +5,6 @@
 
 #include <baton/config.h>
 
-#include <baton/config.h>
-
 #include <optional>
 
 #include "configs/reading/setting_tree.h"
