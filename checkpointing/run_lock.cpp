@@ -115,7 +115,8 @@ void RunLock::acquire(std::chrono::milliseconds patience, const Notify& notify, 
   bool has_told = false;
   for (;; std::this_thread::sleep_for(kRetryInterval)) {
     if (heartbeat) heartbeat();
-    if ((file_ = OpenFile::open(path_, O_RDWR | O_CREAT | O_EXCL))) return;
+    file_ = OpenFile::open(path_, O_RDWR | O_CREAT | O_EXCL);
+    if (file_) return;
 
     // A network file system shows another node's writes only to a file that is opened afresh.
     const std::optional<OpenFile> other = OpenFile::open(path_, O_RDWR | O_NOFOLLOW);

@@ -2,6 +2,7 @@
 
 #include <memory>
 
+#include "engine/comm/communicator.h"
 #include "layers/parallel/transport.h"
 
 namespace baton {

@@ -51,6 +51,7 @@ void spread(Forward& forward, Tensors& tensors, Payload& output, Taken&... taken
 }
 
 template <typename Forward>
+// NOLINTNEXTLINE(performance-unnecessary-value-param): a forward may change its input.
 Payload call(Forward& forward, Payload input) {
   // Sequential's forward is a template that seems to take anything.
   struct Anything {};
@@ -84,7 +85,9 @@ Module erase_type(std::shared_ptr<M> module) {
                 .parameters = module->named_parameters().pairs(),
                 .buffers = module->named_buffers().pairs()};
   erased.set_training = [module](bool on) { module->train(on); };
-  erased.forward = [forward = ForwardOf<M>{module}](const Payload& input) { return call(forward, input); };
+  erased.forward = [forward = ForwardOf<M>{std::move(module)}](const Payload& input) {
+    return call(forward, input);
+  };
   return erased;
 }
 
@@ -104,15 +107,16 @@ std::shared_ptr<typename Holder::ContainedType> pointer_of(const Holder& holder)
 // LibTorch's generator is seeded from the config's seed and `name` around each call.
 template <typename Factory>
 LazyLayer module_layer(std::string name, Factory factory) {
-  return modules::adapt(std::move(name),
-                        [factory]() mutable { return modules::erase_type(modules::pointer_of(factory())); });
+  return modules::adapt(std::move(name), [factory = std::move(factory)]() mutable {
+    return modules::erase_type(modules::pointer_of(factory()));
+  });
 }
 
 // Likewise for `M(arguments...)`: `module_layer<torch::nn::Linear>("input", 16, 64)`.
 template <typename M, typename... Arguments>
   requires requires { typename M::ContainedType; } || requires(M module) { module.named_parameters(); }
 LazyLayer module_layer(std::string name, Arguments... arguments) {
-  return module_layer(std::move(name), [arguments...] {
+  return module_layer(std::move(name), [... arguments = std::move(arguments)] {
     if constexpr (requires { typename M::ContainedType; }) {
       return std::make_shared<typename M::ContainedType>(arguments...);
     } else {
@@ -124,7 +128,7 @@ LazyLayer module_layer(std::string name, Arguments... arguments) {
 // A layer without parameters. A lambda must name the types of its arguments.
 template <typename Function>
 LazyLayer function_layer(std::string name, Function function) {
-  return modules::adapt(std::move(name), [function] {
+  return modules::adapt(std::move(name), [function = std::move(function)] {
     modules::Module module;
     module.forward = [own = function](const Payload& input) mutable { return modules::call(own, input); };
     return module;

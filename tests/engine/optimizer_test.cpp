@@ -69,7 +69,7 @@ TEST_F(Groups, LetARuleSeeAWholeMatrix) {
       .transform = [](const OptimizerConfig&,
                       const Tensor& direction) { direction.copy_(direction.t().clone()); },
       .finish = [](const OptimizerConfig&, const Update&, const Elements& e,
-                   const WholeNorms& norms) { e.weight.sub_(e.gradient / norms.weight); }};
+                   const WholeNorms& norms) { e.weight.sub_(e.gradient.div(norms.weight)); }};
   const FlatParameter& flat =
       step([&](OptimizerType type) { return type == OptimizerType::Adagrad ? transposing : rule_of(type); });
   EXPECT_EQ(values_of(flat.values), (std::vector<float>{0.5, -0.5, 0, -1, 0.3125, 0.1875, 0.125}));

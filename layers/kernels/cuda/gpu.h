@@ -54,7 +54,7 @@ struct CausalAttention {
 class SlowPaths {
  public:
   // Only the first line about each `cause` is kept.
-  void note(const std::string& cause, std::string line);
+  void note(const std::string& cause, const std::string& line);
   std::vector<std::string> take();
 
  private:

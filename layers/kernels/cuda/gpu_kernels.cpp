@@ -236,9 +236,9 @@ class GpuKernels final : public Kernels {
 
 }  // namespace
 
-void SlowPaths::note(const std::string& cause, std::string line) {
+void SlowPaths::note(const std::string& cause, const std::string& line) {
   const std::scoped_lock lock(mutex_);
-  lines_.try_emplace(cause, std::move(line));
+  lines_.try_emplace(cause, line);
 }
 
 std::vector<std::string> SlowPaths::take() {

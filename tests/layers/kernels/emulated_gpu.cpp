@@ -75,7 +75,7 @@ std::optional<Tensor> mask_of(const gpu::CausalAttention& a) {
   const auto& [bounds, longest] = a.sequences;
   const int64_t tokens = a.q.size(2);
   TORCH_CHECK(a.q.size(0) == 1 && bounds.scalar_type() == at::kInt && bounds[-1].item<int64_t>() == tokens);
-  const Tensor mask = a.q.new_full({tokens, tokens}, -INFINITY, at::kDouble);
+  Tensor mask = a.q.new_full({tokens, tokens}, -INFINITY, at::kDouble);
   for (int64_t i = 0; i + 1 < bounds.numel(); ++i) {
     const int64_t begin = bounds[i].item<int64_t>(), length = bounds[i + 1].item<int64_t>() - begin;
     TORCH_CHECK(length <= longest, "flash attention would leave out the end of this sequence");
