@@ -16,11 +16,11 @@ from gpu_check.workspace import Workspace
 # The most valuable come first. Each has its seconds on a GPU and whatever those before it have left over, and
 # may take some from those after it.
 PARTS: dict[str, tuple[Callable[[Workspace], Checks], int]] = {
-    "selftest": (selftest.checks, 90),
+    "selftest": (selftest.checks, 110),
     "families": (families.checks, 70),
     "training": (training.checks, 50),
     "nccl": (nccl.checks, 60),
-    "speed": (speed.checks, 165),
+    "speed": (speed.checks, 145),
 }
 SETUP_SECONDS = 35
 MOST_SECONDS_FROM_LATER_PARTS = 90

@@ -10,9 +10,10 @@ from pathlib import Path
 # BATON_THOROUGH=1 runs the whole layout sweep and the long soak, in place of a seeded part of each.
 THOROUGH = os.environ.get("BATON_THOROUGH") == "1"
 
-# The tests compare with the CPU, so they hide any GPU. One that wants them passes this on.
+# Many tests compare with the CPU, so any GPU is hidden. A test that wants them passes GPUS on, and
+# BATON_TEST_GPU=1 shows them to all tests.
 GPUS = os.environ.get("CUDA_VISIBLE_DEVICES", "0,1") if Path("/dev/nvidiactl").exists() else ""
-os.environ["CUDA_VISIBLE_DEVICES"] = ""
+os.environ["CUDA_VISIBLE_DEVICES"] = GPUS if os.environ.get("BATON_TEST_GPU") == "1" else ""
 
 TINY = {
     "model": {

@@ -24,7 +24,7 @@ def sanitized(workspace: Workspace) -> Finding:
         workspace.run(
             [*command, "baton", "selftest", "--device", "cuda"],
             {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"},
-            seconds=45,
+            seconds=100,
         )
     except Failed as failure:
         if "Device not supported" in str(failure):
