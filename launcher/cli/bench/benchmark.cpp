@@ -139,7 +139,7 @@ BenchmarkResult run_benchmark(Job& job, const Settings& settings, const Benchmar
   }
   const Corpus corpus = fetch_corpus(job, config, *byte_tokenizer());
 
-  BenchmarkResult result{.device = fmt::format("{}: {}", device.name(), device.describe()),
+  BenchmarkResult result{.device = (device.gpu ? "" : device.name() + ": ") + device.describe(),
                          .machine = describe_machine(device),
                          .config = config,
                          .ranks = std::vector<BenchmarkResult::Rank>(world.size())};

@@ -19,6 +19,7 @@
 #include "layers/kernels/cpu/parallel.h"
 #include "layers/kernels/cpu/routines.h"
 #include "layers/kernels/cpu/vectors-inl.h"
+#include "layers/kernels/normal_tail.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace baton::cpu::HWY_NAMESPACE {
@@ -31,15 +32,11 @@ struct Activated {
 
 struct Gelu {
   HWY_INLINE Activated operator()(Vector x) const {
-    // The normal distribution's tail past |x| is exp(-x^2 / 2) times a smooth function of t, which this
-    // minimax polynomial gives to within 4e-9 of the tail's value.
+    constexpr auto kPolynomial = normal_tail_polynomial();
     const Vector t = splat(1) / hn::MulAdd(hn::Abs(x), splat(0.25f), splat(1));
-    Vector p = hn::MulAdd(splat(-0.0918479411f), t, splat(0.342619601f));
-    p = hn::MulAdd(p, t, splat(-0.268631927f));
-    p = hn::MulAdd(p, t, splat(0.282489097f));
-    p = hn::MulAdd(p, t, splat(0.024258096f));
-    p = hn::MulAdd(p, t, splat(0.11230189f));
-    p = hn::MulAdd(p, t, splat(0.0988111798f));
+    Vector p = splat(kPolynomial[0]);
+#pragma GCC unroll 8
+    for (size_t i = 1; i < kPolynomial.size(); ++i) p = hn::MulAdd(p, t, splat(kPolynomial[i]));
     const Vector gaussian = exponential(x * x * splat(-0.5f));
     const Vector tail = p * t * gaussian;
     const Vector cdf = hn::IfNegativeThenElse(x, tail, splat(1) - tail);

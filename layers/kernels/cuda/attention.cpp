@@ -10,6 +10,7 @@
 
 #include "layers/kernels/cuda/attention.h"
 
+#include <ATen/ops/arange.h>
 #include <ATen/ops/cat.h>
 
 #include <algorithm>
@@ -47,8 +48,9 @@ Tensor with_rows(const Tensor& logsumexp, int64_t rows) {
       logsumexp.transpose(0, 1).reshape({logsumexp.size(1), rows, -1}).transpose(0, 1).contiguous());
 }
 
-// Flash attention's backward pass pads each sequence by 128 tokens, which for very short ones takes more
-// memory than the scores of the unfused path.
+// Flash attention's backward pass pads each sequence, which for very short ones takes more memory than the
+// scores of the unfused path.
+constexpr int64_t kSequencePadding = 128;
 constexpr int64_t kLeastMeanSequence = 16;
 
 // Why no fused kernel applies, in words for the user, or nothing if one does.
@@ -63,7 +65,7 @@ std::string_view obstacle_to_fusing(const Gpu& gpu, const CausalAttention& views
   if (head_dim % 8 != 0 || head_dim > 256) return "the head size is not a multiple of 8 up to 256";
   if (options.document_starts.defined()) {
     TORCH_CHECK(views.is_packed(), "a GPU's attention got documents without their cu_seqlens");
-    if (views.q.size(2) < kLeastMeanSequence * (views.sequences.cu_seqlens.numel() - 1))
+    if (views.q.size(2) < kLeastMeanSequence * views.sequence_count())
       return "a micro-batch's documents average under 16 tokens";
   }
   return gpu.can_fuse(views) ? "" : "flash attention does not take this shape on this GPU";
@@ -197,7 +199,24 @@ class UnfusedAttention {
   int64_t begin_ = 0, end_ = 0;
 };
 
+// The fewest sequences, real and empty, for which all thread blocks of the backward pass run at once.
+int64_t padded_sequence_count(int64_t processors, int64_t real, int64_t heads) {
+  const int64_t most_blocks_per_head = std::max<int64_t>(processors / (real * heads), 1);
+  return std::max(real, divide_up(processors, heads * most_blocks_per_head));
+}
+
 }  // namespace
+
+PackedSequences sequences_for_one_wave(const CausalAttention& a, int64_t processors) {
+  const int64_t real = a.sequence_count(), length = a.q.size(2);
+  const int64_t all = padded_sequence_count(processors, real, a.q.size(1));
+  if (a.is_packed() && all == real) return a.sequences;
+
+  // The last bound is repeated for each empty sequence.
+  const Tensor index = at::arange(all + 1, a.q.options().dtype(at::kInt)).clamp_max_(real);
+  if (a.is_packed()) return {a.sequences.cu_seqlens.index_select(0, index), a.sequences.max_seqlen};
+  return {index.mul_(length), length};
+}
 
 Kernels::Attended attend(const Gpu& gpu, const Tensor& qkv, const AttentionOptions& options) {
   const Call call(gpu, qkv);
@@ -236,12 +255,14 @@ int64_t attention_scratch(const Gpu& gpu, int64_t batch, int64_t length, const A
   const int64_t rows = batch * heads * block_length(gpu, batch, heads, length);
   const int64_t blocks = 2 * (4 + size) * (rows * padded(length) + keys) + 3 * size * rows * head_dim;
   // To add in a fixed order, flash attention keeps a separate fp32 dq for each thread block that works on a
-  // head.
+  // head. It pads that dq for each sequence, and documents may be short.
   constexpr int64_t kProcessors = 132;  // An H100's.
-  // Its variable-length form pads that dq by 128 rows for each document, and documents may be short.
-  const int64_t packed = options.sequences.max_seqlen > 0 ? 1 + 128 / kLeastMeanSequence : 1;
-  const int64_t fused =
-      (3 * size + 4 * std::max(packed, divide_up(kProcessors, batch * heads))) * queries + 2 * size * keys;
+  const int64_t sequences = padded_sequence_count(kProcessors, batch, heads);
+  const int64_t whole_rows =
+      divide_up(kProcessors, sequences * heads) * (queries + sequences * kSequencePadding * heads * head_dim);
+  const int64_t documents =
+      options.sequences.max_seqlen > 0 ? (1 + kSequencePadding / kLeastMeanSequence) * queries : 0;
+  const int64_t fused = 3 * size * queries + 4 * std::max(whole_rows, documents) + 2 * size * keys;
   return dtype == at::kFloat ? blocks : std::max(blocks, fused);
 }
 

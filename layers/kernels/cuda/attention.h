@@ -13,4 +13,10 @@ at::Tensor attend_backward(const Gpu& gpu, const at::Tensor& doutput, const at::
 int64_t attention_scratch(const Gpu& gpu, int64_t batch, int64_t length, const AttentionOptions& options,
                           at::ScalarType dtype);
 
+// The sequences to give flash attention's backward pass, on a GPU with that many multiprocessors. To add in a
+// fixed order, that pass launches ceil(processors / (sequences x heads)) thread blocks for each head, and one
+// block fills a multiprocessor. Rounding up leaves a few blocks for a second wave, during which most of the
+// GPU idles. So empty sequences follow the real ones, which lowers the quotient until one wave is enough.
+PackedSequences sequences_for_one_wave(const CausalAttention& attention, int64_t processors);
+
 }  // namespace baton::gpu

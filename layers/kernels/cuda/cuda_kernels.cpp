@@ -10,12 +10,12 @@
 #include <ATen/ops/_scaled_dot_product_cudnn_attention.h>
 #include <ATen/ops/_scaled_dot_product_cudnn_attention_backward.h>
 #include <ATen/ops/_scaled_dot_product_flash_attention.h>
-#include <ATen/ops/_scaled_dot_product_flash_attention_backward.h>
 #include <c10/cuda/CUDAGuard.h>
 #include <fmt/format.h>
 
 #include <atomic>
 
+#include "layers/kernels/cuda/attention.h"
 #include "layers/kernels/cuda/cublas.h"
 #include "layers/kernels/cuda/gpu.h"
 #include "layers/kernels/deterministic_scope.h"
@@ -25,26 +25,32 @@ namespace {
 
 using at::Tensor;
 
-// Between one row of packed sequences, [1, heads, tokens, D], and flash attention's [tokens, heads, D].
-Tensor token_major(const Tensor& x) { return x.squeeze(0).transpose(0, 1); }
-Tensor head_major(const Tensor& x) { return x.transpose(0, 1).unsqueeze(0); }
+// Between [B, heads, S, D] and the variable-length kernels' [B x S, heads, D].
+Tensor token_major(const Tensor& x) { return x.transpose(1, 2).flatten(0, 1); }
+Tensor head_major(const Tensor& x, int64_t batch) { return x.unflatten(0, {batch, -1}).transpose(1, 2); }
 
 Kernels::Attended attend_packed(const CausalAttention& a) {
   const auto& [bounds, longest] = a.sequences;
   const auto all = at::_flash_attention_forward(
       token_major(a.q), token_major(a.k), token_major(a.v), bounds, bounds, longest, longest,
       /*dropout_p=*/0, /*is_causal=*/true, /*return_debug_mask=*/false, a.scale);
-  return {head_major(std::get<0>(all)), std::get<1>(all).view({1, a.q.size(1), a.q.size(2)})};
+  return {head_major(std::get<0>(all), 1), std::get<1>(all).view({1, a.q.size(1), a.q.size(2)})};
 }
 
-std::array<Tensor, 3> attend_packed_backward(const CausalAttention& a, const Tensor& doutput,
-                                             const Kernels::Attended& attended, const Tensor& rng_state) {
-  const auto& [bounds, longest] = a.sequences;
+// Whole rows take the variable-length kernel too, because only it accepts empty sequences.
+std::array<Tensor, 3> flash_backward(const CausalAttention& a, const Tensor& doutput,
+                                     const Kernels::Attended& attended, bool deterministic) {
+  const DeterministicScope scope(deterministic);  // Makes flash attention add in a fixed order.
+  const auto [bounds, longest] =
+      sequences_for_one_wave(a, at::cuda::getCurrentDeviceProperties()->multiProcessorCount);
+  const Tensor logsumexp = attended.logsumexp.transpose(0, 1).flatten(1).contiguous();
+  const Tensor rng_state = a.q.new_empty({2}, at::kUInt64);  // Read only with dropout.
   const auto [dq, dk, dv] = at::_flash_attention_backward(
       token_major(doutput), token_major(a.q), token_major(a.k), token_major(a.v),
-      token_major(attended.output), attended.logsumexp.squeeze(0), bounds, bounds, longest, longest,
+      token_major(attended.output), logsumexp, bounds, bounds, longest, longest,
       /*dropout_p=*/0, /*is_causal=*/true, rng_state, rng_state, a.scale);
-  return {head_major(dq), head_major(dk), head_major(dv)};
+  const int64_t batch = a.q.size(0);
+  return {head_major(dq, batch), head_major(dk, batch), head_major(dv, batch)};
 }
 
 sdp::sdp_params sdp_params_of(const CausalAttention& a) {
@@ -83,8 +89,7 @@ class CudaGpu final : public Gpu {
     // autograd.
     const bool fits =
         a.q.size(3) <= 192 || at::cuda::getCurrentDeviceProperties()->sharedMemPerBlockOptin >= 144 * 1024;
-    const int64_t sequences = a.is_packed() ? a.sequences.cu_seqlens.numel() - 1 : a.q.size(0);
-    return fits && sequences <= kGridLimit && a.q.size(1) <= kGridLimit &&
+    return fits && a.sequence_count() <= kGridLimit && a.q.size(1) <= kGridLimit &&
            sdp::can_use_flash_attention(sdp_params_of(a), /*debug=*/false);
   }
 
@@ -109,11 +114,11 @@ class CudaGpu final : public Gpu {
   std::array<Tensor, 3> attend_backward(const CausalAttention& a, const Tensor& doutput,
                                         const Kernels::Attended& attended) const override {
     const c10::cuda::CUDAGuard guard(a.q.device());
-    const int64_t length = a.q.size(2);
-    const Tensor none;
-    const Tensor seed = a.q.new_empty({}, at::kLong);  // Read only with dropout.
     Tensor dq, dk, dv;
     const auto by_cudnn = [&] {
+      const int64_t length = a.q.size(2);
+      const Tensor none;
+      const Tensor seed = a.q.new_empty({}, at::kLong);  // Read only with dropout.
       const Tensor logsumexp = cudnn_adds_dimension_ ? attended.logsumexp.unsqueeze(3) : attended.logsumexp;
       std::tie(dq, dk, dv) = at::_scaled_dot_product_cudnn_attention_backward(
           doutput, a.q, a.k, a.v, attended.output, logsumexp, seed, seed, /*attn_bias=*/none,
@@ -121,14 +126,7 @@ class CudaGpu final : public Gpu {
           /*cum_seq_k=*/none, length, length, /*dropout_p=*/0, /*is_causal=*/true, a.scale);
     };
     if (try_cudnn(a, by_cudnn)) return {dq, dk, dv};
-
-    const DeterministicScope scope(deterministic_);  // Makes flash attention add in a fixed order.
-    const Tensor state = a.q.new_empty({2}, at::kUInt64);
-    if (a.is_packed()) return attend_packed_backward(a, doutput, attended, state);
-    std::tie(dq, dk, dv) = at::_scaled_dot_product_flash_attention_backward(
-        doutput, a.q, a.k, a.v, attended.output, attended.logsumexp, /*cum_seq_q=*/none, /*cum_seq_k=*/none,
-        length, length, /*dropout_p=*/0, /*is_causal=*/true, state, state, a.scale);
-    return {dq, dk, dv};
+    return flash_backward(a, doutput, attended, deterministic_);
   }
 
  private:

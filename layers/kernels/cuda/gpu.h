@@ -48,6 +48,7 @@ struct CausalAttention {
   PackedSequences sequences;
 
   bool is_packed() const { return sequences.cu_seqlens.defined(); }
+  int64_t sequence_count() const { return is_packed() ? sequences.cu_seqlens.numel() - 1 : q.size(0); }
 };
 
 // The slow paths that have been taken. Thread-safe.

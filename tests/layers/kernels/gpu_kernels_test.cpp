@@ -8,6 +8,7 @@
 #include <cmath>
 
 #include "layers/kernels/cpu/cpu_kernels.h"
+#include "layers/kernels/cuda/attention.h"
 #include "layers/kernels/self_check.h"
 #include "tests/layers/kernels/comparison.h"
 #include "tests/layers/kernels/emulated_gpu.h"
@@ -85,6 +86,27 @@ TEST(GpuKernels, TakeDocumentsEndToEnd) {
   const auto [cu_seqlens, max_seqlen] = packed_sequences(starts);
   EXPECT_TRUE(cu_seqlens.equal(at::tensor({0, 2, 5, 6, 10}, at::kInt)));
   EXPECT_EQ(max_seqlen, 4);
+}
+
+TEST(GpuKernels, FillOneWaveWithFlashAttentionsBackwardPass) {
+  for (const int64_t processors : {108, 132}) {
+    for (const int64_t heads : {1, 12, 16, 32, 160}) {
+      for (int64_t batch = 1; batch <= 12; ++batch) {
+        const auto [bounds, longest] =
+            gpu::sequences_for_one_wave({.q = at::empty({batch, heads, 5, 8})}, processors);
+        const int64_t blocks_per_head = gpu::divide_up(processors, (bounds.numel() - 1) * heads);
+        EXPECT_TRUE(blocks_per_head == 1 || blocks_per_head * batch * heads <= processors);
+        EXPECT_GE(2 * blocks_per_head * batch * heads, processors);
+        EXPECT_TRUE(bounds.slice(0, 0, batch).equal(at::arange(batch, at::kInt) * 5));
+        EXPECT_TRUE(bounds.slice(0, batch).eq(batch * 5).all().item<bool>());
+        EXPECT_EQ(longest, 5);
+      }
+    }
+  }
+  const gpu::CausalAttention documents{.q = at::empty({1, 32, 10, 8}),
+                                       .sequences = {at::tensor({0, 2, 5, 10}, at::kInt), 5}};
+  EXPECT_TRUE(gpu::sequences_for_one_wave(documents, 132)
+                  .cu_seqlens.equal(at::tensor({0, 2, 5, 10, 10, 10}, at::kInt)));
 }
 
 TEST(GpuKernels, NameEachSlowPathOnce) {

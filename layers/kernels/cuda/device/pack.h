@@ -43,6 +43,14 @@ BATON_DEVICE float exponential(float x) {
 #endif
 }
 
+BATON_DEVICE float reciprocal(float x) {
+#ifdef __CUDA_ARCH__
+  return __fdividef(1, x);
+#else
+  return 1 / x;
+#endif
+}
+
 // What a thread works on at once: consecutive elements, in fp32.
 struct Pack {
   float v[kPack];

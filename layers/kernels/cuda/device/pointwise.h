@@ -6,6 +6,7 @@
 #include <baton/model_config.h>
 
 #include "layers/kernels/cuda/device/pack.h"
+#include "layers/kernels/normal_tail.h"
 #include "layers/kernels/philox.h"
 
 namespace baton::gpu {
@@ -107,8 +108,23 @@ struct Activated {
 
 // x sigmoid(u) and its derivative, where `du` is du/dx.
 BATON_DEVICE Activated times_sigmoid(const Pack& x, const Pack& u, const Pack& du) {
-  const Pack sigmoid = Pack::of([&](int k) { return 1 / (1 + exponential(-u[k])); });
+  const Pack sigmoid = Pack::of([&](int k) { return reciprocal(1 + exponential(-u[k])); });
   return {x * sigmoid, sigmoid + sigmoid * (1.f - sigmoid) * x * du};
+}
+
+// x Phi(x) and its derivative, Phi(x) + x phi(x). With erf, the arithmetic would take longer than the loads.
+BATON_DEVICE Activated gelu(const Pack& x) {
+  const Pack gaussian = Pack::of([&](int k) { return exponential(-0.5f * x[k] * x[k]); });
+  const Pack cdf = Pack::of([&](int k) {
+    constexpr auto kPolynomial = normal_tail_polynomial();
+    const float t = reciprocal(fmaf(fabsf(x[k]), 0.25f, 1));
+    float p = kPolynomial[0];
+    BATON_UNROLL
+    for (size_t i = 1; i < kPolynomial.size(); ++i) p = fmaf(p, t, kPolynomial[i]);
+    const float tail = p * t * gaussian[k];
+    return x[k] < 0 ? tail : 1 - tail;
+  });
+  return {x * cdf, Pack::of([&](int k) { return fmaf(0.398942280f * x[k], gaussian[k], cdf[k]); })};
 }
 
 BATON_DEVICE Activated activated(const Pack& x, Activation activation) {
@@ -117,14 +133,12 @@ BATON_DEVICE Activated activated(const Pack& x, Activation activation) {
             Pack::of([&](int k) { return x[k] <= 0 ? 0.f : 1.f; })};
   }
   if (activation == Activation::Swiglu) return times_sigmoid(x, x, 1.f);
-  const Pack square = x * x;
   if (activation == Activation::GeluTanh) {  // (1 + tanh(z)) / 2 is sigmoid(2z).
     const float linear = 1.59576912f, cubic = linear * 0.044715f;
+    const Pack square = x * x;
     return times_sigmoid(x, x * (square * cubic + linear), square * (3 * cubic) + linear);
   }
-  const Pack cdf = Pack::of([&](int k) { return fmaf(erff(x[k] * 0.707106781f), 0.5f, 0.5f); });
-  const Pack density = Pack::of([&](int k) { return 0.398942280f * exponential(-0.5f * square[k]); });
-  return {x * cdf, cdf + x * density};
+  return gelu(x);
 }
 
 // y [rows, features] = f(x). With a gate, x is viewed as [2 rows, features], and y[r] = f(x[2r]) * x[2r + 1].

@@ -11,16 +11,24 @@ namespace baton::gpu {
 // `AddBands` then sums the bands.
 struct SumBands {
   static constexpr int kGroupThreads = 1;
-  static constexpr int kRows = 16;  // Few enough that the bands fill a GPU.
+  static constexpr int kRows = 32;  // Few enough that the bands fill a GPU.
   int64_t rows, features;
   int64_t stride;  // Between the rows of `dy`.
   const void* dy;
-  float* sums;  // [bands, features], or null
+  float* sums;  // [bands, features]; may be null if `x` is not
 
   // For a norm's gain: the sums of dy x (x - mean) x rstd.
   const void* x = nullptr;
   const float *mean = nullptr, *rstd = nullptr;
   float* weighted_sums = nullptr;
+
+  struct Sums {
+    Pack plain, weighted;
+
+    BATON_DEVICE Sums operator+(const Sums& other) const {
+      return {plain + other.plain, weighted + other.weighted};
+    }
+  };
 
   static int64_t bands(int64_t row_count) { return divide_up(row_count, kRows); }
   int64_t tasks() const { return bands(rows) * packs_in(features); }
@@ -32,14 +40,15 @@ struct SumBands {
     const auto gradient = [&](int64_t i) {
       return group.load(dy, (first + i) * stride + band.column, band.left());
     };
-    if (x) {
-      const auto weighted = [&](int64_t i) {
-        const int64_t row = first + i;
-        return gradient(i) * ((group.load(x, band.in_row(row)) - (mean ? mean[row] : 0)) * rstd[row]);
-      };
-      group.store(group.sum(count, weighted), weighted_sums, band);
-    }
-    if (sums) group.store(group.sum(count, gradient), sums, band);
+    if (!x) return group.store(group.sum(count, gradient), sums, band);
+
+    const Sums both = group.sum(count, [&](int64_t i) {
+      const int64_t row = first + i;
+      const Pack d = gradient(i);
+      return Sums{d, d * ((group.load(x, band.in_row(row)) - (mean ? mean[row] : 0)) * rstd[row])};
+    });
+    group.store(both.weighted, weighted_sums, band);
+    if (sums) group.store(both.plain, sums, band);
   }
 };
 
