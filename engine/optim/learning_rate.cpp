@@ -55,7 +55,8 @@ Rates one_cycle(const SchedulerConfig& s, Rates rates, int64_t update) {
 double annealing(const SchedulerConfig& s, double lr, double update, double total) {
   const double done = update - 1;
   const double warmup = s.warmup_fraction * total;
-  if (warmup > 0 && done <= warmup) return lr * std::max(1.0, done) / warmup;
+  // A warm-up of less than one step must not lift the first update above the peak.
+  if (warmup > 0 && done <= warmup) return lr * std::max(1.0, done) / std::max(1.0, warmup);
   const double progress = (done - warmup) / std::max(total - warmup, 1e-9);
   switch (s.decay_style) {
     case DecayStyle::Linear:

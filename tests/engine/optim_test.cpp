@@ -86,6 +86,20 @@ TEST(LearningRate, AShortRunReachesItsPeakByDefault) {
   }
 }
 
+TEST(LearningRate, NeverLeavesTheRangeFromZeroToItsPeak) {
+  using enum SchedulerType;
+  for (const SchedulerType type : {Warmup, WarmupDecay, WarmupCosine, OneCycle, Annealing}) {
+    const SchedulerConfig scheduler{.type = type, .warmup_max_lr = 2, .cycle_max_lr = 2};
+    for (int64_t length = 1; length <= 120; ++length) {
+      for (int64_t update = 1; update <= length; ++update) {
+        const double lr = rates_at(scheduler, {.lr = 2}, update, length).lr;
+        ASSERT_TRUE(lr >= 0 && lr <= 2) << lr << " at update " << update << " of " << length;
+      }
+    }
+  }
+  EXPECT_EQ(rates_at({.type = Annealing}, {.lr = 2}, 1, 20).lr, 2);
+}
+
 // The scales are those of DynamicLossScaler in DeepSpeed 0.20.4, where x is an overflow.
 TEST(LossScale, HysteresisIsDeepSpeeds) {
   const std::tuple<int64_t, bool, std::vector<double>> cases[] = {
