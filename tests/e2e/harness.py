@@ -81,6 +81,11 @@ class Run:
         wait_until(lambda: len(self.metrics()) >= step or process.poll() is not None)
         assert process.poll() is None, process.communicate()
 
+    def wait_for_heartbeats(self, process):
+        """Until the watchdogs, which talk ten times a second, have heard that the ranks are training."""
+        self.wait_for_step(5, process)
+        time.sleep(1)
+
 
 class Baton:
     """Calls `baton` in one folder, which has a tiny.json."""

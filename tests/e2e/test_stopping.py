@@ -81,7 +81,7 @@ def test_a_run_that_ends_on_bad_steps_has_failed(baton):
 )
 def test_a_lost_rank_is_named_and_no_process_stays(baton, victim, fate):
     process = baton.start("run", ENDLESS | {"pipeline.stages": 2, "timeout_seconds": 5}, ranks=4)
-    baton.run("run").wait_for_step(30, process)
+    baton.run("run").wait_for_heartbeats(process)
     pids = rank_pids(process)
     os.kill(pids[victim], fate)
     result = finish(process, status=None)

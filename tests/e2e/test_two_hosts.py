@@ -107,7 +107,7 @@ def test_a_cut_link_ends_the_job_on_both_hosts_and_the_same_command_resumes(bato
     settings = endless | {"timeout_seconds": TIMEOUT}
     run = baton.run("run")
     process = hosts.start("run", settings)
-    run.wait_for_step(5, process)
+    run.wait_for_heartbeats(process)
 
     hosts.set_link("down")
     deadline = time.monotonic() + TIMEOUT + 10
