@@ -171,6 +171,14 @@ def test_20_clipped_steps_match_the_reference_optimizer(baton, initial, case):
         assert distance(after[key], weight) < tolerance * distance(initial[True][key], weight), key
 
 
+def test_fp16_clips_the_gradient_without_its_loss_scale(baton, initial):
+    settings = {"fp16.enabled": True, "fp16.initial_scale_power": 8, "gradient_clipping": 0.25}
+    run = train(baton, "run", sgd(1), settings)
+    assert run.metrics()[0]["grad_norm"] > 0.25
+    step = torch.tensor([distance(weight, initial[True][name]) for name, weight in run.tensors().items()])
+    assert step.norm().item() == pytest.approx(0.25, rel=1e-4)
+
+
 def test_bf16_error_does_not_grow_with_the_micro_batches(baton, initial):
     def error(count):
         settings = {"data.train": "synthetic", "train_batch_size": count, "train_micro_batch_size_per_gpu": 1}

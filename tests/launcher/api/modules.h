@@ -63,6 +63,23 @@ TEST(Modules, ThatHaveATensorInCommonShareIt) {
   }
 }
 
+// Two gradients have the same sum in either order, but three do not.
+TEST(Modules, ThatShareATensorThreeWaysHaveTheSameBitsOnEveryLayout) {
+  const auto trained = [](const Strings& layout) {
+    const auto tied = [](const std::string& name) {
+      return module_layer<nn::Linear>(name, 6, 6).tied(name + ".weight", "a.weight");
+    };
+    PipelineEngine engine(
+        configure(layout),
+        {module_layer<nn::Linear>("a", 6, 6), module_layer<nn::Tanh>("tanh"), tied("b"), tied("c")},
+        squared_error());
+    train_until(engine, 20);
+    return all_of(engine);
+  };
+  const Named expected = trained({stages(1)});
+  for (const Strings& layout : layouts()) expect_same_bits(trained(layout), expected);
+}
+
 TEST(Casts, ChangeTheDtypeButNeverTheDevice) {
   Layers layers = noisy_layers();
   layers.push_back(module_layer<nn::BatchNorm1d>("norm", 6));
