@@ -81,10 +81,14 @@ std::vector<std::string> CheckpointStore::list_damaged() const {
   return names;
 }
 
+void CheckpointStore::require_lock() const {
+  if (lock_) lock_->require_held();
+}
+
 // If a job's rank 0 dies, its lock is released while its other ranks may still be writing. The random part of
 // the name keeps them out of the next job's staging folder.
 fs::path CheckpointStore::begin(int64_t step) const {
-  if (lock_) lock_->require_held();
+  require_lock();
   fs::path staging =
       unused_path(folder_, kStaging, fmt::format("{}-{:08x}", name_of(step), std::random_device()()));
   make_folders(staging);
@@ -92,7 +96,7 @@ fs::path CheckpointStore::begin(int64_t step) const {
 }
 
 void CheckpointStore::commit(const fs::path& staging, const Manifest& manifest) const {
-  if (lock_) lock_->require_held();
+  require_lock();
   const std::string name = name_of(manifest.state.step);
   if (is_taken(path_of(name))) {
     throw Error("cannot save {}: it already exists. Is another job writing this folder?",

@@ -46,6 +46,9 @@ class CheckpointStore {
   // Removes a staging folder after a failed save. Never throws.
   void abandon(const std::filesystem::path& staging) const noexcept;
 
+  // Throws Error if the store was given a lock, and that is no longer held.
+  void require_lock() const;
+
   // Renames a damaged checkpoint so that it is neither used nor pruned. Returns where it went.
   std::filesystem::path set_aside(const std::string& name) const;
 

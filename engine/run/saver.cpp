@@ -55,6 +55,8 @@ struct Saver::Shared {
       });
     } catch (const AgreedExit&) {
       if (world.is_first()) store.abandon(staging);
+      // If the folder was lost during the save, that is the cause to report, and not the write that failed.
+      together(world, [&] { store.require_lock(); });
       throw;
     }
   }

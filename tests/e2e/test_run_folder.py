@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
-from harness import finish, mishap, the_error, wait_until
+from harness import faulty_disk, finish, mishap, the_error, wait_until
 
 SMALL = {"model.num_layers": 1}
 ENDLESS = SMALL | {"train_steps": 10**9, "checkpoint.interval": 1, "checkpoint.keep": 1}
@@ -30,9 +30,14 @@ def test_a_second_job_is_kept_out_where_locks_do_not_reach_it(baton):
         assert first.poll() is None
 
 
-def test_a_job_whose_folder_was_replaced_stops_and_harms_nothing(baton):
+@pytest.mark.parametrize("in_a_save", [False, True])
+def test_a_job_whose_folder_was_replaced_stops_and_harms_nothing(baton, in_a_save):
     monitors = {"wall_clock_breakdown": True}
-    with running(baton, ENDLESS | monitors | {"checkpoint.async": False}) as first:
+    staging = ".staging-global_step3-"
+    env = faulty_disk(staging, 2, "slow") if in_a_save else None
+    with running(baton, ENDLESS | monitors | {"checkpoint.async": False}, env=env) as first:
+        if in_a_save:  # Any later save will do too, if this test is slow to look.
+            wait_until(lambda: any(baton.run("run").checkpoints.glob(".staging-*")))
         first.send_signal(signal.SIGSTOP)
         wait_until(lambda: "State:\tT" in Path(f"/proc/{first.pid}/status").read_text())
         shutil.rmtree(baton.folder / "run")
