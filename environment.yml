@@ -18,6 +18,8 @@ dependencies:
   - zstd=1.5
   - simdjson=4.6
   - libcurl=8
+  - libparquet=25.0
+  - libedit=3.1
   - xxhash=0.8
   - gtest=1.17
   - gxx_linux-64=14

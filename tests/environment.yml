@@ -8,6 +8,7 @@ dependencies:
   - tokenizers
   - safetensors
   - numpy
+  - datasets
   - pyyaml
   - pytest
   - pytest-xdist

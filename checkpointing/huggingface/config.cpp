@@ -293,8 +293,11 @@ std::vector<std::string> differences(const ModelConfig& model, const ModelConfig
 // large tokenizer for one that an old release saved wrongly, and tells the user to change its pattern.
 void write_common_keys(const HfTokenIds& tokens, Json& config) {
   config["transformers_version"] = "5.0.0";
-  config["bos_token_id"] = tokens.begin_of_text ? Json(*tokens.begin_of_text) : Json();
-  config["eos_token_id"] = tokens.end_of_text ? Json(*tokens.end_of_text) : Json();
+  config["bos_token_id"] = tokens.begin ? Json(*tokens.begin) : Json();
+  config["eos_token_id"] = tokens.end.size() > 1 ? Json(tokens.end)
+                           : tokens.end.empty()  ? Json()
+                                                 : Json(tokens.end[0]);
+  if (tokens.padding) config["pad_token_id"] = *tokens.padding;
 }
 
 }  // namespace

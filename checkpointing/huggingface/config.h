@@ -6,6 +6,7 @@
 #include <filesystem>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "checkpointing/floats.h"
 #include "configs/models/family.h"
@@ -23,8 +24,9 @@ std::optional<ModelConfig> read_hf_config(const std::filesystem::path& folder);
 const ModelFamily& choose_export_family(const ModelConfig& model);
 
 struct HfTokenIds {
-  std::optional<int64_t> begin_of_text;
-  std::optional<int64_t> end_of_text;
+  std::optional<int64_t> begin;
+  std::vector<int64_t> end;  // Any of them ends generation.
+  std::optional<int64_t> padding;
 };
 
 std::string hf_config_text(const ModelFamily& family, const ModelConfig& model, FloatFormat format,

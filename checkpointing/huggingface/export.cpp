@@ -123,8 +123,9 @@ std::string export_model(const StoredModel& model, const WeightShapesOf& shapes_
   const std::vector<Shard> shards = cut_into_shards(
       hf_tensors(family.transformers->tensors, model.model, source->shapes()), format, shard_bytes);
 
-  const HfTokenIds ids =
-      tokenizer ? HfTokenIds{tokenizer->begin_of_text, tokenizer->end_of_text} : HfTokenIds{};
+  HfTokenIds ids;
+  if (tokenizer) ids.begin = tokenizer->begin_of_text;
+  if (tokenizer && tokenizer->end_of_text) ids.end = {*tokenizer->end_of_text};
   std::map<std::string, std::string> texts;
   texts.emplace(kHfConfigName, hf_config_text(family, model.model, format, ids));
   texts.emplace("generation_config.json", hf_generation_config_text(ids));

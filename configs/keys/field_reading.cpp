@@ -17,6 +17,11 @@ bool read(const Json& value, const Range&, bool* field) {
   return value.is_boolean();
 }
 
+bool read(const Json& value, const Range&, std::optional<bool>* field) {
+  *field = value.is_boolean() ? std::optional(value.get<bool>()) : std::nullopt;
+  return value.is_boolean() || value == "auto";
+}
+
 bool read(const Json& value, const Range& range, double* field) {
   if (value.is_number()) *field = value;
   return value.is_number() && range.holds(*field);

@@ -1,6 +1,7 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <ranges>
 
 #include "base/wording.h"
 #include "configs/keys/field.h"
@@ -96,6 +97,13 @@ std::string field_json(const Field& field) {
         return automatic ? json_string("auto") : fmt::to_string(*on.precision == on.when_on);
       },
       [](const ByteLimit& limit) { return *limit.bytes == 0 ? "null" : fmt::to_string(*limit.bytes); },
+      [](std::optional<bool>* flag) { return *flag ? fmt::to_string(**flag) : json_string("auto"); },
+      [](std::vector<std::string>* texts) {
+        return fmt::format("[{}]", fmt::join(*texts | std::views::transform([](const std::string& text) {
+                             return json_string(text);
+                           }),
+                                             ","));
+      },
       []<typename T>(std::vector<T>* list) { return fmt::format("[{}]", fmt::join(*list, ",")); },
       [](std::vector<DataSource>* sources) { return sources_json(*sources); },
       [](PartitionConfig* partition) { return partition_json(*partition); },
@@ -116,6 +124,8 @@ std::string describe_field(const Field& field, const Range& range) {
         return has_auto_value(field) ? "true, false or \"auto\"" : "true or false";
       },
       [](const ByteLimit&) -> std::string { return "a number of bytes, or a size such as \"4GB\""; },
+      [](std::optional<bool>*) -> std::string { return "true, false or \"auto\""; },
+      [](std::vector<std::string>*) -> std::string { return "a list of non-empty strings"; },
       [&](std::vector<int64_t>*) { return bounded("a list of integers", range); },
       [&](std::vector<double>*) { return bounded("a list of numbers", range); },
       [](std::vector<DataSource>*) -> std::string {
@@ -142,6 +152,8 @@ std::string field_schema(const Field& field, const Range& range) {
       },
       [](const PrecisionSwitch&) { return or_auto(R"("type":"boolean")"); },
       [](const ByteLimit&) -> std::string { return R"("type":["number","string"],"minimum":0)"; },
+      [](std::optional<bool>*) { return or_auto(R"("type":"boolean")"); },
+      [](std::vector<std::string>*) { return list_schema(R"("type":"string","minLength":1)"); },
       [&](std::vector<int64_t>*) { return list_schema(number_schema("integer", range)); },
       [&](std::vector<double>*) { return list_schema(number_schema("number", range)); },
       [](std::vector<DataSource>*) { return sources_schema(); },
@@ -153,7 +165,7 @@ std::string field_schema(const Field& field, const Range& range) {
 bool has_auto_value(const Field& field) {
   if (const auto* words = std::get_if<Choice>(&field)) return std::ranges::count(words->names, "auto") > 0;
   if (const auto* on = std::get_if<PrecisionSwitch>(&field)) return on->when_on == Precision::Bf16;
-  return std::holds_alternative<std::string*>(field) ||
+  return std::holds_alternative<std::string*>(field) || std::holds_alternative<std::optional<bool>*>(field) ||
          std::holds_alternative<std::vector<DataSource>*>(field);
 }
 

@@ -27,7 +27,7 @@ void add_data_keys(DataConfig& data, Keys& keys) {
       .only_if({data.tokenizer.ends_with(".json"), "data.tokenizer is a .json file"});
   keys.add("data.cache_dir", &data.cache_dir, Neutral, "Where prepared data goes.")
       .by_default("the user's cache folder");
-  keys.add("data.text_field", &data.text_field, Numerics, "The field of a JSONL record that holds its text.")
+  keys.add("data.text_field", &data.text_field, Numerics, "The field of a record that holds its text.")
       .within(kNonEmpty);
   keys.add("data.prompt_field", &data.prompt_field, Numerics,
            "The field that holds a prompt, which the loss does not count.")
@@ -36,7 +36,25 @@ void add_data_keys(DataConfig& data, Keys& keys) {
            "The field that holds the prompt's completion.")
       .within(kNonEmpty);
   keys.add("data.isolate_documents", &data.isolate_documents, Numerics,
-           "Keep attention inside each packed document.");
+           "Keep attention inside each document of a stream. Whole examples are always kept apart.");
+  keys.add("data.packing", choice(data.packing, kPackingNames), Numerics,
+           "stream joins documents and cuts them anywhere. whole packs whole examples, each of which sees "
+           "only itself. none gives each example a sample. auto is stream for text and token ids, and whole "
+           "for the rest.");
+  keys.add("data.overlong", choice(data.overlong, kOverlongNames), Numerics,
+           "What becomes of an example that is longer than a sample.")
+      .only_if({data.packing != Packing::Stream, "data.packing is not stream"});
+  keys.add("data.add_bos", &data.add_bos, Numerics,
+           "Start each document with the begin token, unless it has one. auto does what the tokenizer's own "
+           "encode does.");
+  keys.add("data.chat_template", &data.chat_template, Numerics,
+           "A Jinja file, one of the model's named templates, or \"chatml\".")
+      .by_default("the model's own");
+  keys.add("data.train_on", choice(data.train_on, kTrainOnNames), Numerics,
+           "What counts in a conversation's loss: every assistant turn, the last one, or all of it.");
+  keys.add("data.add_tokens", &data.add_tokens, Numerics,
+           "Special tokens to add to the tokenizer. The embedding and the head grow if they must.")
+      .within(kNonEmpty);
 }
 
 void add_batch_keys(BatchConfig& batch, Keys& keys) {

@@ -4,6 +4,7 @@
 #include <baton/optimizer_config.h>
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -22,6 +23,11 @@ enum class KernelChoice { Tuned, Portable };
 enum class TransportChoice { Auto, Mpi, MpiStrict, Nccl };
 
 constexpr int64_t element_bytes(Precision precision) { return precision == Precision::Fp32 ? 4 : 2; }
+
+// How documents become samples. Auto is Stream for text and token ids, and Whole for examples.
+enum class Packing { Auto, Stream, Whole, None };
+enum class Overlong { Error, Truncate, Drop };
+enum class TrainOn { Assistant, Last, All };
 
 struct DataSource {
   std::string path;   // A file, folder, glob, .bin/.idx prefix, URL or dataset name, or "synthetic".
@@ -43,6 +49,13 @@ struct DataConfig {
   // Not a key. If the config calls for a tokenizer that cannot be had, this is the error for work that needs
   // it.
   std::string tokenizer_error;
+
+  Packing packing = Packing::Auto;
+  Overlong overlong = Overlong::Error;
+  std::optional<bool> add_bos;  // If unset, as the tokenizer's own template does.
+  std::string chat_template;    // A Jinja file, a name or "chatml". Empty is the tokenizer's own.
+  TrainOn train_on = TrainOn::Assistant;
+  std::vector<std::string> add_tokens;
 };
 
 // Each is 0 where the user gave none, until `resolve_batch` has filled them in.
