@@ -41,10 +41,11 @@ inline constexpr auto kKernelNames = words("tuned", "portable");
 inline constexpr auto kTransportNames = words("auto", "mpi", "mpi_strict", "nccl");
 
 inline constexpr auto kPositionNames = words("rotary", "learned", "sinusoidal", "none");
-inline constexpr auto kRotaryScalingNames = words("none", "linear", "llama3");
+inline constexpr auto kRotaryScalingNames = words("none", "linear", "llama3", "yarn", "longrope");
 inline constexpr auto kNormNames = words("layernorm", "rmsnorm");
-inline constexpr auto kNormPlacementNames = words("pre", "post");
-inline constexpr auto kActivationNames = words("gelu", "gelu_tanh", "relu", "geglu", "swiglu");
+inline constexpr auto kNormPlacementNames = words("pre", "post", "after_branch", "sandwich");
+inline constexpr auto kQkNormNames = words("none", "head", "full");
+inline constexpr auto kActivationNames = words("gelu", "gelu_tanh", "relu", "geglu", "swiglu", "geglu_tanh");
 inline constexpr auto kInitMethodNames =
     words("normal", "scaled_normal", "small", "wang", "uniform", "torch");
 

@@ -1,3 +1,7 @@
+#include <mutex>
+#include <set>
+
+#include "base/wording.h"
 #include "configs/keys/keys.h"
 #include "configs/models/family.h"
 #include "configs/names.h"
@@ -62,26 +66,83 @@ void add_size_keys(ModelConfig& m, Keys& keys) {
            "The longest context. With learned positions, the rows of their table, so part of the shape.")
       .within(kSize)
       .by_default("seq_length");
-  keys.add("model.sliding_window.size", &m.sliding_window, Neutral,
-           "The most tokens that the model's attention spans. Baton has no sliding window, so a longer "
-           "seq_length or max_positions is refused.")
-      .within({1, 1 << 30});
-  keys.add("model.vocab_size", &m.vocab_size, Shape, "Rows of the embedding and the head.")
+  keys.add("model.vocab_size", &m.vocab_size, Shape,
+           "Rows of the embedding and the head. It may be larger than that of init_from.")
       .within(kSize)
       .by_default("the tokenizer's");
   keys.add("model.vocab_multiple", &m.vocab_multiple, Neutral,
            "vocab_size is rounded up to a multiple of this.")
       .within(kCount);
+  keys.add("model.padding_id", &m.padding_id, Numerics,
+           "Looking this token up gives its embedding no gradient, as with torch.nn.Embedding's padding_idx.")
+      .within({0, kSize.high});
+}
+
+// A key only views its name, so one that is put together here is kept for as long as the program runs.
+std::string_view name_in(std::string_view section, std::string_view leaf) {
+  static std::mutex mutex;
+  static std::set<std::string> names;
+  const std::scoped_lock lock(mutex);
+  return *names.insert(fmt::format("{}.{}", section, leaf)).first;
+}
+
+// The layers with a sliding window can have a scaling of their own, so these keys are in two sections.
+void add_rotary_scaling_keys(std::string_view section, RotaryScaling& scaling, const Condition& used,
+                             Keys& keys) {
+  using enum RotaryScaling::Type;
+  const auto is = [&](auto... types) {
+    const std::vector<std::string_view> names{kRotaryScalingNames.at(static_cast<size_t>(types))...};
+    return Condition{used.holds && ((scaling.type == types) || ...),
+                     fmt::format("{}.type is {}", section, listed(names, "or"))};
+  };
+  keys.add(name_in(section, "type"), choice(scaling.type, kRotaryScalingNames), Shape,
+           "How frequencies are slowed for a longer context.")
+      .only_if(used);
+  keys.add(name_in(section, "factor"), &scaling.factor, Shape,
+           "How much they are slowed. In longrope it only gives attention_factor's default.")
+      .within(kPositive)
+      .only_if(is(Linear, Llama3, Yarn, LongRope));
+  keys.add(name_in(section, "low_freq_factor"), &scaling.low_freq_factor, Shape,
+           "Frequencies with fewer turns than this in the original context are slowed in full.")
+      .within(kPositive)
+      .only_if(is(Llama3));
+  keys.add(name_in(section, "high_freq_factor"), &scaling.high_freq_factor, Shape,
+           "Those with more turns than this are left alone.")
+      .within(kPositive)
+      .only_if(is(Llama3));
+  keys.add(name_in(section, "original_max_positions"), &scaling.original_max_positions, Shape,
+           "The original context.")
+      .within(kSize)
+      .only_if(is(Llama3, Yarn, LongRope));
+  keys.add(name_in(section, "beta_slow"), &scaling.beta_slow, Shape,
+           "Frequencies with fewer turns than this in the original context are slowed in full.")
+      .within(kPositive)
+      .only_if(is(Yarn));
+  keys.add(name_in(section, "beta_fast"), &scaling.beta_fast, Shape,
+           "Those with more turns than this are left alone.")
+      .within(kPositive)
+      .only_if(is(Yarn));
+  keys.add(name_in(section, "truncate"), &scaling.truncate, Shape,
+           "The ramp between the two starts and ends at whole channels.")
+      .only_if(is(Yarn));
+  keys.add(name_in(section, "short_factor"), &scaling.short_factor, Shape,
+           "What each frequency is divided by, in a text that fits in the original context.")
+      .within(kPositive)
+      .by_default("required")
+      .only_if(is(LongRope));
+  keys.add(name_in(section, "long_factor"), &scaling.long_factor, Shape, "The same in a longer text.")
+      .within(kPositive)
+      .by_default("required")
+      .only_if(is(LongRope));
+  keys.add(name_in(section, "attention_factor"), &scaling.attention_factor, Shape,
+           "Multiplies the rotated channels of queries and keys.")
+      .within(kPositive)
+      .by_default("yarn: 1 + ln(factor) / 10; longrope: sqrt(1 + ln(factor) / ln(original_max_positions))")
+      .only_if(is(Yarn, LongRope));
 }
 
 void add_position_keys(ModelConfig& m, Keys& keys) {
-  RotaryScaling& scaling = m.rotary_scaling;
   const Condition rotary{m.positions == Positions::Rotary, "model.positions is rotary"};
-  const Condition scaled{rotary.holds && scaling.type != RotaryScaling::Type::None,
-                         "model.rotary_scaling.type is linear or llama3"};
-  const Condition llama3{rotary.holds && scaling.type == RotaryScaling::Type::Llama3,
-                         "model.rotary_scaling.type is llama3"};
-
   keys.add("model.positions", choice(m.positions, kPositionNames), Shape,
            "How a token learns of its position.");
   keys.add("model.rotary_pct", &m.rotary_pct, Shape,
@@ -91,34 +152,50 @@ void add_position_keys(ModelConfig& m, Keys& keys) {
   keys.add("model.rotary_base", &m.rotary_base, Shape, "Base of the rotary frequencies.")
       .within(kPositive)
       .only_if(rotary);
-  keys.add("model.rotary_scaling.type", choice(scaling.type, kRotaryScalingNames), Shape,
-           "How frequencies are slowed for a longer context.")
+  add_rotary_scaling_keys("model.rotary_scaling", m.rotary_scaling, rotary, keys);
+}
+
+void add_window_keys(ModelConfig& m, Keys& keys) {
+  SlidingWindow& window = m.sliding_window;
+  const Condition windowed{window.size > 0, "model.sliding_window.size is above 0"};
+  const Condition rotary{m.positions == Positions::Rotary, "model.positions is rotary"};
+  keys.add("model.sliding_window.size", &window.size, Numerics,
+           "A token sees only this many tokens, itself included. 0 is no window.")
+      .within({0, 1 << 30});
+  keys.add("model.sliding_window.layers", &window.layers, Numerics,
+           "The layers, from 0, that have the window.")
+      .within({0, kCount.high})
+      .by_default("all, but for full_interval")
+      .only_if(windowed);
+  keys.add("model.sliding_window.full_interval", &window.full_interval, Numerics,
+           "One layer in this many has no window: the last of them. 0 gives every layer one.")
+      .within({0, kCount.high})
+      .only_if(windowed)
+      .only_if({window.layers.empty(), "model.sliding_window.layers is left out"});
+  keys.add("model.sliding_window.rotary_base", &window.rotary_base, Shape,
+           "Above 0, layers with the window use this base and the scaling below, in place of the model's.")
+      .within(kNonNegative)
+      .only_if(windowed)
       .only_if(rotary);
-  keys.add("model.rotary_scaling.factor", &scaling.factor, Shape, "How much they are slowed.")
-      .within(kPositive)
-      .only_if(scaled);
-  keys.add("model.rotary_scaling.low_freq_factor", &scaling.low_freq_factor, Shape,
-           "Frequencies with fewer turns than this in the original context are slowed in full.")
-      .within(kPositive)
-      .only_if(llama3);
-  keys.add("model.rotary_scaling.high_freq_factor", &scaling.high_freq_factor, Shape,
-           "Those with more turns than this are left alone.")
-      .within(kPositive)
-      .only_if(llama3);
-  keys.add("model.rotary_scaling.original_max_positions", &scaling.original_max_positions, Shape,
-           "The original context.")
-      .within(kSize)
-      .only_if(llama3);
+  add_rotary_scaling_keys("model.sliding_window.rotary_scaling", window.rotary_scaling,
+                          {windowed.holds && rotary.holds && window.rotary_base > 0,
+                           "model.sliding_window.rotary_base is above 0"},
+                          keys);
 }
 
 void add_block_keys(ModelConfig& m, Keys& keys) {
   keys.add("model.norm", choice(m.norm, kNormNames), Shape, "The kind of normalisation.");
   keys.add("model.norm_placement", choice(m.norm_placement, kNormPlacementNames), Shape,
-           "Norms come before each branch, or after each residual sum.");
+           "Norms come before each branch (pre), after each residual sum (post), between a branch and its "
+           "sum (after_branch), or on both sides of a branch (sandwich).");
   keys.add("model.norm_eps", &m.norm_eps, Shape, "Added to a norm's variance.").within(kPositive);
   keys.add("model.final_norm", &m.final_norm, Shape, "A norm before the head.");
+  keys.add("model.norm_unit_offset", &m.norm_unit_offset, Shape,
+           "Every norm's gain is 1 + its weight, which starts at 0.");
+  keys.add("model.qk_norm", choice(m.qk_norm, kQkNormNames), Shape,
+           "Normalize queries and keys before they are rotated: each head by itself, or all heads together.");
   keys.add("model.activation", choice(m.activation, kActivationNames), Shape,
-           "The MLP's activation. gelu is the exact form; geglu and swiglu are gated.");
+           "The MLP's activation. gelu is the exact form; geglu, geglu_tanh and swiglu are gated.");
   keys.add("model.parallel_residual", &m.parallel_residual, Shape,
            "Attention and MLP read the same input, and their outputs are added.");
   keys.add("model.tie_embeddings", &m.tie_embeddings, Shape, "The head uses the token embedding's weights.");
@@ -127,6 +204,16 @@ void add_block_keys(ModelConfig& m, Keys& keys) {
   keys.add("model.scale_attention", &m.scale_attention, Shape, "Divide attention scores by sqrt(head_dim).");
   keys.add("model.scale_attention_by_layer", &m.scale_attention_by_layer, Shape,
            "Also divide them by the layer's number, from 1.");
+  keys.add("model.query_pre_attn_scalar", &m.query_pre_attn_scalar, Shape,
+           "The number whose root divides the scores.")
+      .within(kSize)
+      .by_default("head_dim")
+      .only_if({m.scale_attention, "model.scale_attention is true"});
+  keys.add("model.attention_softcap", &m.attention_softcap, Numerics,
+           "With a value c above 0, each attention score x becomes c tanh(x / c).")
+      .within(kNonNegative);
+  keys.add("model.logit_softcap", &m.logit_softcap, Numerics, "The same for the logits.")
+      .within(kNonNegative);
 
   SparseAttention& sparse = m.sparse_attention;
   const Condition any_sparse{!sparse.layers.empty(), "model.sparse_attention.layers lists a layer"};
@@ -160,7 +247,7 @@ void add_block_keys(ModelConfig& m, Keys& keys) {
 void add_expert_keys(MoeConfig& moe, Keys& keys) {
   const Condition experts{moe.num_experts > 1, "the model has experts"};
   keys.add("model.moe.num_experts", &moe.num_experts, Shape,
-           "Above 1, a block's MLP is a mixture of this many experts, each of intermediate_size.")
+           "Above 1, a block's MLP is a mixture of this many experts.")
       .within(kCount);
   keys.add("model.moe.top_k", &moe.top_k, Numerics, "Experts that each token is sent to.")
       .within(kCount)
@@ -177,6 +264,14 @@ void add_expert_keys(MoeConfig& moe, Keys& keys) {
   keys.add("model.moe.interval", &moe.interval, Shape,
            "One block in this many has experts: the last of them.")
       .within(kCount)
+      .only_if(experts);
+  keys.add("model.moe.dense_layers", &moe.dense_layers, Shape,
+           "Layers, from 0, that have a dense MLP whatever the interval.")
+      .within({0, kCount.high})
+      .only_if(experts);
+  keys.add("model.moe.intermediate_size", &moe.intermediate_size, Shape, "Width of one expert.")
+      .within(kSize)
+      .by_default("model.intermediate_size")
       .only_if(experts);
   keys.add("model.moe.normalize_weights", &moe.normalize_weights, Shape,
            "Scale the weights of a token's experts to add up to 1.")
@@ -215,6 +310,7 @@ void add_initialisation_keys(ModelConfig& m, Keys& keys) {
 void add_model_keys(ModelConfig& model, Keys& keys) {
   add_size_keys(model, keys);
   add_position_keys(model, keys);
+  add_window_keys(model, keys);
   add_block_keys(model, keys);
   add_expert_keys(model.moe, keys);
   add_initialisation_keys(model, keys);

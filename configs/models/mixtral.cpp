@@ -21,8 +21,7 @@ ModelConfig architecture(ModelConfig model) {
 void read_other_keys(const HfConfigReader& config, ModelConfig& model) {
   // Baton has no sliding-window attention. Full attention gives the same result on a text that fits in the
   // window, so the context is limited to the window.
-  config.read("sliding_window", model.sliding_window);
-  if (model.sliding_window > 0) model.max_positions = std::min(model.max_positions, model.sliding_window);
+  config.read("sliding_window", model.sliding_window.size);
 
   // transformers adds the auxiliary loss only if the routers output their logits, whatever its coefficient.
   bool adds_auxiliary_loss = false;
@@ -35,8 +34,8 @@ void read_other_keys(const HfConfigReader& config, ModelConfig& model) {
 }
 
 std::vector<HfSetting> write_other_keys(const ModelConfig& model) {
-  if (model.sliding_window == 0) return {};
-  return {{"sliding_window", model.sliding_window}};
+  if (model.sliding_window.size == 0) return {};
+  return {{"sliding_window", model.sliding_window.size}};
 }
 
 HfArchitecture in_transformers(HfArchitecture hf) {

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <algorithm>
+#include <cmath>
 #include <cstdint>
 #include <string>
 #include <vector>
@@ -8,8 +10,22 @@ namespace baton {
 
 enum class Positions { Rotary, Learned, Sinusoidal, None };
 enum class NormKind { LayerNorm, RmsNorm };
-enum class NormPlacement { Pre, Post };
-enum class Activation { Gelu, GeluTanh, Relu, Geglu, Swiglu };
+enum class Activation { Gelu, GeluTanh, Relu, Geglu, Swiglu, GegluTanh };
+
+// Where the norms stand around a residual branch f.
+enum class NormPlacement {
+  Pre,          // x + f(norm(x))
+  Post,         // norm(x + f(x))
+  AfterBranch,  // x + norm(f(x))
+  Sandwich,     // x + norm(f(norm(x)))
+};
+
+// A norm of the queries and one of the keys, before they are rotated.
+enum class QkNorm {
+  None,
+  Head,  // Of each head by itself. The heads share the gains.
+  Full,  // Of all heads together.
+};
 
 // How a weight matrix is initialized, for hidden size h and L layers. Biases start at 0, except under Torch.
 enum class InitMethod {
@@ -22,18 +38,61 @@ enum class InitMethod {
 };
 
 constexpr bool is_gated(Activation activation) {
-  return activation == Activation::Geglu || activation == Activation::Swiglu;
+  return activation == Activation::Geglu || activation == Activation::Swiglu ||
+         activation == Activation::GegluTanh;
 }
 
 struct RotaryScaling {
-  enum class Type { None, Linear, Llama3 };
+  enum class Type { None, Linear, Llama3, Yarn, LongRope };
   Type type = Type::None;
   double factor = 1;
   double low_freq_factor = 1;
   double high_freq_factor = 4;
   int64_t original_max_positions = 8192;
 
+  // YaRN keeps the frequencies with over `beta_fast` turns in the original context, and slows those with
+  // under `beta_slow` in full. With `truncate`, the ramp between them starts and ends at whole channels.
+  double beta_fast = 32;
+  double beta_slow = 1;
+  bool truncate = true;
+
+  // LongRoPE divides each frequency by a factor of its own: the long one once a text has outgrown the
+  // original context.
+  std::vector<double> short_factor;
+  std::vector<double> long_factor;
+
+  double attention_factor = 0;  // For YaRN and LongRoPE. If it is 0, it follows from `factor`.
+
+  // What the rotated channels of queries and keys are multiplied by.
+  double magnitude() const {
+    if (type != Type::Yarn && type != Type::LongRope) return 1;
+    if (attention_factor > 0) return attention_factor;
+    if (factor <= 1) return 1;
+    if (type == Type::Yarn) return 1 + 0.1 * std::log(factor);
+    return std::sqrt(1 + std::log(factor) / std::log(static_cast<double>(original_max_positions)));
+  }
+  bool uses_long_factor(int64_t length) const {
+    return type == Type::LongRope && length > original_max_positions;
+  }
   bool operator==(const RotaryScaling&) const = default;
+};
+
+// In a layer with a sliding window, position i sees j <= i only if i - j < size.
+struct SlidingWindow {
+  int64_t size = 0;             // 0 is no window in any layer.
+  std::vector<int64_t> layers;  // If this is empty, all but every `full_interval`th, counting from 1.
+  int64_t full_interval = 0;
+
+  // If the base is above 0, these layers use it and this scaling in place of the model's.
+  double rotary_base = 0;
+  RotaryScaling rotary_scaling;
+
+  bool in_block(int64_t block) const {
+    if (size == 0) return false;
+    if (!layers.empty()) return std::ranges::find(layers, block) != layers.end();
+    return full_interval == 0 || (block + 1) % full_interval != 0;
+  }
+  bool operator==(const SlidingWindow&) const = default;
 };
 
 // In the listed layers, position i sees j <= i only if both lie in one block or j is a global token.
@@ -45,7 +104,7 @@ struct SparseAttention {
   bool operator==(const SparseAttention&) const = default;
 };
 
-// In every `interval`th block, counting from 1, the MLP is a mixture of experts.
+// In every `interval`th block, counting from 1, the MLP is a mixture of experts, except in `dense_layers`.
 struct MoeConfig {
   int64_t num_experts = 1;  // 1 is a dense model.
   int64_t top_k = 2;
@@ -53,8 +112,13 @@ struct MoeConfig {
   double aux_loss_weight = 0.01;
   int64_t interval = 1;
   bool normalize_weights = true;  // The chosen experts' weights add up to 1.
+  int64_t intermediate_size = 0;  // Of one expert. If it is 0, that of a dense MLP.
+  std::vector<int64_t> dense_layers;
 
-  bool in_block(int64_t block) const { return num_experts > 1 && (block + 1) % interval == 0; }
+  bool in_block(int64_t block) const {
+    return num_experts > 1 && (block + 1) % interval == 0 &&
+           std::ranges::find(dense_layers, block) == dense_layers.end();
+  }
   bool operator==(const MoeConfig&) const = default;
 };
 
@@ -71,6 +135,7 @@ struct ModelConfig {
   int64_t max_positions = 0;  // The longest context, at least `seq_length`; the rows of a learned table.
   int64_t vocab_size = 0;     // 0 until `resolve_vocabulary` has seen the tokenizer.
   int64_t vocab_multiple = 1;
+  int64_t padding_id = -1;  // Looking this token up gives its embedding no gradient. -1 is none.
 
   Positions positions = Positions::Rotary;
   double rotary_pct = 0.25;
@@ -81,6 +146,8 @@ struct ModelConfig {
   NormPlacement norm_placement = NormPlacement::Pre;
   double norm_eps = 1e-5;
   bool final_norm = true;
+  bool norm_unit_offset = false;  // The gain of every norm is 1 + its weight, which starts at 0.
+  QkNorm qk_norm = QkNorm::None;
 
   Activation activation = Activation::Gelu;
   bool parallel_residual = true;
@@ -88,6 +155,10 @@ struct ModelConfig {
   bool scale_embeddings = false;          // Multiply token embeddings by sqrt(hidden_size).
   bool scale_attention = true;            // Divide attention scores by sqrt(head_dim).
   bool scale_attention_by_layer = false;  // Also divide them by the layer's number, from 1.
+  int64_t query_pre_attn_scalar = 0;  // If it is above 0, its root divides the scores in place of head_dim's.
+  double attention_softcap = 0;       // c, for c tanh(score / c). 0 is off.
+  double logit_softcap = 0;           // The same for the logits.
+  SlidingWindow sliding_window;
   SparseAttention sparse_attention;
   MoeConfig moe;
 
@@ -107,10 +178,9 @@ struct ModelConfig {
   double init_std = 0.02;
   double init_range = 0.1;
 
-  // The most tokens that the model's attention spans; 0 is no limit. Baton has no sliding-window attention,
-  // so `max_positions` may not exceed it.
-  int64_t sliding_window = 0;
-
+  int64_t expert_size() const {
+    return moe.intermediate_size > 0 ? moe.intermediate_size : intermediate_size;
+  }
   int64_t rotary_dims() const { return static_cast<int64_t>(static_cast<double>(head_dim) * rotary_pct); }
   bool operator==(const ModelConfig&) const = default;
 };

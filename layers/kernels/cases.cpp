@@ -198,6 +198,7 @@ constexpr KernelCase kCases[] = {
     {"relu", Agreement::Exact, 4, activation<Activation::Relu>},
     {"geglu", Agreement::RoundedOnce, 4, activation<Activation::Geglu>},
     {"swiglu", Agreement::RoundedOnce, 4, activation<Activation::Swiglu>},
+    {"geglu_tanh", Agreement::RoundedOnce, 4, activation<Activation::GegluTanh>},
     {"add", Agreement::Exact, 4, add},
     {"dropout", Agreement::Exact, 4, dropout},
     {"rotary", Agreement::RoundedOnce, 6, rotary},

@@ -25,6 +25,8 @@ const char* case_of(Activation activation) {
       return "relu";
     case Activation::Geglu:
       return "geglu";
+    case Activation::GegluTanh:
+      return "geglu_tanh";
     case Activation::Swiglu:
       break;
   }

@@ -45,13 +45,31 @@ const std::vector<Strings> kContexts{
      "csv_monitor.enabled=true", "wandb.enabled=true"},
     {"optimizer.type=Lamb", "scheduler.type=OneCycle", "scheduler.params.cycle_min_lr=0",
      "scheduler.params.cycle_max_lr=1"},
+    {"model.rotary_scaling.type=yarn", "model.sliding_window.size=8", "model.sliding_window.rotary_base=100",
+     "model.sliding_window.rotary_scaling.type=yarn"},
+    {"model.sliding_window.size=8", "model.sliding_window.rotary_base=100",
+     "model.sliding_window.rotary_scaling.type=llama3"},
+    {"model.head_dim=8", "model.rotary_scaling.type=longrope", "model.rotary_scaling.short_factor=[2]",
+     "model.rotary_scaling.long_factor=[2]", "model.sliding_window.size=8",
+     "model.sliding_window.rotary_base=100", "model.sliding_window.rotary_scaling.type=longrope",
+     "model.sliding_window.rotary_scaling.short_factor=[2]",
+     "model.sliding_window.rotary_scaling.long_factor=[2]"},
     {},
 };
 
 // Tries values until one changes the key without a word.
 std::optional<Config> with_other_value(const Key& key, Strings overrides, const Outcome& before) {
-  Strings values{"true",   "false", "2",         "32",    "0.5",
-                 "0.0005", "[1]",   "[0.5,0.5]", "\"x\"", R"([{"path":"x","weight":2}])"};
+  Strings values{"true",
+                 "false",
+                 "2",
+                 "32",
+                 "0.5",
+                 "0.0005",
+                 "[1]",
+                 "[0.5,0.5]",
+                 R"(["x"])",
+                 "\"x\"",
+                 R"([{"path":"x","weight":2}])"};
   if (const auto* words = std::get_if<Choice>(&key.field)) {
     values.clear();
     for (const std::string_view word : words->names) values.push_back(json_string(word));

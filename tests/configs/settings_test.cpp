@@ -297,10 +297,8 @@ TEST(Settings, ABaseModelGivesTheShape) {
   EXPECT_TRUE(holds(read({}, {"model.seq_length=4096"}, base).error, {"only 2048 positions"}));
   base.positions = Positions::Rotary;
   EXPECT_TRUE(gives(read({}, {"model.seq_length=4096"}, base), "model.max_positions=4096"));
-  base.sliding_window = 2048;
-  EXPECT_TRUE(gives(read({}, {"model.seq_length=2048"}, base), "model.sliding_window.size=2048"));
-  for (const std::string key : {"model.seq_length", "model.max_positions"})
-    EXPECT_TRUE(holds(read({}, {key + "=2049"}, base).error, {key, "sliding_window", "at most 2048"}));
+  EXPECT_TRUE(gives(read({}, {"model.vocab_size=304"}, base), "model.vocab_size=304"));
+  EXPECT_TRUE(holds(read({}, {"model.vocab_size=299"}, base).error, {"model.vocab_size", "has 300"}));
 }
 
 }  // namespace

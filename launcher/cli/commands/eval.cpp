@@ -23,12 +23,6 @@ ExitStatus eval(Job& job, const Arguments& arguments) {
         throw InputError("--seq-length is {}, but the model's learned positions end at {}. Use at most that.",
                          model.seq_length, model.max_positions);
       }
-      if (model.sliding_window > 0 && model.seq_length > model.sliding_window) {
-        throw InputError(
-            "--seq-length is {}, which is beyond the model's sliding_window, and this version of Baton does "
-            "not have sliding-window attention. Use at most {}.",
-            model.seq_length, model.sliding_window);
-      }
       job.console().notice(fmt::format("--seq-length is beyond the {} positions that the model was made for",
                                        model.max_positions));
       model.max_positions = model.seq_length;

@@ -114,6 +114,8 @@ void activate_pass(const Activate& a) {
       return activate_rows<Gelu, true, Backward>(a);
     case Activation::Swiglu:
       return activate_rows<Silu, true, Backward>(a);
+    case Activation::GegluTanh:
+      return activate_rows<GeluTanh, true, Backward>(a);
   }
 }
 

@@ -20,7 +20,9 @@ using namespace portable;
 
 namespace {
 
-const char* gelu_form(Activation activation) { return activation == Activation::GeluTanh ? "tanh" : "none"; }
+const char* gelu_form(Activation activation) {
+  return activation == Activation::GeluTanh || activation == Activation::GegluTanh ? "tanh" : "none";
+}
 
 // The function that an activation applies to its input, or to its gate if it has one. The backward form
 // returns dy times the derivative. ATen computes each in fp32 and rounds once.

@@ -81,9 +81,9 @@ TEST_F(HuggingFace, DerivesTheSizesThatAreLeftOut) {
 
 TEST_F(HuggingFace, MixtralKeepsItsSlidingWindow) {
   const ModelConfig mixtral = read_config("mixtral", R"("sliding_window": 4096)");
-  EXPECT_EQ(std::tuple(mixtral.sliding_window, mixtral.max_positions), std::tuple(4096, 4096));
+  EXPECT_EQ(std::tuple(mixtral.sliding_window.size, mixtral.max_positions), std::tuple(4096, 131072));
   export_to_out(trained(tiny_model("llama", {"moe.num_experts=3", "sliding_window.size=4096"})));
-  EXPECT_EQ(open_model(out).model.sliding_window, 4096);
+  EXPECT_EQ(open_model(out).model.sliding_window.size, 4096);
 }
 
 TEST_F(HuggingFace, MixtralHasAnAuxiliaryLossOnlyIfItsRoutersGiveTheirLogits) {

@@ -133,7 +133,8 @@ BATON_DEVICE Activated activated(const Pack& x, Activation activation) {
             Pack::of([&](int k) { return x[k] <= 0 ? 0.f : 1.f; })};
   }
   if (activation == Activation::Swiglu) return times_sigmoid(x, x, 1.f);
-  if (activation == Activation::GeluTanh) {  // (1 + tanh(z)) / 2 is sigmoid(2z).
+  if (activation == Activation::GeluTanh || activation == Activation::GegluTanh) {
+    // (1 + tanh(z)) / 2 is sigmoid(2z).
     const float linear = 1.59576912f, cubic = linear * 0.044715f;
     const Pack square = x * x;
     return times_sigmoid(x, x * (square * cubic + linear), square * (3 * cubic) + linear);
