@@ -4,7 +4,7 @@ add_subdirectory(tokenizers)
 baton_library(baton_data
   SOURCES blend_state.cpp corpus.cpp encode.cpp order.cpp prepare.cpp remote.cpp samples.cpp selection.cpp
           source_kind.cpp sources.cpp token_file.cpp token_stream.cpp vocabulary.cpp
-          cache/cache.cpp cache/content.cpp
+          cache/cache.cpp cache/content.cpp mapped_tokens.cpp
           formats/chunks.cpp formats/file_name.cpp formats/foreign.cpp formats/gzip_stream.cpp formats/jsonl.cpp
           formats/megatron_index.cpp formats/text_stream.cpp formats/tfrecord.cpp formats/unpack.cpp
           formats/zstd_stream.cpp io/mapped_file.cpp

@@ -8,6 +8,7 @@
 
 #include "base/units.h"
 #include "data/cache/content.h"
+#include "data/mapped_tokens.h"
 #include "data/token_file.h"
 
 namespace baton {
@@ -112,7 +113,7 @@ class StreamBuilder {
         pending_.push_back(file.input);
         pending_sources_.push_back(sources_.size() - 1);
       } else {
-        add_tokens(megatron_stream(file.input.path, file.bin, encoding_.vocab_size));
+        add_tokens(map_tokens(file, encoding_.vocab_size, encoding_.end_of_text));
         observer_.progress("opening " + file.bin.string(), 0, 0);
       }
     }

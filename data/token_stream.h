@@ -61,10 +61,6 @@ TokenStreamPtr concatenate(std::vector<TokenStreamPtr> parts);
 // Uniform random tokens, each a function of `seed` and its position alone. It is one document.
 TokenStreamPtr synthetic_stream(int64_t size, int64_t vocab_size, uint64_t seed);
 
-// Maps a Megatron pair. Up to a million tokens, spread over the file, are checked and digested here.
-TokenStreamPtr megatron_stream(const std::filesystem::path& idx, const std::filesystem::path& bin,
-                               int64_t vocab_size);
-
 // Throws InputError, which begins with `where`, unless the token is in the vocabulary.
 void check_token(int64_t token, int64_t vocab_size, std::string_view where);
 

@@ -19,9 +19,13 @@ namespace {
 constexpr size_t kChunkBytes = 1 << 18;
 constexpr size_t kHeadBytes = 1 << 14;
 
+RecordPlace place_of(const FileChunk& chunk, int64_t number) {
+  if (!chunk.places.empty()) return chunk.places.at(number - chunk.first);
+  return {chunk.format == Format::Jsonl ? "line" : "record", number};
+}
+
 InputError at_record(const FileChunk& chunk, int64_t number, std::string_view cause) {
-  return InputError("{}, {} {}: {}", chunk.name, chunk.format == Format::Jsonl ? "line" : "record", number,
-                    cause);
+  return InputError("{}, {}: {}", chunk.name, place_of(chunk, number).text(), cause);
 }
 
 // The size of the line or record that `bytes` begins with, or 0 if it is not all there.
@@ -168,14 +172,25 @@ void read_member(const ChunkReader& reader, const Member& member, bool discovere
 
 }  // namespace
 
+std::string RecordPlace::text() const {
+  return element == 0 ? fmt::format("{} {}", unit, number)
+                      : fmt::format("{} {}, record {}", unit, number, element);
+}
+
 void FileChunk::for_each_record(const std::function<void(std::string_view)>& visit) const {
+  for_each_record([&](std::string_view record, const RecordPlace&) { visit(record); });
+}
+
+void FileChunk::for_each_record(
+    const std::function<void(std::string_view, const RecordPlace&)>& visit) const {
   int64_t number = first;
   try {
     for (std::string_view rest = bytes; !rest.empty(); ++number) {
       const size_t size = record_size(format, rest);
       const std::string_view record = size > 0 ? rest.substr(0, size) : rest;  // The last line needs no LF.
       rest.remove_prefix(record.size());
-      visit(format == Format::Jsonl && size > 0 ? record.substr(0, size - 1) : record);
+      visit(format == Format::Jsonl && size > 0 ? record.substr(0, size - 1) : record,
+            place_of(*this, number));
     }
   } catch (const InputError& error) {
     throw at_record(*this, number, error.what());

@@ -5,6 +5,7 @@
 #include <functional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "base/error.h"
 #include "data/formats/byte_stream.h"
@@ -22,6 +23,15 @@ struct InputFile {
 
 enum class Format { Text, Jsonl, TfRecord };
 
+// Where a record lies in its file.
+struct RecordPlace {
+  std::string_view unit;  // "line", "row" or "record". It is a literal, so a place may outlive its chunk.
+  int64_t number = 0;
+  int64_t element = 0;  // In a JSON array, whose records may all share a line, which of them it is.
+
+  std::string text() const;  // "line 7", or "line 1, record 40"
+};
+
 // A piece of a file that can be worked on by itself: whole lines, whole records, or a part of one text.
 struct FileChunk {
   Format format = Format::Text;
@@ -30,8 +40,14 @@ struct FileChunk {
   int64_t first = 1;  // The number of its first line or record; for a text, of the part.
   bool last = false;
 
+  // Every container of records is read as Format::Jsonl. Unless it was JSONL to begin with, `places` says
+  // where the record on each line of `bytes` came from.
+  std::vector<RecordPlace> places;
+  bool from_table = false;  // From CSV, TSV, Parquet or Arrow, where a null or empty cell is an absent field.
+
   // Passes each line or framed record to `visit`, and adds the place to any InputError that it throws.
   // `JsonlParser::kPadding` readable bytes follow each.
+  void for_each_record(const std::function<void(std::string_view, const RecordPlace&)>& visit) const;
   void for_each_record(const std::function<void(std::string_view)>& visit) const;
 };
 

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <cctype>
 #include <fstream>
 #include <nlohmann/json.hpp>
 #include <set>
@@ -14,27 +13,16 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr size_t kMaxNameLength = 96;
 constexpr const char* kShardIndex = "model.safetensors.index.json";
-
-// The hub's rule for an owner or a model.
-bool is_hub_name(std::string_view name) {
-  const auto is_word = [](unsigned char c) { return c < 0x80 && (std::isalnum(c) != 0 || c == '_'); };
-  return !name.empty() && name.size() <= kMaxNameLength && is_word(name.front()) && is_word(name.back()) &&
-         std::ranges::all_of(name, [&](char c) { return is_word(c) || c == '-' || c == '.'; }) &&
-         name.find("--") == std::string_view::npos && name.find("..") == std::string_view::npos;
-}
 
 HubRepository open_repository(const std::string& name, const std::optional<HubCommit>& commit,
                               const DataObserver& observer) {
   const size_t at = name.find('@');
   const std::string id = name.substr(0, at);
   const std::string revision = at == std::string::npos ? "main" : name.substr(at + 1);
-  const size_t slash = id.find('/');
-  const std::string owner = id.substr(0, slash);
+  const std::string owner = id.substr(0, id.find('/'));
   const auto names_file = [&](const char* extension) { return name.ends_with(extension); };
-  if (slash == std::string::npos || !is_hub_name(owner) || !is_hub_name(id.substr(slash + 1)) ||
-      !stays_in_folder(revision) ||
+  if (!is_hub_id(id) || !stays_in_folder(revision) ||
       std::ranges::any_of(std::array{".json", ".safetensors", ".bin", ".pt", ".yml", ".yaml", ".txt"},
                           names_file)) {
     throw InputError(
@@ -48,7 +36,7 @@ HubRepository open_repository(const std::string& name, const std::optional<HubCo
         "of that name, write {0}@main.)",
         name, owner);
   }
-  return {id, revision, commit, HubSettings::from_environment(), observer};
+  return {HubKind::Model, id, revision, commit, HubSettings::from_environment(), observer};
 }
 
 // `reason` is what to say if the hub itself lacks the file.
@@ -94,6 +82,14 @@ void fetch_weights(HubRepository& repository, const std::string& name) {
                  fmt::format("has no weights: neither model.safetensors nor {}.", kShardIndex));
 }
 
+// Their names are known only from a listing, which a mirror of plain files cannot give.
+void fetch_named_templates(HubRepository& repository) {
+  if (!repository.offline_reason().empty() || !repository.commit().served) return;
+  for (const std::string& file : repository.list("additional_chat_templates")) {
+    if (file.ends_with(".jinja")) repository.fetch(file);
+  }
+}
+
 LocatedModel fetch_parts(HubRepository repository, const std::string& name, ModelParts parts) {
   const bool has_config = repository.fetch("config.json");
   if (!has_config && !(parts == ModelParts::Tokenizer && repository.has("tokenizer.json"))) {
@@ -103,9 +99,11 @@ LocatedModel fetch_parts(HubRepository repository, const std::string& name, Mode
   if (parts != ModelParts::Config) {
     // tokenizer.json comes last, so that it is never in the cache without the files that name its special
     // tokens.
-    for (const char* file : {"tokenizer_config.json", "special_tokens_map.json", "chat_template.jinja"}) {
+    for (const char* file : {"tokenizer_config.json", "special_tokens_map.json", "added_tokens.json",
+                             "generation_config.json", "chat_template.jinja", "chat_template.json"}) {
       repository.fetch(file);
     }
+    fetch_named_templates(repository);
     // Weights are of use without a tokenizer: a config may name its own.
     if (!repository.fetch("tokenizer.json") && parts == ModelParts::Tokenizer) {
       refuse_missing(repository, name, "tokenizer.json", "has no tokenizer.json.");

@@ -20,6 +20,16 @@ constexpr std::chrono::milliseconds kCachedTimeout{10'000};
 
 constexpr std::string_view kOfflineIsSet = "HF_HUB_OFFLINE is set";
 
+constexpr size_t kMaxNameLength = 96;
+
+// The hub's rule for an owner or a repository.
+bool is_hub_name(std::string_view name) {
+  const auto is_word = [](unsigned char c) { return c < 0x80 && (std::isalnum(c) != 0 || c == '_'); };
+  return !name.empty() && name.size() <= kMaxNameLength && is_word(name.front()) && is_word(name.back()) &&
+         std::ranges::all_of(name, [&](char c) { return is_word(c) || c == '-' || c == '.'; }) &&
+         name.find("--") == std::string_view::npos && name.find("..") == std::string_view::npos;
+}
+
 bool is_hash(std::string_view text, size_t digits) {
   return text.size() == digits && text.find_first_not_of("0123456789abcdef") == std::string_view::npos;
 }
@@ -35,14 +45,6 @@ std::string read_word(const fs::path& file) {
   std::string word;
   std::ifstream(file) >> word;
   return word;
-}
-
-// Percent-encodes all but the slashes of a relative path.
-std::string escaped_path(std::string_view path) {
-  std::string result;
-  for (const std::string_view segment : split_at(path, '/'))
-    result += (result.empty() ? "" : "/") + url_escaped(segment);
-  return result;
 }
 
 // The name of a file's blob: its Git or SHA-256 hash. Empty if the server's tag is neither.
@@ -78,13 +80,22 @@ bool stays_in_folder(std::string_view name) {
          std::all_of(path.begin(), path.end(), is_plain);
 }
 
-HubRepository::HubRepository(std::string id, std::string revision, const std::optional<HubCommit>& known,
-                             HubSettings settings, const DataObserver& observer)
-    : id_(std::move(id)),
+bool is_hub_id(std::string_view id) {
+  const size_t slash = id.find('/');
+  return slash != std::string_view::npos && is_hub_name(id.substr(0, slash)) &&
+         is_hub_name(id.substr(slash + 1));
+}
+
+HubRepository::HubRepository(HubKind kind, std::string id, std::string revision,
+                             const std::optional<HubCommit>& known, HubSettings settings,
+                             const DataObserver& observer)
+    : kind_(kind),
+      id_(std::move(id)),
       revision_(std::move(revision)),
       settings_(std::move(settings)),
       observer_(observer) {
-  folder_ = settings_.cache / ("models--" + std::string(id_).replace(id_.find('/'), 1, "--"));
+  folder_ =
+      settings_.cache / fmt::format("{}s--{}", noun(), std::string(id_).replace(id_.find('/'), 1, "--"));
   if (known) {
     commit_ = known->hash;
     served_ = known->served;
@@ -94,7 +105,11 @@ HubRepository::HubRepository(std::string id, std::string revision, const std::op
   commit_ = is_commit(revision_) ? revision_ : read_word(folder_ / "refs" / revision_);
   if (!is_commit(commit_)) commit_.clear();
   if (!settings_.offline) {
-    resolve_commit();
+    resolve_commit(kind_ == HubKind::Model ? "config.json" : "README.md");
+    // A data set needs no README, and a mirror may name the commit only for a file that it has.
+    if (kind_ == HubKind::Dataset && !served_) {
+      if (const std::vector<std::string> files = list(""); !files.empty()) resolve_commit(files.back());
+    }
   } else if (commit_.empty()) {
     throw InputError("{} is not in the cache {}, and HF_HUB_OFFLINE forbids fetching it.", id_,
                      settings_.cache.string());
@@ -103,7 +118,8 @@ HubRepository::HubRepository(std::string id, std::string revision, const std::op
   }
 }
 
-void HubRepository::resolve_commit() {
+// The hub names the commit in its answer about any file, even one that it lacks.
+void HubRepository::resolve_commit(const std::string& probe) {
   std::error_code ignored;
   const bool cached = !commit_.empty() && fs::is_directory(snapshot(), ignored);
   HttpOptions options = settings_.http;
@@ -113,25 +129,36 @@ void HubRepository::resolve_commit() {
   }
   HttpResponse response;
   try {
-    response = head(url(revision_, "config.json"), options);
+    response = head(url(revision_, probe), options);
   } catch (const HttpError& error) {
     response = error.response;
     // A tokenizer on its own has no config.json.
-    if (!is_missing_file(error) || (cached && is_present(snapshot() / "config.json"))) {
+    if (!is_missing_file(error) || (cached && is_present(snapshot() / probe))) {
       if (!cached) explain(error);
       offline_reason_ = fmt::format("the hub did not serve it ({})", error.cause);
       return observer_.notify(fmt::format("using the cached copy of {}, since {}.", id_, offline_reason_));
     }
   }
-  if (const std::string_view commit = response.header("x-repo-commit"); is_commit(commit)) {
+  const std::string_view commit = response.header("x-repo-commit");
+  served_ = is_commit(commit);
+  if (served_) {
     commit_ = commit;
-    return;
-  }
-  served_ = false;
-  if (commit_.empty()) {
+  } else if (commit_.empty()) {
     const std::string key = url(revision_, "");
     commit_ = fmt::format("{:040x}", Checksum().add(key).value());
   }
+}
+
+// Percent-encodes all but the slashes of a relative path.
+std::string HubRepository::escaped_path(std::string_view path) {
+  std::string result;
+  for (const std::string_view segment : split_at(path, '/'))
+    result += (result.empty() ? "" : "/") + url_escaped(segment);
+  return result;
+}
+
+std::string HubRepository::page_url() const {
+  return fmt::format("{}/{}{}", settings_.endpoint, kind_ == HubKind::Dataset ? "datasets/" : "", id_);
 }
 
 std::string HubRepository::file_url(const std::string& file) const {
@@ -139,8 +166,7 @@ std::string HubRepository::file_url(const std::string& file) const {
 }
 
 std::string HubRepository::url(const std::string& revision, const std::string& file) const {
-  return fmt::format("{}/{}/resolve/{}/{}", settings_.endpoint, id_, url_escaped(revision),
-                     escaped_path(file));
+  return fmt::format("{}/resolve/{}/{}", page_url(), url_escaped(revision), escaped_path(file));
 }
 
 HttpResponse HubRepository::head(const std::string& address, const HttpOptions& options) const {
@@ -218,15 +244,14 @@ void HubRepository::explain(const HttpError& error) const {
                           ? "set HF_TOKEN to a token of an account that may read it"
                           : "check that your token (HF_TOKEN) may read it";
   if (code == "GatedRepo") {
-    throw InputError("{} is a gated model. Accept its terms at {}, and {}.", id_,
-                     printable_url(settings_.endpoint + "/" + id_), token);
+    throw InputError("{} is a gated {}. Accept its terms at {}, and {}.", id_, noun(),
+                     printable_url(page_url()), token);
   }
   if (code == "RevisionNotFound") throw InputError("{} has no branch, tag or commit \"{}\".", id_, revision_);
   if (code == "RepoNotFound" || status == 401 || status == 403) {
     throw InputError(
-        "{} is neither a local path nor a model that the hub shows (HTTP status {}). Check the spelling; if "
-        "it is private, {}.",
-        id_, status, token);
+        "{} is {} that the hub shows (HTTP status {}). Check the spelling; if it is private, {}.", id_,
+        kind_ == HubKind::Model ? "neither a local path nor a model" : "not a dataset", status, token);
   }
   throw InputError("{} Without the hub, give a local folder instead of {}.", error.what(), id_);
 }

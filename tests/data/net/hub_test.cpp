@@ -37,6 +37,7 @@ class Hub : public ::testing::Test {
 
   Reply resolve(const Request& request) {
     if (refusal) return *refusal;
+    if (request.target.starts_with("/api/models/acme/tiny/tree/")) return listing();
     const std::string prefix = "/acme/tiny/resolve/";
     if (!request.target.starts_with(prefix)) return {401, "", {{"X-Error-Code", "RepoNotFound"}}};
     const std::string name = request.target.substr(request.target.find('/', prefix.size()) + 1);
@@ -51,6 +52,13 @@ class Hub : public ::testing::Test {
              {"X-Repo-Commit", commit},
              {"X-Linked-Etag", tag},
              {"X-Linked-Size", std::to_string(files[name].size())}}};
+  }
+
+  Reply listing() const {
+    std::string entries = R"([{"type": "directory", "path": "additional_chat_templates"})";
+    for (const auto& [name, bytes] : files)
+      entries += fmt::format(R"(, {{"type": "file", "path": "{}"}})", name);
+    return {200, entries + "]"};
   }
 
   fs::path locate(ModelParts parts, const std::string& name = "acme/tiny") {
@@ -98,6 +106,14 @@ TEST_F(Hub, FetchesOnlyWhatIsAskedIntoTheHubsLayout) {
   EXPECT_EQ(said, "");
 }
 
+TEST_F(Hub, ATokenizerComesWithItsTemplatesAndSettings) {
+  const std::vector<std::string> names{"generation_config.json", "added_tokens.json", "chat_template.json",
+                                       "additional_chat_templates/tool_use.jinja"};
+  for (const std::string& name : names) files[name] = name;
+  const fs::path snapshot = locate(Tokenizer);
+  for (const std::string& name : names) EXPECT_EQ(read_file(snapshot / name), name);
+}
+
 TEST_F(Hub, FollowsABranchAndKeepsUnchangedBlobs) {
   locate(Weights);
   commit = hash_of("second");
@@ -120,7 +136,7 @@ TEST_F(Hub, AKnownCommitIsNotLookedUpAgain) {
   const std::vector<Request> requests = hub.requests();
   ASSERT_GT(requests.size(), before);
   for (const Request& request : std::span(requests).subspan(before))
-    EXPECT_TRUE(request.target.starts_with("/acme/tiny/resolve/" + pinned)) << request.target;
+    EXPECT_TRUE(request.target.find("/" + pinned + "/") != std::string::npos) << request.target;
 }
 
 TEST_F(Hub, FallsBackOnTheCache) {
