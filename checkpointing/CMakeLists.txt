@@ -3,7 +3,8 @@ baton_library(baton_checkpointing
     floats.cpp json.cpp
     safetensors.cpp safetensors_header.cpp safetensors_reader.cpp
     checkpoint_tensors.cpp manifest.cpp run_lock.cpp shape.cpp store.cpp stored_model.cpp
-    huggingface/config.cpp huggingface/export.cpp huggingface/export_folder.cpp
+    huggingface/config.cpp huggingface/config_attention.cpp huggingface/config_reader.cpp
+    huggingface/export.cpp huggingface/export_folder.cpp
     huggingface/export_source.cpp huggingface/import.cpp huggingface/shards.cpp huggingface/tensor_layout.cpp
   PUBLIC baton_configs
   PRIVATE nlohmann_json::nlohmann_json)

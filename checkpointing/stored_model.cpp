@@ -87,7 +87,9 @@ StoredModel open_model(const fs::path& path) {
   if (const std::vector<std::string> names = store.list(); !names.empty()) {
     return open_checkpoint(store.path_of(names.front()));
   }
-  if (std::optional<ModelConfig> model = read_hf_config(path)) return {path, std::move(*model), std::nullopt};
+  std::vector<std::string> notices;
+  if (auto model = read_hf_config(path, [&](const std::string& notice) { notices.push_back(notice); }))
+    return {path, std::move(*model), std::nullopt, std::move(notices)};
   if (looks_like_checkpoint(path)) return open_checkpoint(path);
   if (const std::vector<std::string> damaged = store.list_damaged(); !damaged.empty()) {
     throw InputError("{} holds no intact checkpoint, only those set aside as damaged: {}.", path.string(),

@@ -34,6 +34,7 @@ struct StoredModel {
   std::filesystem::path folder;  // Where the tensors are, and the tokenizer.json if there is one.
   ModelConfig model;
   std::optional<Manifest> manifest;  // Only for Baton's own checkpoints.
+  std::vector<std::string> notices;  // About what the folder holds and Baton leaves out.
 };
 
 // Reads only the config or manifest, so the weights need not be there. Throws InputError.

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "checkpointing/huggingface/config.h"
 #include "checkpointing/huggingface/shards.h"
 #include "checkpointing/huggingface/tensor_layout.h"
 #include "configs/models/family.h"
@@ -32,10 +33,26 @@ bool same_values(const StoredTensor& a, const StoredTensor& b) {
   return true;
 }
 
+// A tensor's name in the language model by itself, or nothing if it belongs to another part.
+std::optional<std::string> name_in_language_model(const std::string& stored, const HfMultimodal& multimodal) {
+  if (std::ranges::any_of(multimodal.other_parts, [&](auto part) { return stored.starts_with(part); }))
+    return std::nullopt;
+  for (const auto& [from, to] : multimodal.prefixes) {
+    if (stored.starts_with(from)) return std::string(to) + stored.substr(from.size());
+  }
+  return stored;
+}
+
 // The folder's tensors without its buffers. A name that was saved without the prefix is given it.
-StoredTensors read_weights(const fs::path& folder, const TensorNames& names) {
+StoredTensors read_weights(const fs::path& folder, const ModelFamily& family) {
+  const TensorNames& names = family.transformers->tensors;
+  const bool is_multimodal = is_multimodal_folder(folder, family);
   StoredTensors weights;
-  for (const auto& [stored, tensor] : read_hf_shards(folder)) {
+  for (const auto& [in_file, tensor] : read_hf_shards(folder)) {
+    const std::optional<std::string> own =
+        is_multimodal ? name_in_language_model(in_file, *family.transformers->multimodal) : in_file;
+    if (!own) continue;
+    const std::string& stored = *own;
     const bool whole = stored.starts_with(names.prefix) || stored == names.head;
     const std::string name = whole ? stored : std::string(names.prefix) + stored;
     if (std::ranges::any_of(names.buffers, [&](auto ending) { return name.ends_with(ending); })) continue;
@@ -85,8 +102,9 @@ class HfTensors final : public TensorSource {
  public:
   HfTensors(const fs::path& folder, const ModelConfig& model, TensorShapes shapes)
       : folder_(folder), shapes_(std::move(shapes)) {
-    const TensorNames& names = model_family(model.type).transformers->tensors;
-    weights_ = read_weights(folder, names);
+    const ModelFamily& family = model_family(model.type);
+    const TensorNames& names = family.transformers->tensors;
+    weights_ = read_weights(folder, family);
     for (const HfTensor& tensor : hf_tensors(names, model, shapes_))
       parts_[tensor.baton_name].push_back(tensor);
     for (int64_t block = 0; block < model.num_layers; ++block) take_alternatives(names, block);
@@ -125,7 +143,8 @@ class HfTensors final : public TensorSource {
     for (const AlternativeName& alternative : names.alternatives) {
       const std::string baton_name = fmt::format(fmt::runtime(alternative.baton_name), block);
       const std::string name = std::string(names.prefix) + fmt::format(fmt::runtime(alternative.name), block);
-      if (weights_.contains(name)) parts_[baton_name] = {HfTensor{name, shapes_.at(baton_name), baton_name}};
+      if (weights_.contains(name) && shapes_.contains(baton_name))
+        parts_[baton_name] = {HfTensor{name, shapes_.at(baton_name), baton_name}};
     }
   }
 

@@ -49,6 +49,7 @@ HfArchitecture in_transformers() {
                               {"blocks.{}.mlp.down", "layers.{}.mlp.dense_4h_to_h"},
                               {"head.norm", "final_layer_norm"}},
                   .buffers = {".attention.bias", ".attention.masked_bias", "rotary_emb.inv_freq"}},
+      .rotary = {.partial = true},
   };
 }
 

@@ -34,7 +34,7 @@ HfArchitecture in_transformers() {
       .keys = {{"num_hidden_layers", &ModelConfig::num_layers},
                {"hidden_size", &ModelConfig::hidden_size},
                {"num_attention_heads", &ModelConfig::num_attention_heads},
-               {"num_key_value_heads", &ModelConfig::num_kv_heads},
+               nullable_key("num_key_value_heads", &ModelConfig::num_kv_heads),
                {"head_dim", &ModelConfig::head_dim},
                {"intermediate_size", &ModelConfig::intermediate_size},
                {"max_position_embeddings", &ModelConfig::max_positions},

@@ -1,8 +1,6 @@
 // Mixtral (Jiang et al., 2024) is Llama with a mixture of experts in place of each MLP. A router sends each
 // token to two of eight experts.
 
-#include <algorithm>
-
 #include "configs/models/families.h"
 
 namespace baton::families {
@@ -19,23 +17,10 @@ ModelConfig architecture(ModelConfig model) {
 }
 
 void read_other_keys(const HfConfigReader& config, ModelConfig& model) {
-  // Baton has no sliding-window attention. Full attention gives the same result on a text that fits in the
-  // window, so the context is limited to the window.
-  config.read("sliding_window", model.sliding_window.size);
-
-  // transformers adds the auxiliary loss only if the routers output their logits, whatever its coefficient.
-  bool adds_auxiliary_loss = false;
-  config.read("output_router_logits", adds_auxiliary_loss);
-  if (!adds_auxiliary_loss) model.moe.aux_loss_weight = 0;
-
+  read_auxiliary_loss_switch(config, model.moe);
   double jitter = 0;
   config.read("router_jitter_noise", jitter);
   if (jitter != 0) config.refuse("router_jitter_noise", "Baton trains without it, so set it to 0 there");
-}
-
-std::vector<HfSetting> write_other_keys(const ModelConfig& model) {
-  if (model.sliding_window.size == 0) return {};
-  return {{"sliding_window", model.sliding_window.size}};
 }
 
 HfArchitecture in_transformers(HfArchitecture hf) {
@@ -45,12 +30,14 @@ HfArchitecture in_transformers(HfArchitecture hf) {
   hf.defaults.intermediate_size = 14336;
   hf.defaults.max_positions = 131072;
 
-  std::erase_if(hf.keys, [](const HfKey& key) { return key.name.ends_with("_bias"); });
+  hf.remove_key("attention_bias");
+  hf.remove_key("mlp_bias");
+  hf.keys.push_back(nullable_key("sliding_window", &SlidingWindow::size));
   hf.keys.push_back({"num_local_experts", &MoeConfig::num_experts, "num_experts"});
   hf.keys.push_back({"num_experts_per_tok", &MoeConfig::top_k});
   hf.keys.push_back({"router_aux_loss_coef", &MoeConfig::aux_loss_weight});
   hf.read_other_keys = read_other_keys;
-  hf.write_other_keys = write_other_keys;
+  hf.heads_divide_hidden_size = false;
 
   hf.tensors.modules.insert(hf.tensors.modules.end(),
                             {{"blocks.{}.mlp.router", "layers.{}.block_sparse_moe.gate"},
@@ -59,10 +46,7 @@ HfArchitecture in_transformers(HfArchitecture hf) {
                              {"blocks.{}.mlp.experts.up", "layers.{}.block_sparse_moe.experts.{}.w3",
                               Layout::Same, Rows::SecondHalf},
                              {"blocks.{}.mlp.experts.down", "layers.{}.block_sparse_moe.experts.{}.w2"}});
-  // transformers 5 holds the experts fused in memory, and saves them so unless `save_original_format` is set.
-  hf.tensors.alternatives = {{"blocks.{}.mlp.router.weight", "layers.{}.mlp.gate.weight"},
-                             {"blocks.{}.mlp.experts.up.weight", "layers.{}.mlp.experts.gate_up_proj"},
-                             {"blocks.{}.mlp.experts.down.weight", "layers.{}.mlp.experts.down_proj"}};
+  hf.tensors.alternatives = fused_experts();
   return hf;
 }
 

@@ -5,6 +5,7 @@
 // Baton stores a linear layer's weight as [out, in]. It fuses the query, key and value projections into one
 // matrix, and a gated MLP's gate and up projections into another. It stacks experts along a first dimension.
 
+#include <initializer_list>
 #include <string_view>
 #include <vector>
 
@@ -35,12 +36,19 @@ struct AlternativeName {
 };
 
 struct TensorNames {
-  std::string_view
-      prefix;             // Comes before every name but the head's. A model saved without its head omits it.
+  // The prefix comes before every name but the head's. A model that was saved without its head omits it.
+  std::string_view prefix;
   std::string_view head;  // The whole name of the LM head's weight.
   std::vector<ModuleName> modules;
   std::vector<std::string_view> buffers;  // Import skips tensors whose names end so: they are not weights.
   std::vector<AlternativeName> alternatives;
+
+  // Replaces the entries for the modules of Baton's that `others` name, and adds the rest.
+  void set(std::initializer_list<ModuleName> others) {
+    for (const ModuleName& other : others)
+      std::erase_if(modules, [&](const ModuleName& module) { return module.baton_name == other.baton_name; });
+    modules.insert(modules.end(), others);
+  }
 };
 
 }  // namespace baton

@@ -95,6 +95,7 @@ StoredModel fetch_model(Job& job, const std::string& name, ModelParts parts, Mod
   const fs::path path = locate_together(job, name, parts);
   StoredModel model;
   together(job.world(), [&] { model = open_with_layers(path, name, section); });
+  for (const std::string& notice : model.notices) job.console().notice(notice);
   // A run that is still training may have saved again between two ranks' looks at it.
   const std::string chosen = job.world().broadcast(model.folder.filename().string(), 0);
   together(job.world(), [&] {

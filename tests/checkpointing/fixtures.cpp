@@ -65,8 +65,6 @@ TensorShapes test_shapes(const ModelConfig& model) {
   const int64_t hidden = model.hidden_size;
   const int64_t queries = model.num_attention_heads * model.head_dim;
   const int64_t keys = model.num_kv_heads * model.head_dim;
-  const int64_t inner = model.intermediate_size;
-  const int64_t projected = is_gated(model.activation) ? 2 * inner : inner;
   const int64_t experts = model.moe.num_experts;
 
   TensorShapes shapes;
@@ -74,18 +72,30 @@ TensorShapes test_shapes(const ModelConfig& model) {
     shapes[name + ".weight"] = weight;
     if (bias) shapes[name + ".bias"] = {weight.begin(), weight.end() - (weight.size() > 1 ? 1 : 0)};
   };
-  const auto add_norm = [&](const std::string& name) {
-    add(name, {hidden}, model.norm == NormKind::LayerNorm);
+  const auto add_norm = [&](const std::string& name, int64_t features) {
+    add(name, {features}, model.norm == NormKind::LayerNorm);
+  };
+  const auto add_branch_norms = [&](const std::string& branch) {
+    using enum NormPlacement;
+    if (model.norm_placement != AfterBranch) add_norm(branch + ".norm", hidden);
+    if (model.norm_placement == AfterBranch || model.norm_placement == Sandwich)
+      add_norm(branch + ".output_norm", hidden);
   };
 
   add("embedding.tokens", {model.vocab_size, hidden}, false);
   if (model.positions == Positions::Learned) add("embedding.positions", {model.max_positions, hidden}, false);
   for (int64_t layer = 0; layer < model.num_layers; ++layer) {
     const std::string block = fmt::format("blocks.{}.", layer);
-    add_norm(block + "attention.norm");
+    add_branch_norms(block + "attention");
+    if (model.qk_norm != QkNorm::None) {
+      add_norm(block + "attention.q_norm", model.qk_norm == QkNorm::Head ? model.head_dim : queries);
+      add_norm(block + "attention.k_norm", model.qk_norm == QkNorm::Head ? model.head_dim : keys);
+    }
     add(block + "attention.qkv", {queries + 2 * keys, hidden}, model.qkv_bias);
     add(block + "attention.out", {hidden, queries}, model.attention_output_bias);
-    add_norm(block + "mlp.norm");
+    add_branch_norms(block + "mlp");
+    const int64_t inner = model.moe.in_block(layer) ? model.expert_size() : model.intermediate_size;
+    const int64_t projected = is_gated(model.activation) ? 2 * inner : inner;
     if (model.moe.in_block(layer)) {
       add(block + "mlp.router", {experts, hidden}, false);
       add(block + "mlp.experts.up", {experts, projected, hidden}, model.mlp_bias);
@@ -95,7 +105,7 @@ TensorShapes test_shapes(const ModelConfig& model) {
       add(block + "mlp.down", {hidden, inner}, model.mlp_bias);
     }
   }
-  if (model.final_norm) add_norm("head.norm");
+  if (model.final_norm) add_norm("head.norm", hidden);
   if (!model.tie_embeddings) shapes["head.output.weight"] = {model.vocab_size, hidden};
   if (model.head_bias) shapes["head.output.bias"] = {model.vocab_size};
   return shapes;

@@ -36,19 +36,28 @@ class Textbook {
       const auto feed = [&](const Tensor& x) {
         return m_.moe.in_block(block) ? mixture(x, prefix + ".mlp") : mlp(x, prefix + ".mlp");
       };
+      const auto term = [&](const Tensor& x, const std::string& name, const auto& f) {
+        using enum NormPlacement;
+        const NormPlacement placement = m_.norm_placement;
+        Tensor y = f(placement == Pre || placement == Sandwich ? norm(x, name + ".norm") : x);
+        if (placement == AfterBranch || placement == Sandwich) y = norm(y, name + ".output_norm");
+        return dropout(y, name, m_.hidden_dropout);
+      };
       const auto residual = [&](const Tensor& x, const std::string& name, const auto& f) {
-        return m_.norm_placement == NormPlacement::Post ? norm(x + f(x), name) : x + f(norm(x, name));
+        const Tensor sum = x + term(x, name, f);
+        return m_.norm_placement == NormPlacement::Post ? norm(sum, name + ".norm") : sum;
       };
       const Tensor x = outputs.back();
       const Tensor attended = residual(x, prefix + ".attention", attend);
       if (!m_.parallel_residual) outputs.push_back(attended);
-      outputs.push_back(m_.parallel_residual ? attended + feed(norm(x, prefix + ".mlp"))
+      outputs.push_back(m_.parallel_residual ? attended + term(x, prefix + ".mlp", feed)
                                              : residual(attended, prefix + ".mlp", feed));
     }
 
-    const Tensor last = m_.final_norm ? norm(outputs.back(), "head") : outputs.back();
+    const Tensor last = m_.final_norm ? norm(outputs.back(), "head.norm") : outputs.back();
     Tensor logits = linear(last, m_.tie_embeddings ? "embedding.tokens" : "head.output", false);
     if (m_.head_bias) logits = logits + weights_.at("head.output.bias");
+    logits = capped(logits, m_.logit_softcap);
     const Tensor loss = at::cross_entropy_loss(logits.flatten(0, 1), batch_.targets.tensor().flatten(), {},
                                                at::Reduction::Sum, /*ignore_index=*/-1);
     for (const Tensor& output : outputs) output.retain_grad();
@@ -72,10 +81,18 @@ class Textbook {
     return bias ? y + weights_.at(name + ".bias") : y;
   }
 
-  Tensor norm(const Tensor& x, const std::string& owner) const {
-    const Tensor& gain = weights_.at(owner + ".norm.weight");
+  static Tensor capped(const Tensor& x, double cap) { return cap > 0 ? cap * (x / cap).tanh() : x; }
+
+  Tensor norm(const Tensor& x, const std::string& name) const {
+    const Tensor gain = weights_.at(name + ".weight") + (m_.norm_unit_offset ? 1 : 0);
     if (m_.norm == NormKind::RmsNorm) return gain * x / (x.square().mean(-1, true) + m_.norm_eps).sqrt();
-    return at::layer_norm(x, {m_.hidden_size}, gain, weights_.at(owner + ".norm.bias"), m_.norm_eps);
+    return at::layer_norm(x, {x.size(-1)}, gain, weights_.at(name + ".bias"), m_.norm_eps);
+  }
+
+  // x is [B, heads, S, D].
+  Tensor qk_norm(const Tensor& x, const std::string& name) const {
+    if (m_.qk_norm != QkNorm::Full) return m_.qk_norm == QkNorm::Head ? norm(x, name) : x;
+    return norm(x.transpose(1, 2).flatten(2), name).unflatten(2, {-1, m_.head_dim}).transpose(1, 2);
   }
 
   Tensor dropout(const Tensor& x, const std::string& site, double probability) const {
@@ -93,6 +110,7 @@ class Textbook {
     Tensor x = weights_.at("embedding.tokens.weight")
                    .index_select(0, batch_.inputs.tensor().flatten())
                    .view({-1, length_, hidden});
+    x = at::where(batch_.inputs.tensor().eq(m_.padding_id).unsqueeze(2), x.detach(), x);
     if (m_.scale_embeddings) x = x * std::sqrt(static_cast<double>(hidden));
     if (m_.positions == Positions::Learned)
       x = x + weights_.at("embedding.positions.weight").slice(0, 0, length_);
@@ -105,26 +123,40 @@ class Textbook {
   }
 
   // x is [B, heads, S, D].
-  Tensor rotary(const Tensor& x) const {
+  Tensor rotary(const Tensor& x, int64_t block) const {
     if (m_.positions != Positions::Rotary) return x;
     const int64_t r = m_.rotary_dims();
-    const RotaryScaling& s = m_.rotary_scaling;
-    Tensor f = at::pow(m_.rotary_base, -range(r, 2) / r);
+    const bool local = m_.sliding_window.in_block(block) && m_.sliding_window.rotary_base > 0;
+    const RotaryScaling& s = local ? m_.sliding_window.rotary_scaling : m_.rotary_scaling;
+    const double base = local ? m_.sliding_window.rotary_base : m_.rotary_base;
+    Tensor f = at::pow(base, -range(r, 2) / r);
     if (s.type == RotaryScaling::Type::Linear) f = f / s.factor;
     if (s.type == RotaryScaling::Type::Llama3) {
       const Tensor turns = f * s.original_max_positions / (2 * pi);
       const Tensor t = ((turns - s.low_freq_factor) / (s.high_freq_factor - s.low_freq_factor)).clamp(0, 1);
       f = f * (t + (1 - t) / s.factor);
     }
+    if (s.type == RotaryScaling::Type::Yarn) {  // Without truncation, the ramp is linear in log(turns).
+      const Tensor turns = f * s.original_max_positions / (2 * pi);
+      const Tensor t = ((turns / s.beta_slow).log() / std::log(s.beta_fast / s.beta_slow)).clamp(0, 1);
+      f = f * (t + (1 - t) / s.factor);
+    }
+    if (s.type == RotaryScaling::Type::LongRope) {
+      const std::vector<double>& factors =
+          length_ > s.original_max_positions ? s.long_factor : s.short_factor;
+      for (int64_t j = 0; j < r / 2; ++j) f[j].div_(factors[j]);
+    }
     const Tensor angles = range(length_).outer(f).repeat({1, 2});
     const Tensor swapped = at::cat({-x.slice(3, r / 2, r), x.slice(3, 0, r / 2)}, 3);
-    return at::cat({x.slice(3, 0, r) * angles.cos() + swapped * angles.sin(), x.slice(3, r)}, 3);
+    return at::cat(
+        {s.magnitude() * (x.slice(3, 0, r) * angles.cos() + swapped * angles.sin()), x.slice(3, r)}, 3);
   }
 
   Tensor visible(int64_t block) const {
     const Tensor j = range(length_);
     const Tensor i = j.unsqueeze(1);
     Tensor seen = j <= i;
+    if (m_.sliding_window.in_block(block)) seen = seen & (i - j < m_.sliding_window.size);
     const SparseAttention& sparse = m_.sparse_attention;
     if (std::ranges::count(sparse.layers, block) != 0) {
       seen = seen & (((i / sparse.block_size).floor() == (j / sparse.block_size).floor()) |
@@ -140,27 +172,36 @@ class Textbook {
                          .unflatten(2, {-1, m_.head_dim})
                          .transpose(1, 2)
                          .split_with_sizes({m_.num_attention_heads, m_.num_kv_heads, m_.num_kv_heads}, 1);
-    Tensor scores = rotary(qkv[0]).matmul(rotary(qkv[1]).repeat_interleave(group, 1).transpose(2, 3));
-    if (m_.scale_attention) scores = scores / std::sqrt(static_cast<double>(m_.head_dim));
+    const Tensor q = rotary(qk_norm(qkv[0], name + ".q_norm"), block);
+    const Tensor k = rotary(qk_norm(qkv[1], name + ".k_norm"), block);
+    Tensor scores = q.matmul(k.repeat_interleave(group, 1).transpose(2, 3));
+    const int64_t scalar = m_.query_pre_attn_scalar > 0 ? m_.query_pre_attn_scalar : m_.head_dim;
+    if (m_.scale_attention) scores = scores / std::sqrt(static_cast<double>(scalar));
     if (m_.scale_attention_by_layer) scores = scores / (block + 1);
-    const Tensor p = dropout(scores.masked_fill(~visible(block), -INFINITY).softmax(3),
-                             name + ".probabilities", m_.attention_dropout);
+    const Tensor p =
+        dropout(capped(scores, m_.attention_softcap).masked_fill(~visible(block), -INFINITY).softmax(3),
+                name + ".probabilities", m_.attention_dropout);
     const Tensor mixed = p.matmul(qkv[2].repeat_interleave(group, 1)).transpose(1, 2).flatten(2);
-    return dropout(linear(mixed, name + ".out", m_.attention_output_bias), name, m_.hidden_dropout);
+    return linear(mixed, name + ".out", m_.attention_output_bias);
   }
 
   Tensor activation(const Tensor& x) const {
     const auto gelu = [](const Tensor& z) { return z * (1 + (z / std::numbers::sqrt2).erf()) / 2; };
+    const auto gelu_tanh = [](const Tensor& z) {
+      return z * (1 + (std::sqrt(2 / pi) * (z + 0.044715 * z.pow(3))).tanh()) / 2;
+    };
     const auto halves = x.chunk(2, -1);
     switch (m_.activation) {
       case Activation::Gelu:
         return gelu(x);
       case Activation::GeluTanh:
-        return x * (1 + (std::sqrt(2 / pi) * (x + 0.044715 * x.pow(3))).tanh()) / 2;
+        return gelu_tanh(x);
       case Activation::Relu:
         return x.clamp_min(0);
       case Activation::Geglu:
         return gelu(halves[0]) * halves[1];
+      case Activation::GegluTanh:
+        return gelu_tanh(halves[0]) * halves[1];
       case Activation::Swiglu:
         break;
     }
@@ -169,7 +210,7 @@ class Textbook {
 
   Tensor mlp(const Tensor& x, const std::string& name) const {
     const Tensor activated = activation(linear(x, name + ".up", m_.mlp_bias));
-    return dropout(linear(activated, name + ".down", m_.mlp_bias), name, m_.hidden_dropout);
+    return linear(activated, name + ".down", m_.mlp_bias);
   }
 
   // Every expert sees every token, and `taken` says which results count.
@@ -207,7 +248,7 @@ class Textbook {
     };
     const Tensor results = each(activation(each(x, ".experts.up")), ".experts.down");  // [E, T, hidden]
     const Tensor weights = moe.normalize_weights ? p * taken / (p * chosen).sum(1, true) : p * taken;
-    return dropout((results * weights.t().unsqueeze(2)).sum(0).view(input.sizes()), name, m_.hidden_dropout);
+    return (results * weights.t().unsqueeze(2)).sum(0).view(input.sizes());
   }
 
   const ModelConfig& m_;
