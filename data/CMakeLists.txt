@@ -1,3 +1,5 @@
+add_subdirectory(chat)
+add_subdirectory(jinja)
 add_subdirectory(net)
 add_subdirectory(tokenizers)
 
@@ -8,6 +10,6 @@ baton_library(baton_data
           formats/chunks.cpp formats/file_name.cpp formats/foreign.cpp formats/gzip_stream.cpp formats/jsonl.cpp
           formats/megatron_index.cpp formats/text_stream.cpp formats/tfrecord.cpp formats/unpack.cpp
           formats/zstd_stream.cpp io/mapped_file.cpp
-  PUBLIC baton_configs baton_net baton_tokenizers
+  PUBLIC baton_chat baton_configs baton_net baton_tokenizers
   PRIVATE LibArchive::LibArchive PkgConfig::zstd simdjson::simdjson
           Threads::Threads ZLIB::ZLIB nlohmann_json::nlohmann_json)

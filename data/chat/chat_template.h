@@ -38,8 +38,9 @@ inline constexpr std::chrono::sys_seconds kTrainingDate =
 // conversation that it leaves out.
 class ChatTemplate {
  public:
-  // `name` is for messages. `special_tokens` are variables: bos_token, eos_token and the like. `end_tokens`
-  // are the texts of the tokens that may close a turn; all of the tokenizer's special tokens will do.
+  // Messages say "the chat template NAME". `special_tokens` are variables: bos_token, eos_token and the like.
+  // `end_tokens` are the texts of the tokens that may close a turn; all of the tokenizer's special tokens
+  // will do.
   ChatTemplate(std::string source, std::string name, std::map<std::string, std::string> special_tokens,
                std::vector<std::string> end_tokens);
 
@@ -50,6 +51,8 @@ class ChatTemplate {
   struct Marked {
     std::string text;
     std::vector<ByteRange> counted;  // In order. None is empty, and none overlaps another.
+    // What the template left out by design, such as "the assistant's reasoning", for a notice. Mostly empty.
+    std::string omitted;
   };
 
   // Counts each assistant turn whose index in `messages` is at least `first_counted_message`.

@@ -1,0 +1,77 @@
+#include "data/chat/chat_template.h"
+
+#include <algorithm>
+
+#include "data/chat/omissions.h"
+#include "data/chat/probes.h"
+
+namespace baton {
+
+struct ChatTemplate::State {
+  std::string source;
+  std::string name;
+  chat::EndTokens end_tokens;
+  chat::Renderer renderer;
+  chat::TurnFormat turn_format;  // For a conversation with no variables.
+
+  // Returns what is left out by design.
+  std::string check_omissions(const chat::Rendering& rendering) const {
+    const chat::Omissions omissions = chat::find_omissions(rendering, source);
+    if (!omissions.essential.empty()) {
+      throw InputError(
+          "the chat template {} leaves out {}. Name another template in data.chat_template, such as chatml, "
+          "or remove that part from the conversation.",
+          name, omissions.essential);
+    }
+    return omissions.incidental;
+  }
+};
+
+ChatTemplate::ChatTemplate(std::string source, std::string name,
+                           std::map<std::string, std::string> special_tokens,
+                           std::vector<std::string> end_tokens) {
+  jinja::Template program(source, "the chat template " + name);
+  State state{std::move(source), std::move(name), chat::EndTokens(std::move(end_tokens), special_tokens),
+              chat::Renderer{std::move(program), std::move(special_tokens)}};
+  chat::learn_message_format(state.renderer);
+  state.turn_format = chat::learn_turn_format(state.renderer, state.end_tokens, {}, true);
+  state_ = std::make_shared<const State>(std::move(state));
+}
+
+std::string ChatTemplate::render(const Conversation& conversation, bool add_generation_prompt,
+                                 std::chrono::sys_seconds now) const {
+  chat::Rendering rendering = state_->renderer.render(conversation, {add_generation_prompt, now});
+  state_->check_omissions(rendering);
+  return std::move(rendering.text);
+}
+
+ChatTemplate::Marked ChatTemplate::render_for_training(const Conversation& conversation,
+                                                       size_t first_counted_message) const {
+  const chat::Renderer& renderer = state_->renderer;
+  chat::Rendering rendering = renderer.render(conversation, {});
+  Marked marked{.omitted = state_->check_omissions(rendering)};
+  if (renderer.program.has_generation_blocks()) {
+    marked.counted = chat::counted_blocks(rendering, first_counted_message);
+  } else if (conversation.variables.empty()) {
+    marked.counted =
+        chat::counted_turns(rendering, first_counted_message, state_->turn_format, state_->end_tokens);
+  } else {
+    const bool with_tools = std::ranges::count(rendering.roles, chat::Role::Tool) > 0;
+    const chat::TurnFormat format =
+        chat::learn_turn_format(renderer, state_->end_tokens, conversation.variables, with_tools);
+    marked.counted = chat::counted_turns(rendering, first_counted_message, format, state_->end_tokens);
+  }
+  marked.text = std::move(rendering.text);
+  return marked;
+}
+
+const std::string& ChatTemplate::source() const { return state_->source; }
+const std::string& ChatTemplate::name() const { return state_->name; }
+
+std::string_view chatml_template() {
+  return
+#include "chatml.jinja.inc"
+      ;
+}
+
+}  // namespace baton
