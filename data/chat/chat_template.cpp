@@ -29,10 +29,10 @@ struct ChatTemplate::State {
 
 ChatTemplate::ChatTemplate(std::string source, std::string name,
                            std::map<std::string, std::string> special_tokens,
-                           std::vector<std::string> end_tokens) {
+                           std::vector<std::string> end_tokens, const jinja::Limits& limits) {
   jinja::Template program(source, "the chat template " + name);
   State state{std::move(source), std::move(name), chat::EndTokens(std::move(end_tokens), special_tokens),
-              chat::Renderer{std::move(program), std::move(special_tokens)}};
+              chat::Renderer{std::move(program), std::move(special_tokens), limits}};
   chat::learn_message_format(state.renderer);
   state.turn_format = chat::learn_turn_format(state.renderer, state.end_tokens, {}, true);
   state_ = std::make_shared<const State>(std::move(state));
@@ -40,7 +40,7 @@ ChatTemplate::ChatTemplate(std::string source, std::string name,
 
 std::string ChatTemplate::render(const Conversation& conversation, bool add_generation_prompt,
                                  std::chrono::sys_seconds now) const {
-  chat::Rendering rendering = state_->renderer.render(conversation, {add_generation_prompt, now});
+  chat::Rendering rendering = state_->renderer.render(conversation, add_generation_prompt, now);
   state_->check_omissions(rendering);
   return std::move(rendering.text);
 }
@@ -48,7 +48,7 @@ std::string ChatTemplate::render(const Conversation& conversation, bool add_gene
 ChatTemplate::Marked ChatTemplate::render_for_training(const Conversation& conversation,
                                                        size_t first_counted_message) const {
   const chat::Renderer& renderer = state_->renderer;
-  chat::Rendering rendering = renderer.render(conversation, {});
+  chat::Rendering rendering = renderer.render(conversation, false, kTrainingDate);
   Marked marked{.omitted = state_->check_omissions(rendering)};
   if (renderer.program.has_generation_blocks()) {
     marked.counted = chat::counted_blocks(rendering, first_counted_message);

@@ -12,6 +12,8 @@
 #include <string_view>
 #include <vector>
 
+#include "data/jinja/limits.h"
+
 namespace baton {
 
 struct Conversation {
@@ -42,7 +44,7 @@ class ChatTemplate {
   // `end_tokens` are the texts of the tokens that may close a turn; all of the tokenizer's special tokens
   // will do.
   ChatTemplate(std::string source, std::string name, std::map<std::string, std::string> special_tokens,
-               std::vector<std::string> end_tokens);
+               std::vector<std::string> end_tokens, const jinja::Limits& limits = {});
 
   // `now` is formatted as it is, with no time zone applied.
   std::string render(const Conversation& conversation, bool add_generation_prompt,

@@ -3,17 +3,22 @@
 #include "data/chat/variables.h"
 
 namespace baton::chat {
+namespace {
 
-Rendering Renderer::render(const Conversation& conversation, const RenderOptions& options) const {
-  jinja::Runtime runtime(options.limits);
-  runtime.now = options.now;
+Rendering render_in(jinja::Runtime& runtime, const Renderer& renderer, const Conversation& conversation,
+                    bool add_generation_prompt) {
   Rendering rendering;
-  Variables variables(runtime, format, rendering);
-  for (const auto& [name, token] : special_tokens) variables.set(name, jinja::Value::borrow(runtime, token));
-  variables.add(conversation);
-  variables.set("add_generation_prompt", jinja::Value::boolean(options.add_generation_prompt));
+  Variables variables(runtime, renderer.format, rendering);
+  for (const auto& [name, token] : renderer.special_tokens)
+    variables.set(name, jinja::Value::borrow(runtime, token));
+  try {
+    variables.add(conversation);
+  } catch (const InputError& error) {
+    throw InputError("the conversation cannot be given to a chat template: {}.", error.what());
+  }
+  variables.set("add_generation_prompt", jinja::Value::boolean(add_generation_prompt));
 
-  const jinja::Value text = program.render(runtime, variables.entries());
+  const jinja::Value text = renderer.program.render(runtime, variables.entries());
   rendering.text = text.view();
   rendering.pieces.reserve(4 * rendering.inputs.size());
   size_t at = 0;
@@ -25,12 +30,20 @@ Rendering Renderer::render(const Conversation& conversation, const RenderOptions
   return rendering;
 }
 
+}  // namespace
+
+Rendering Renderer::render(const Conversation& conversation, bool add_generation_prompt,
+                           std::chrono::sys_seconds now) const {
+  jinja::Runtime runtime(now, limits);
+  return render_in(runtime, *this, conversation, add_generation_prompt);
+}
+
 std::optional<Rendering> Renderer::probe(const Conversation& conversation, bool add_generation_prompt) const {
-  // The limits are low, so that all probes of a template that never ends take less time than one rendering.
-  constexpr jinja::Limits kLimits{
-      .steps = 500'000, .memory = size_t{4} << 20, .string_size = size_t{1} << 20};
+  // With low limits, all probes of a template that never ends take less time than one rendering.
+  constexpr int kShare = 64;
+  jinja::Runtime runtime(kTrainingDate, {limits.steps / kShare, limits.memory / kShare, limits.string_size});
   try {
-    return render(conversation, {.add_generation_prompt = add_generation_prompt, .limits = kLimits});
+    return render_in(runtime, *this, conversation, add_generation_prompt);
   } catch (const InputError&) {
     return std::nullopt;
   }

@@ -41,18 +41,14 @@ struct Rendering {
   }
 };
 
-struct RenderOptions {
-  bool add_generation_prompt = false;
-  std::chrono::sys_seconds now = kTrainingDate;
-  jinja::Limits limits;
-};
-
 struct Renderer {
   jinja::Template program;
   std::map<std::string, std::string> special_tokens;
+  jinja::Limits limits;
   MessageFormat format;
 
-  Rendering render(const Conversation& conversation, const RenderOptions& options) const;
+  Rendering render(const Conversation& conversation, bool add_generation_prompt,
+                   std::chrono::sys_seconds now) const;
 
   // Renders a short conversation of Baton's own, to learn how the template behaves. Gives nothing if it
   // fails.

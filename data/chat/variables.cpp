@@ -41,7 +41,7 @@ void Variables::set(std::string_view name, Value value) {
 
 void Variables::add(const Conversation& conversation) {
   if (!conversation.messages.is_array() || conversation.messages.empty()) {
-    throw InputError("a conversation must be a list of at least one message.");
+    throw InputError("it must be a list of at least one message");
   }
   rendering_.inputs.reserve(2 * conversation.messages.size() + 1);
   rendering_.inputs.emplace_back();
@@ -89,13 +89,13 @@ Value Variables::inputs(const Json& list, Input::Type type) {
 Value Variables::message(const Json& json) {
   const Json* role_name = member(json, "role");
   if (role_name == nullptr || !role_name->is_string()) {
-    throw InputError("message {} must be an object with a \"role\".", message_ + 1);
+    throw InputError("message {} must be an object with a \"role\"", message_ + 1);
   }
   const Role role = rendering_.roles.emplace_back(role_named(role_name->get_ref<const std::string&>()));
   const Json* calls = member(json, "tool_calls");
   const bool has_calls = calls != nullptr && !calls->empty();
   if (has_calls && !calls->is_array())
-    throw InputError("the tool_calls of message {} must be a list.", message_ + 1);
+    throw InputError("the tool_calls of message {} must be a list", message_ + 1);
 
   Dict* fields = runtime_.make(Dict{.label = static_cast<int32_t>(message_ + 1)});
   const auto add_field = [&](std::string_view key, const std::optional<Value>& value) {
@@ -152,7 +152,7 @@ Value Variables::content(const Json& json, Role role) {
   }
   if (!json.is_array() || other != json.end()) {
     throw InputError(
-        "the content of message {} must be a string or a list of text parts, but it has {}.", message_ + 1,
+        "the content of message {} must be a string or a list of text parts, but it has {}", message_ + 1,
         excerpt((json.is_array() ? *other : json).dump(-1, ' ', false, Json::error_handler_t::replace)));
   }
 
@@ -198,7 +198,7 @@ Value Variables::arguments(const Json& json, int32_t origin) {
   const auto& text = json.get_ref<const std::string&>();
   if (jinja::leading_space(text) == text.size()) return {Kind::Dict, runtime_.make(Dict{})};
   if (find_json_fault(text, {.depth = 100, .keys_per_object = 10'000})) {
-    throw InputError("the arguments of a tool call in message {} must be valid JSON, but they are \"{}\".",
+    throw InputError("the arguments of a tool call in message {} must be valid JSON, but they are \"{}\"",
                      message_ + 1, excerpt(text));
   }
   const Json& parsed = parsed_arguments_.emplace_front(Json::parse(text));

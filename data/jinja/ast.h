@@ -112,7 +112,7 @@ struct Program {
   std::deque<Expression> expressions;
   std::deque<Statement> statements;
   std::deque<std::string> strings;
-  Runtime constants;
+  Runtime constants{};
 };
 
 }  // namespace baton::jinja

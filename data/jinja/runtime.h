@@ -11,21 +11,14 @@
 #include <span>
 
 #include "base/error.h"
+#include "data/jinja/limits.h"
 
 namespace baton::jinja {
 
-struct Limits {
-  int64_t steps = 50'000'000;  // A step is one expression or statement, one item, or eight bytes read.
-  size_t memory = size_t{256} << 20;
-  size_t string_size = size_t{32} << 20;  // The output is a string too.
-};
-
-// Of expressions, statements, macro calls and values, all together, while a template runs.
-inline constexpr int kMaxDepth = 1000;
-
 class Runtime {
  public:
-  explicit Runtime(const Limits& limits = {}) : limits_(limits) {}
+  explicit Runtime(std::chrono::sys_seconds time = {}, const Limits& limits = {})
+      : now(time), limits_(limits) {}
 
   template <typename T>
   T* allocate(size_t count) {
@@ -60,8 +53,8 @@ class Runtime {
     Runtime& runtime_;
   };
 
-  std::chrono::sys_seconds now{};  // What strftime_now formats.
-  int32_t iteration = 0;           // The Provenance::iteration of what is written at this moment.
+  const std::chrono::sys_seconds now;  // What strftime_now formats.
+  int32_t iteration = 0;               // The Provenance::iteration of what is written at this moment.
 
  private:
   [[noreturn]] void out_of_memory() const;

@@ -23,10 +23,17 @@ Array<Value> copy_of(const Call& call) {
   return items;
 }
 
-// Follows a path such as "function.name" or "content.0".
-Value follow(Runtime& runtime, Value item, const std::optional<Value>& path) {
+// Follows a path such as "function.name" or "content.0". Unless it is None, `otherwise` stands in for
+// whatever is undefined on the way.
+Value follow(Runtime& runtime, Value item, const std::optional<Value>& path,
+             Value otherwise = Value::none()) {
+  const auto enter = [&](Value key) {
+    item = subscript(runtime, item, key);
+    if (item.is(Kind::Undefined) && !otherwise.is(Kind::None)) item = otherwise;
+    return item;
+  };
   if (!path || path->is(Kind::None)) return item;
-  if (!path->is_string()) return subscript(runtime, item, *path);
+  if (!path->is_string()) return enter(*path);
   runtime.read(path->size());
   const std::string_view text = path->view();
   for (size_t begin = 0; begin <= text.size();) {
@@ -35,7 +42,7 @@ Value follow(Runtime& runtime, Value item, const std::optional<Value>& path) {
     uint32_t index = 0;
     const auto read = std::from_chars(text.data() + begin, text.data() + end, index);
     const bool numeric = read.ec == std::errc() && read.ptr == text.data() + end;
-    item = subscript(runtime, item, numeric ? Value::integer(index) : path->substring(begin, end));
+    enter(numeric ? Value::integer(index) : path->substring(begin, end));
     begin = end + 1;
   }
   return item;
@@ -210,9 +217,7 @@ Value map(const Call& call) {
   if (call.positional.empty()) {
     const auto [path, otherwise] = call.bind(1, "attribute", "default");
     for (const Value item : each(call)) {
-      const Value found = follow(call.runtime, item, path);
-      const bool replaced = found.is(Kind::Undefined) && otherwise && !otherwise->is(Kind::None);
-      results.push(call.runtime, replaced ? *otherwise : found);
+      results.push(call.runtime, follow(call.runtime, item, path, otherwise.value_or(Value::none())));
     }
   } else {
     NestedCall filter(call, 0, find_filter, "filter");

@@ -21,8 +21,7 @@ namespace {
 using Json = nlohmann::ordered_json;
 
 Json interpret(const Json& request) {
-  jinja::Runtime runtime;
-  runtime.now = kTrainingDate;
+  jinja::Runtime runtime(kTrainingDate);
   const jinja::Value variables = jinja::from_json(runtime, request["variables"]);
   const jinja::Template program(request["source"].get<std::string>(), "test");
   return {{"text", program.render(runtime, variables.object<jinja::Dict>().entries).view()}};
