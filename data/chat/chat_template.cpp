@@ -12,7 +12,7 @@ struct ChatTemplate::State {
   std::string name;
   chat::EndTokens end_tokens;
   chat::Renderer renderer;
-  chat::TurnFormat turn_format;  // For a conversation with no variables.
+  chat::TurnFormat turn_format;
 
   // Returns what is left out by design.
   std::string check_omissions(const chat::Rendering& rendering) const {
@@ -34,7 +34,7 @@ ChatTemplate::ChatTemplate(std::string source, std::string name,
   State state{std::move(source), std::move(name), chat::EndTokens(std::move(end_tokens), special_tokens),
               chat::Renderer{std::move(program), std::move(special_tokens), limits}};
   chat::learn_message_format(state.renderer);
-  state.turn_format = chat::learn_turn_format(state.renderer, state.end_tokens, {}, true);
+  state.turn_format = chat::learn_turn_format(state.renderer, state.end_tokens);
   state_ = std::make_shared<const State>(std::move(state));
 }
 
@@ -52,14 +52,14 @@ ChatTemplate::Marked ChatTemplate::render_for_training(const Conversation& conve
   Marked marked{.omitted = state_->check_omissions(rendering)};
   if (renderer.program.has_generation_blocks()) {
     marked.counted = chat::counted_blocks(rendering, first_counted_message);
-  } else if (conversation.variables.empty()) {
-    marked.counted =
-        chat::counted_turns(rendering, first_counted_message, state_->turn_format, state_->end_tokens);
   } else {
-    const bool with_tools = std::ranges::count(rendering.roles, chat::Role::Tool) > 0;
-    const chat::TurnFormat format =
-        chat::learn_turn_format(renderer, state_->end_tokens, conversation.variables, with_tools);
-    marked.counted = chat::counted_turns(rendering, first_counted_message, format, state_->end_tokens);
+    const std::vector<chat::Turn> turns = chat::find_turns(rendering);
+    chat::TurnFormat format = state_->turn_format;
+    chat::learn_headers(renderer, conversation, rendering, turns, format);
+    chat::CountedTurns counted =
+        chat::counted_turns(rendering, turns, first_counted_message, format, state_->end_tokens);
+    marked.counted = std::move(counted.ranges);
+    if (counted.unclosed && marked.omitted.empty()) marked.omitted = "an end token after the last answer";
   }
   marked.text = std::move(rendering.text);
   return marked;

@@ -12,7 +12,6 @@ constexpr std::string_view kCallId = "call12345";  // Mistral's templates insist
 
 Json said(std::string_view role, const Json& content) { return {{"role", role}, {"content", content}}; }
 Json question() { return said("user", "Question"); }
-Json answer() { return said("assistant", "Answer"); }
 
 Json weather_call(NoContent content = NoContent::EmptyString, bool string_arguments = false) {
   const Json arguments = string_arguments ? Json(R"({"city": "Tromso"})") : Json{{"city", "Tromso"}};
@@ -27,11 +26,16 @@ Json weather_result(const Json& content) {
   return {{"role", "tool"}, {"tool_call_id", kCallId}, {"name", "weather"}, {"content", content}};
 }
 
-Conversation with_weather_tool(Json messages, const Json& variables = {}) {
+Conversation with_weather_tool(Json messages) {
   static const Json tools = Json::parse(R"([{"type": "function", "function": {
       "name": "weather", "description": "Tells the weather.", "parameters": {"type": "object",
       "properties": {"city": {"type": "string", "description": "Where."}}, "required": ["city"]}}}])");
-  return {std::move(messages), tools, variables};
+  return {std::move(messages), tools};
+}
+
+// Has tools only if the template fails without them, as those for tool use do.
+Conversation accepted_by(const Renderer& renderer, const Json& messages) {
+  return renderer.probe({messages}) ? Conversation{messages} : with_weather_tool(messages);
 }
 
 // Gives an empty text if the template fails.
@@ -42,14 +46,22 @@ std::string text_of(const Renderer& renderer, const Conversation& conversation) 
 
 bool has(std::string_view text, std::string_view part) { return text.find(part) != std::string_view::npos; }
 
+Json messages_with(Role role, const Json& content) {
+  switch (role) {
+    case Role::System:
+      return Json::array({said("system", content), question()});
+    case Role::User:
+      return Json::array({said("user", content)});
+    case Role::Assistant:
+      return Json::array({question(), said("assistant", content)});
+    default:
+      return Json::array({question(), weather_call(), weather_result(content)});
+  }
+}
+
 void learn_content(Renderer& renderer, Role role) {
   const auto render = [&](const Json& content) {
-    if (role == Role::System) return text_of(renderer, {Json::array({said("system", content), question()})});
-    if (role == Role::User) return text_of(renderer, {Json::array({said("user", content)})});
-    if (role == Role::Assistant)
-      return text_of(renderer, {Json::array({question(), said("assistant", content)})});
-    return text_of(renderer,
-                   with_weather_tool(Json::array({question(), weather_call(), weather_result(content)})));
+    return text_of(renderer, accepted_by(renderer, messages_with(role, content)));
   };
   const bool reads_string = has(render(kText), kText);
   // A template that prints the whole list, and not each part's text, gives away the field "marker".
@@ -94,35 +106,27 @@ size_t end_of_messages(const Rendering& rendering, size_t count, size_t before =
   return end;
 }
 
-// Where the template writes the message at `index`, if that is an assistant's.
-std::optional<Turn> turn_of(const std::optional<Rendering>& rendering, size_t index) {
-  for (const Turn& turn : rendering ? find_turns(*rendering) : std::vector<Turn>()) {
-    if (turn.message == index) return turn;
-  }
-  return std::nullopt;
-}
+// The generation prompt that would stand before `turn`, from the place where the turn starts.
+std::optional<std::string> learn_header(const Renderer& renderer, const Conversation& conversation,
+                                        const Rendering& rendering, const Turn& turn) {
+  const size_t count = turn.message;
+  const std::optional<Rendering> prompted = renderer.probe(conversation, true, count);
+  if (!prompted) return std::nullopt;
+  const std::string_view gap = rendering.view({end_of_messages(rendering, count, turn.begin), turn.begin});
+  const std::string_view tail = prompted->view({end_of_messages(*prompted, count), prompted->text.size()});
+  if (tail.starts_with(gap)) return std::string(tail.substr(gap.size()));
 
-// The generation prompt after `prompt`, from the place where the answer's turn starts in `answered`.
-std::string learn_header(const Renderer& renderer, const Conversation& prompt,
-                         const std::optional<Rendering>& answered) {
-  const size_t count = prompt.messages.size();
-  const std::optional<Rendering> prompted = renderer.probe(prompt, true);
-  if (!prompted) return "";
-  if (const std::optional<Turn> turn = turn_of(answered, count)) {
-    const std::string_view gap =
-        answered->view({end_of_messages(*answered, count, turn->begin), turn->begin});
-    const std::string_view tail = prompted->view({end_of_messages(*prompted, count), prompted->text.size()});
-    if (tail.starts_with(gap)) return std::string(tail.substr(gap.size()));
-  }
   // The template closes the last message in another way than an earlier one.
-  const std::string unprompted = text_of(renderer, prompt);
-  return {std::ranges::mismatch(prompted->text, unprompted).in1, prompted->text.end()};
+  const std::optional<Rendering> unprompted = renderer.probe(conversation, false, count);
+  if (!unprompted) return std::nullopt;
+  return std::string(std::ranges::mismatch(prompted->text, unprompted->text).in1, prompted->text.end());
 }
 
-std::string learn_end_token(const std::optional<Rendering>& rendering, const EndTokens& end_tokens) {
-  const std::optional<Turn> turn = turn_of(rendering, 1);
-  if (!turn) return "";
-  const std::string_view tail = rendering->view({turn->data.end, turn->end});
+// The token that closes the first of `turns`, if it has one.
+std::string closing_token(const Rendering& rendering, const std::vector<Turn>& turns,
+                          const EndTokens& end_tokens) {
+  if (turns.empty()) return "";
+  const std::string_view tail = rendering.view({turns[0].data.end, turns[0].end});
   if (!end_tokens.eos().empty() && has(tail, end_tokens.eos())) return end_tokens.eos();
   return std::string(end_tokens.last_in(tail));
 }
@@ -136,21 +140,33 @@ void learn_message_format(Renderer& renderer) {
   learn_content(renderer, Role::Tool);
 }
 
-TurnFormat learn_turn_format(const Renderer& renderer, const EndTokens& end_tokens, const Json& variables,
-                             bool with_tools) {
+TurnFormat learn_turn_format(const Renderer& renderer, const EndTokens& end_tokens) {
   TurnFormat format;
-  const auto answered = renderer.probe({Json::array({question(), answer(), question()}), {}, variables});
-  format.header = learn_header(renderer, {Json::array({question()}), {}, variables}, answered);
-  format.end_token = learn_end_token(answered, end_tokens);
-  if (!with_tools) return format;
-
-  Conversation conversation = with_weather_tool(Json::array({question(), weather_call()}), variables);
-  format.tool_call_end_token = learn_end_token(renderer.probe(conversation), end_tokens);
-  conversation.messages.push_back(weather_result("Snow"));
-  const Conversation prompt = conversation;
-  conversation.messages.push_back(answer());
-  format.header_after_tool = learn_header(renderer, prompt, renderer.probe(conversation));
+  const Conversation conversation =
+      accepted_by(renderer, Json::array({question(), said("assistant", "Answer"), question()}));
+  if (const std::optional<Rendering> rendering = renderer.probe(conversation)) {
+    const std::vector<Turn> turns = find_turns(*rendering);
+    learn_headers(renderer, conversation, *rendering, turns, format);
+    format.end_token = closing_token(*rendering, turns, end_tokens);
+    format.closed_by_next = format.end_token.empty();
+  }
+  if (const auto rendering = renderer.probe(with_weather_tool(Json::array({question(), weather_call()})))) {
+    format.tool_call_end_token = closing_token(*rendering, find_turns(*rendering), end_tokens);
+  }
   return format;
+}
+
+void learn_headers(const Renderer& renderer, const Conversation& conversation, const Rendering& rendering,
+                   const std::vector<Turn>& turns, TurnFormat& format) {
+  for (const Role previous : {Role::User, Role::Tool}) {
+    const auto turn = std::ranges::find_if(turns, [&](const Turn& one) {
+      return one.message > 0 && rendering.roles[one.message - 1] == previous;
+    });
+    if (turn == turns.end()) continue;
+    if (std::optional<std::string> header = learn_header(renderer, conversation, rendering, *turn)) {
+      (previous == Role::User ? format.header : format.header_after_tool) = std::move(*header);
+    }
+  }
 }
 
 }  // namespace baton::chat

@@ -10,8 +10,12 @@ namespace baton::chat {
 // Sets renderer.format.
 void learn_message_format(Renderer& renderer);
 
-// A template's variables can change its generation prompt. The parts about tools are left out unless wanted.
-TurnFormat learn_turn_format(const Renderer& renderer, const EndTokens& end_tokens,
-                             const nlohmann::ordered_json& variables, bool with_tools);
+TurnFormat learn_turn_format(const Renderer& renderer, const EndTokens& end_tokens);
+
+// A generation prompt can depend on the variables, on the system message, and on whether a tool spoke last.
+// So this sets the headers of `format` from the conversation's own start, up to its first answer of each
+// kind.
+void learn_headers(const Renderer& renderer, const Conversation& conversation, const Rendering& rendering,
+                   const std::vector<Turn>& turns, TurnFormat& format);
 
 }  // namespace baton::chat

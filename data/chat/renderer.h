@@ -50,9 +50,9 @@ struct Renderer {
   Rendering render(const Conversation& conversation, bool add_generation_prompt,
                    std::chrono::sys_seconds now) const;
 
-  // Renders a short conversation of Baton's own, to learn how the template behaves. Gives nothing if it
-  // fails.
-  std::optional<Rendering> probe(const Conversation& conversation, bool add_generation_prompt = false) const;
+  // Renders at most `message_count` messages, to learn how the template behaves. Gives nothing if it fails.
+  std::optional<Rendering> probe(const Conversation& conversation, bool add_generation_prompt = false,
+                                 size_t message_count = SIZE_MAX) const;
 };
 
 }  // namespace baton::chat

@@ -1,6 +1,7 @@
 #include "data/chat/turns.h"
 
 #include <algorithm>
+#include <cstring>
 #include <span>
 
 #include "data/jinja/strings.h"
@@ -61,7 +62,10 @@ size_t after_header(const Rendering& rendering, const Turn& turn, std::string_vi
   const std::string_view text = rendering.view(turn);
   if (text.starts_with(header)) return turn.begin + header.size();
   const std::string_view lead = rendering.view({turn.begin, turn.data.begin});
-  if (const size_t at = lead.find(header); at != kNotFound) return turn.begin + at + header.size();
+  // Unlike std::string_view::find, memmem takes linear time on any input.
+  if (const void* found = memmem(lead.data(), lead.size(), header.data(), header.size())) {
+    return static_cast<const char*>(found) + header.size() - rendering.text.data();
+  }
   size_t shared = std::ranges::mismatch(lead, header).in1 - lead.begin();
   const auto among = [](char c, std::string_view signs) { return signs.find(c) != kNotFound; };
   while (shared > 0 && !among(header[shared - 1], ">]:\n") && !among(header[shared], "<[ \n")) --shared;
@@ -93,9 +97,9 @@ size_t through_end_token(const Rendering& rendering, const Turn& turn, size_t be
   };
   const size_t tail_begin = turn.data.begin == turn.data.end ? begin : std::max(begin, turn.data.end);
   const std::string_view tail = rendering.view({tail_begin, turn.end});
-  if (!format.end_token.empty()) {
-    if (const size_t at = tail.rfind(format.end_token); at != kNotFound)
-      return tail_begin + at + format.end_token.size();
+  if (!format.closed_by_next) {
+    const size_t at = format.end_token.empty() ? kNotFound : tail.rfind(format.end_token);
+    if (at != kNotFound) return tail_begin + at + format.end_token.size();
     if (const std::string_view token = end_tokens.last_in(tail); !token.empty()) return end_of(token);
   }
 
@@ -181,18 +185,20 @@ std::string_view EndTokens::last_in(std::string_view text) const {
   return last;
 }
 
-std::vector<ByteRange> counted_turns(const Rendering& rendering, size_t first_message,
-                                     const TurnFormat& format, const EndTokens& end_tokens) {
-  std::vector<ByteRange> ranges;
-  for (const Turn& turn : find_turns(rendering)) {
+CountedTurns counted_turns(const Rendering& rendering, const std::vector<Turn>& turns, size_t first_message,
+                           const TurnFormat& format, const EndTokens& end_tokens) {
+  CountedTurns counted;
+  for (const Turn& turn : turns) {
     if (turn.message < first_message) continue;
     size_t begin = after_header(rendering, turn, format.header);
     if (turn.message > 0 && rendering.roles[turn.message - 1] == Role::Tool) {
       begin = std::max(begin, after_header(rendering, turn, format.header_after_tool));
     }
-    add_range(ranges, {begin, through_end_token(rendering, turn, begin, format, end_tokens)});
+    const size_t end = through_end_token(rendering, turn, begin, format, end_tokens);
+    add_range(counted.ranges, {begin, end});
+    counted.unclosed = end <= turn.data.end && end == rendering.text.size();
   }
-  return ranges;
+  return counted;
 }
 
 std::vector<ByteRange> counted_blocks(const Rendering& rendering, size_t first_message) {

@@ -43,11 +43,15 @@ struct TurnFormat {
   std::string header_after_tool;
   std::string end_token;
   std::string tool_call_end_token;
+  bool closed_by_next = false;  // A turn has no end token of its own.
 };
 
-// Each turn from after its header through its end token.
-std::vector<ByteRange> counted_turns(const Rendering& rendering, size_t first_message,
-                                     const TurnFormat& format, const EndTokens& end_tokens);
+struct CountedTurns {
+  std::vector<ByteRange> ranges;  // Each turn from after its header through its end token.
+  bool unclosed = false;          // Nothing at all ends the last one, so it cannot teach the model to stop.
+};
+CountedTurns counted_turns(const Rendering& rendering, const std::vector<Turn>& turns, size_t first_message,
+                           const TurnFormat& format, const EndTokens& end_tokens);
 
 // What the {% generation %} blocks wrote.
 std::vector<ByteRange> counted_blocks(const Rendering& rendering, size_t first_message);

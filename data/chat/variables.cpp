@@ -39,11 +39,12 @@ void Variables::set(std::string_view name, Value value) {
   entries_.push(runtime_, {Value::borrow(runtime_, name), value});
 }
 
-void Variables::add(const Conversation& conversation) {
+void Variables::add(const Conversation& conversation, size_t message_count) {
   if (!conversation.messages.is_array() || conversation.messages.empty()) {
     throw InputError("it must be a list of at least one message");
   }
-  rendering_.inputs.reserve(2 * conversation.messages.size() + 1);
+  message_count = std::min(message_count, conversation.messages.size());
+  rendering_.inputs.reserve(2 * message_count + 1);
   rendering_.inputs.emplace_back();
   set("tools", Value::none());
   set("documents", Value::none());
@@ -56,8 +57,8 @@ void Variables::add(const Conversation& conversation) {
   if (!conversation.tools.empty()) set("tools", inputs(conversation.tools, Input::Type::Tool));
 
   Array<Value> messages;
-  messages.reserve(runtime_, conversation.messages.size());
-  for (message_ = 0; message_ < conversation.messages.size(); ++message_) {
+  messages.reserve(runtime_, message_count);
+  for (message_ = 0; message_ < message_count; ++message_) {
     messages.push(runtime_, message(conversation.messages[message_]));
   }
   set("messages", Value::list(messages));

@@ -17,7 +17,7 @@ class Variables {
 
   // The arguments must outlive the variables.
   void set(std::string_view name, jinja::Value value);
-  void add(const Conversation& conversation);
+  void add(const Conversation& conversation, size_t message_count);
 
   std::span<const jinja::Entry> entries() const { return entries_; }
 

@@ -24,7 +24,7 @@ void Call::match(size_t required, std::span<const std::string_view> names,
 }
 
 const Value* Call::keyword(std::string_view wanted) const {
-  runtime.step(keywords.size());
+  runtime.step(keywords.size() * (1 + wanted.size() / 8));
   const auto found = std::ranges::find(keywords, wanted, [](const Entry& entry) { return entry.key.view(); });
   return found == keywords.end() ? nullptr : &found->value;
 }

@@ -104,7 +104,7 @@ class Renderer:
         return json.loads(self.process.stdout.readline())
 
     def load(self, source):
-        """Takes all that looks like a special token for one, as a tokenizer has many beside its end tokens."""
+        """All that looks like a special token is one, as a tokenizer has many beside its end tokens."""
         tokens = re.findall(r"<[^<>\s'\"{}]+>|\[/?[A-Z_]+\]", source)
         assert self(source=source, special_tokens=SPECIAL, end_tokens=tokens) == {}
 
@@ -210,10 +210,8 @@ def test_a_conversation_gives_the_text_and_the_mask_of_transformers(ours):
             assert answer["text"] == text, name
             if mask:
                 places = {i for begin, end in answer["counted"] for i in range(begin, end)}
-                size = [len(text[:end].encode()) for span in mask for end in span]
-                assert places == {
-                    i for begin, end in zip(size[::2], size[1::2]) for i in range(begin, end)
-                }, name
+                spans = [range(len(text[:begin].encode()), len(text[:end].encode())) for begin, end in mask]
+                assert places == set().union(*spans), name
 
 
 def test_without_generation_blocks_the_same_turns_are_counted(ours):
@@ -233,7 +231,7 @@ def test_without_generation_blocks_the_same_turns_are_counted(ours):
         ours.load(source)
         marked = [ours(**conversation) for conversation in CONVERSATIONS]
         ours.load(re.sub(r"({%[-+]?\s*(?:end)?)generation", r"\1with", source))
-        for conversation, expected in zip(CONVERSATIONS, marked):
+        for conversation, expected in zip(CONVERSATIONS, marked, strict=True):
             if "error" in expected:
                 continue
             found = ours(**conversation)
@@ -284,7 +282,8 @@ import json, sys, transformers
 from transformers.utils.chat_template_utils import render_jinja_template
 assert transformers.__version__.startswith("4.")
 source, conversations = json.load(sys.stdin)
-print(json.dumps([render_jinja_template([c["messages"]], c["tools"], None, source)[0][0] for c in conversations]))
+texts = [render_jinja_template([c["messages"]], c["tools"], None, source)[0][0] for c in conversations]
+print(json.dumps(texts))
 """
     environment = {**os.environ, "PYTHONPATH": os.environ["BATON_TRANSFORMERS_4"], "USE_TORCH": "0"}
     texts = subprocess.check_output(

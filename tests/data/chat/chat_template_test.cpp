@@ -92,7 +92,8 @@ TEST(ChatTemplate, NeedsNoGenerationPrompt) {
 TEST(ChatTemplate, ATurnMayEndWithTheNextRolesTokenOrWithOneAtTheVeryEnd) {
   EXPECT_EQ(marked("{% for m in messages %}<|{{ m.role }}|>{{ m.content }}{% endfor %}{{ '<|assistant|>' if "
                    "add_generation_prompt }}"),
-            "<|user|>Metal?<|assistant|>{Tin.<|user|>}Tin.</s><|assistant|>{</s> Zinc. }");
+            "<|user|>Metal?<|assistant|>{Tin.<|user|>}Tin.</s><|assistant|>{</s> Zinc. }"
+            " without an end token after the last answer");
   EXPECT_EQ(marked("{% for m in messages %}{{ m.role }}:{{ m.content }}\n{% endfor %}{{ 'assistant:' if "
                    "add_generation_prompt else eos_token }}"),
             "user:Metal?\nassistant:{Tin.\n}user:Tin.</s>\nassistant:{</s> Zinc. \n</s>}");
@@ -113,6 +114,19 @@ TEST(ChatTemplate, WhatTheGenerationPromptForcesDoesNotCount) {
             "<user>A</s><assistant>{<thin> B</s>}<user>C</s><assistant><think>{D</think>E</s>}");
   EXPECT_EQ(marked(source, messages, 3, {{"quick", true}}),
             "<user>A</s><assistant><thin> B</s><user>C</s><assistant>{<think>D</think>E</s>}");
+}
+
+TEST(ChatTemplate, FindsTheHeaderOfATemplateThatTakesOnlySomeConversations) {
+  const std::string turns =
+      "{% for m in messages %}<|user|>{{ m.role }}:{{ m.content }}<|turn|>{% endfor %}"
+      "{{ '<|user|>assistant:' if add_generation_prompt }}";
+  for (const std::string check :
+       {"{% for t in tools %}{% endfor %}", "{{ raise_exception('') if messages[0].content != 'Metal?' }}"}) {
+    EXPECT_EQ(marked(check + turns + "{{ tools[0].name if tools }}", kMetals, 0, {},
+                     Json::parse(R"([{"name": "f"}])")),
+              "<|user|>user:Metal?<|turn|><|user|>assistant:{Tin.<|turn|>}"
+              "<|user|>user:Tin.</s><|turn|><|user|>assistant:{</s> Zinc. <|turn|>}f");
+  }
 }
 
 TEST(ChatTemplate, CountsGenerationBlocksAsTheyAre) {
