@@ -106,11 +106,11 @@ std::vector<Item> items_of(const Workload& w, at::ScalarType dtype) {
       {"rotary", 2 * blocks, 0, [=](const Kernels& k) { k.rotate(qkv, options.layout, cos, sin, false); }});
 
   const Tensor gain = values(h);
-  const auto norm = [=](const Kernels& k) { return k.norm(x, gain, gain, NormKind::LayerNorm, 1e-5); };
+  const auto norm = [=](const Kernels& k) { return k.norm(x, gain, gain, {NormKind::LayerNorm, 1e-5}); };
   const Kernels::Normalized saved = norm(*cpu_kernels());
   items.push_back({"norm", 2 * blocks, 0, norm});
   items.push_back({"norm backward", 2 * blocks, 0, [=](const Kernels& k) {
-                     k.norm_backward(other, x, gain, saved.mean, saved.rstd, saved.y);
+                     k.norm_backward(other, x, gain, saved.mean, saved.rstd, saved.y, {});
                    }});
   items.push_back({"gelu", blocks, 0, [=](const Kernels& k) { k.activate(wide, Activation::Gelu); }});
   items.push_back({"gelu backward", blocks, 0,

@@ -57,7 +57,8 @@ std::vector<int64_t> divisors(int64_t whole) {
 std::vector<int64_t> tensor_sizes(const ModelConfig& model) {
   std::vector<int64_t> sizes = divisors(std::max<int64_t>(model.num_kv_heads, 1));
   std::erase_if(sizes, [&](int64_t size) {
-    return leaves_none(model.intermediate_size, size) || leaves_none(model.vocab_size, size);
+    return leaves_none(std::min(model.intermediate_size, model.expert_size()), size) ||
+           leaves_none(model.vocab_size, size);
   });
   return sizes;
 }
@@ -72,6 +73,8 @@ void require_tensor_size(const Config& config, std::string_view where) {
     fault = "does not divide the " + plural(m.num_kv_heads, "KV head");
   } else if (leaves_none(m.intermediate_size, size)) {
     fault = fmt::format("is more than the MLP's width, {}", m.intermediate_size);
+  } else if (leaves_none(m.expert_size(), size)) {
+    fault = fmt::format("is more than an expert's width, {}", m.expert_size());
   } else if (leaves_none(m.vocab_size, size)) {
     fault = fmt::format("is more than the vocabulary's size, {}", m.vocab_size);
   }

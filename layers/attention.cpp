@@ -5,16 +5,21 @@
 //   a = softmax(scale * rope(q) rope(k)^T + mask) v      [B, S, heads x head_dim]
 //   y = a w_out^T                                        [B, S, hidden]
 //
+// A model may normalize q and k before it rotates them, put a soft cap on the scores, and give a layer a
+// sliding window (Beltagy et al., 2020).
+//
 // As in FlashAttention, the scores are never kept. The forward pass saves each row's log-sum-exp, and the
 // backward pass finds the scores again. Tensor ranks divide the heads: the first projection is
 // column-parallel, and the second is row-parallel.
 
 #include <algorithm>
 #include <cmath>
+#include <optional>
 
 #include "layers/branch.h"
 #include "layers/dropout.h"
 #include "layers/kv_cache.h"
+#include "layers/qk_norm.h"
 
 namespace baton::layers {
 namespace {
@@ -26,8 +31,11 @@ AttentionOptions attention_options(const Builder& builder, int64_t block) {
   const ModelConfig& model = builder.model();
   const IndexRange heads = builder.own(model.num_attention_heads);
   AttentionOptions options{.layout = {heads.size(), builder.own(model.num_kv_heads).size(), model.head_dim},
+                           .softcap = model.attention_softcap,
+                           .window = model.sliding_window.in_block(block) ? model.sliding_window.size : 0,
                            .first_head = heads.begin};
-  if (model.scale_attention) options.scale /= std::sqrt(static_cast<double>(model.head_dim));
+  const int64_t scalar = model.query_pre_attn_scalar > 0 ? model.query_pre_attn_scalar : model.head_dim;
+  if (model.scale_attention) options.scale /= std::sqrt(static_cast<double>(scalar));
   if (model.scale_attention_by_layer) options.scale /= static_cast<double>(block + 1);
   const SparseAttention& sparse = model.sparse_attention;
   if (std::ranges::find(sparse.layers, block) != sparse.layers.end()) {
@@ -52,15 +60,21 @@ class Attention final : public Branch {
       : gpt_(*builder.gpt()),
         model_(gpt_.model),
         options_(attention_options(builder, block)),
+        mean_keys_(mean_keys(model_, block)),
+        positions_(options_.window > 0 && model_.sliding_window.rotary_base > 0 ? gpt_.window_positions
+                                                                                : gpt_.positions),
         qkv_(builder, name + ".qkv", qkv_shape(model_), {.rows = gpt_.tokens()}),
         out_(builder, name + ".out",
              output_projection(model_, model_.num_attention_heads * model_.head_dim,
                                model_.attention_output_bias),
              {.rows = gpt_.tokens()}),
-        dropout_(builder, name + ".probabilities", model_.attention_dropout) {}
+        dropout_(builder, name + ".probabilities", model_.attention_dropout) {
+    if (model_.qk_norm != QkNorm::None) qk_norm_.emplace(builder, name);
+  }
 
   Tensor forward(const Tensor& x, Tape& tape) const override {
     const Tensor qkv = qkv_.forward(x, tape);
+    if (qk_norm_) qk_norm_->forward(qkv, tape);
     rotate(qkv, tape, /*inverse=*/false);
     if (tape.decoding != nullptr) return out_.forward(attend_cached(qkv, *tape.decoding), tape);
 
@@ -78,31 +92,42 @@ class Attention final : public Branch {
       d = gpt_.kernels->attend_backward(d, tape.pop_saved(), attended, options_for(tape.batch));
     }
     rotate(d, tape, /*inverse=*/true);
+    if (qk_norm_) qk_norm_->backward_input(d, tape);
     return qkv_.backward_input(d, tape);
   }
 
   void backward_weight(Tape& tape) const override {
     qkv_.backward_weight(tape);
+    if (qk_norm_) qk_norm_->backward_weight(tape);
     out_.backward_weight(tape);
+  }
+
+  void describe(LayerSpec& spec) const override {
+    if (qk_norm_) spec.tensor_traffic = spec.tensor_traffic + qk_norm_->traffic();
   }
 
   // Each score takes part in two products in the forward pass. The backward pass finds it again, and has four
   // more.
   LayerCost cost() const override {
-    double keys = model_.seq_length / 2.0;
+    double keys = mean_keys_;
     if (options_.sparse_block != 0)
       keys = std::min(keys, options_.sparse_block / 2.0 + options_.sparse_global);
     const double scores = gpt_.work(keys * options_.layout.heads);
     const double product = scores * 2 * model_.head_dim * kSmallProductCost;
-    const double rest = scores * (kExponentialCost + (dropout_.enabled() ? kDropoutCost : 0)) +
+    const double exponentials = options_.softcap > 0 ? 2 : 1;
+    const double rest = scores * (exponentials * kExponentialCost + (dropout_.enabled() ? kDropoutCost : 0)) +
                         gpt_.work(kStreamingCost * (query_width() + kv_width()));
-    return qkv_.cost() + out_.cost() + LayerCost{2 * product + rest, 5 * product + rest, 0};
+    return qkv_.cost() + out_.cost() + (qk_norm_ ? qk_norm_->cost() : LayerCost{}) +
+           LayerCost{2 * product + rest, 5 * product + rest, 0};
   }
 
-  int64_t pending_bytes() const override { return qkv_.output_bytes() + out_.input_bytes(); }
+  int64_t pending_bytes() const override {
+    return qkv_.output_bytes() + out_.input_bytes() + (qk_norm_ ? qk_norm_->pending_bytes() : 0);
+  }
 
   void estimate_forward(MemoryEstimator& memory) const override {
     qkv_.estimate_forward(memory);
+    if (qk_norm_) qk_norm_->estimate_forward(memory);
     memory.allocate(out_.input_bytes() + logsumexp_bytes(),
                     scratch() / 2);  // The backward pass needs twice as much.
     out_.estimate_forward(memory);
@@ -112,6 +137,7 @@ class Attention final : public Branch {
     out_.estimate_backward_input(memory);
     memory.allocate(qkv_.output_bytes(), scratch());
     memory.release(out_.input_bytes() + qkv_.output_bytes() + logsumexp_bytes());
+    if (qk_norm_) qk_norm_->estimate_backward_input(memory);
     qkv_.estimate_backward_input(memory);
   }
 
@@ -140,7 +166,7 @@ class Attention final : public Branch {
   void rotate(const Tensor& qkv, const Tape& tape, bool inverse) const {
     if (model_.positions != Positions::Rotary || model_.rotary_dims() == 0) return;
     const TokenPositions positions = tape.positions(qkv.size(1));
-    const auto [cos, sin] = gpt_.positions.rows(positions, qkv.device());
+    const auto [cos, sin] = positions_.rows(positions, qkv.device());
     gpt_.kernels->rotate(positions.as_sequences(qkv), options_.layout, cos, sin, inverse);
   }
 
@@ -152,12 +178,22 @@ class Attention final : public Branch {
   const GptContext& gpt_;
   const ModelConfig& model_;
   AttentionOptions options_;
+  double mean_keys_;
+  const PositionTable& positions_;
   Linear qkv_;
   Linear out_;
   DropoutSite dropout_;
+  std::optional<QueryKeyNorm> qk_norm_;
 };
 
 }  // namespace
+
+double mean_keys(const ModelConfig& model, int64_t block) {
+  const auto length = static_cast<double>(model.seq_length);
+  const double window =
+      model.sliding_window.in_block(block) ? static_cast<double>(model.sliding_window.size) : length;
+  return window < length ? window - window * window / (2 * length) : length / 2;
+}
 
 std::unique_ptr<Branch> make_attention(Builder& builder, const std::string& name, int64_t block) {
   return std::make_unique<Attention>(builder, name, block);

@@ -29,7 +29,8 @@ struct GptContext {
         kernels(std::move(chosen_kernels)),
         policy(std::move(parameter_policy)),
         rng(config.seed),
-        positions(model),
+        positions(model, model.rotary_base, model.rotary_scaling),
+        window_positions(model, model.sliding_window.rotary_base, model.sliding_window.rotary_scaling),
         samples(config.batch.micro),
         isolates_documents(config.data.isolate_documents),
         dtype(compute_dtype(config.precision)),
@@ -41,6 +42,8 @@ struct GptContext {
   ParameterPolicy policy;
   CounterRng rng;
   PositionTable positions;
+  PositionTable
+      window_positions;  // For layers with a sliding window, if they have a rotary base of their own.
 
   // Costs and sizes are estimated for a micro-batch of this many samples, on the rank with the largest
   // shards.

@@ -60,7 +60,7 @@ class Embedding final : public Layer {
     spec.cost = {.forward = work, .backward_weight = trains() ? work : 0};
     spec.tensor_traffic = all_reduce_traffic(group_, stream);
     const int64_t reducing = all_reduce_scratch(group_, gpt_->tokens() * model_.hidden_size, gpt_->dtype);
-    const int64_t copies = (model_.scale_embeddings ? 1 : 0) + (group_.size() == 1 ? 0 : 1);
+    const int64_t copies = (model_.scale_embeddings ? 1 : 0) + (masks_gradient() ? 1 : 0);
     spec.memory = {.output = stream,
                    .pending = trains() ? stream : 0,
                    .forward_scratch = std::max({widened, dropout_.result_bytes(), reducing}),
@@ -70,6 +70,7 @@ class Embedding final : public Layer {
 
  private:
   bool trains() const { return tokens_.trains() || positions_.trains(); }
+  bool masks_gradient() const { return group_.size() > 1 || model_.padding_id >= 0; }
   double scale() const { return std::sqrt(static_cast<double>(model_.hidden_size)); }
   bool is_lookup() const {
     return !model_.scale_embeddings && model_.positions != Positions::Learned &&
@@ -88,9 +89,11 @@ class Embedding final : public Layer {
                              tokens_.value().index_select(0, own_rows(ids)).masked_fill_(elsewhere(ids), 0));
   }
 
+  // Neither the padding token nor another rank's gets a gradient.
   void look_up_backward(const Tensor& dy, const Tensor& ids) const {
-    if (group_.size() == 1) return gpt_->kernels->embedding_backward(dy, ids, tokens_.gradient());
-    gpt_->kernels->embedding_backward(dy.masked_fill(elsewhere(ids), 0), own_rows(ids), tokens_.gradient());
+    if (!masks_gradient()) return gpt_->kernels->embedding_backward(dy, ids, tokens_.gradient());
+    const Tensor masked = elsewhere(ids).logical_or_(ids.eq(model_.padding_id).unsqueeze(-1));
+    gpt_->kernels->embedding_backward(dy.masked_fill(masked, 0), own_rows(ids), tokens_.gradient());
   }
 
   void positions_backward(const Tensor& dy, const Tensor& position_ids) const {

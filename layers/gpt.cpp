@@ -1,6 +1,6 @@
 #include "layers/gpt.h"
 
-#include "layers/builder.h"
+#include "layers/branch.h"
 
 namespace baton {
 
@@ -26,13 +26,23 @@ std::vector<LayerSpec> gpt_specs(const Config& config, const std::shared_ptr<con
 double operations_per_token(const ModelConfig& model) {
   const int64_t queries = model.num_attention_heads * model.head_dim;
   const int64_t attention = 2 * model.hidden_size * (queries + model.num_kv_heads * model.head_dim);
-  const int64_t mlp = (is_gated(model.activation) ? 3 : 2) * model.hidden_size * model.intermediate_size;
-  const int64_t block = attention + queries * model.seq_length + mlp;
+  const int64_t matrices = is_gated(model.activation) ? 3 : 2;
   const MoeConfig& moe = model.moe;
-  const int64_t mixtures = moe.num_experts > 1 ? model.num_layers / moe.interval : 0;
-  const int64_t more = (moe.top_k - 1) * mlp + model.hidden_size * moe.num_experts;
-  return 6 * static_cast<double>(model.num_layers * block + mixtures * more +
-                                 model.hidden_size * model.vocab_size);
+  const int64_t mlp = model.hidden_size * matrices * model.intermediate_size;
+  const int64_t mixture = model.hidden_size * (moe.top_k * matrices * model.expert_size() + moe.num_experts);
+  auto products = static_cast<double>(model.hidden_size * model.vocab_size);
+  for (int64_t block = 0; block < model.num_layers; ++block) {
+    products += static_cast<double>(attention + (moe.in_block(block) ? mixture : mlp)) +
+                2 * static_cast<double>(queries) * layers::mean_keys(model, block);
+  }
+  return 6 * products;
+}
+
+bool kv_cache_stays_valid(const ModelConfig& model, int64_t cached, int64_t length) {
+  const auto same = [&](const RotaryScaling& scaling) {
+    return scaling.uses_long_factor(cached) == scaling.uses_long_factor(length);
+  };
+  return same(model.rotary_scaling) && same(model.sliding_window.rotary_scaling);
 }
 
 }  // namespace baton

@@ -26,7 +26,12 @@ std::vector<LayerSpec> gpt_specs(const Config& config, const std::shared_ptr<con
                                  const ParameterPolicy& policy = {});
 
 // Operations in the forward and backward matmuls of one token, with causal attention counted as half:
-// 6 x (L x (12 H^2 + H x S) + H x V) for GPT-NeoX. Of a mixture, the router and `top_k` experts count.
+// 6 x (L x (12 H^2 + H x S) + H x V) for GPT-NeoX. Of a mixture, the router and `top_k` experts count, and of
+// a layer with a sliding window, the keys in it.
 double operations_per_token(const ModelConfig& model);
+
+// Whether the KV cache of a text of `cached` tokens still serves once that has grown to `length`. It does not
+// when LongRoPE turns to its long factors, and the whole text must then be decoded again.
+bool kv_cache_stays_valid(const ModelConfig& model, int64_t cached, int64_t length);
 
 }  // namespace baton

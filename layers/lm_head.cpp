@@ -6,6 +6,7 @@
 
 #include <optional>
 
+#include "layers/kernels/portable/tiles.h"
 #include "layers/loss.h"
 #include "layers/norm.h"
 #include "layers/parameters.h"
@@ -25,7 +26,7 @@ class LmHead final : public Layer {
     const int64_t rows = model_.vocab_size;
     const int64_t columns = model_.hidden_size;
     const InitMethod method = model_.head_init_method;
-    if (model_.final_norm) norm_.emplace(builder, "head.norm", columns);
+    if (model_.final_norm) norm_.emplace(builder, "head.norm", Norm::Shape{columns});
     weight_ = builder.declare(
         model_.tie_embeddings ? token_table_spec(model_)
                               : vocab_parallel(matrix_spec(model_, "head.output", rows, columns, method)));
@@ -68,7 +69,7 @@ class LmHead final : public Layer {
       shards.push_back(logits.slice(0, begin, end));
     }
     group_.all_to_all("the logits", Tensors(shards.size(), own), shards);
-    return logits.to(at::kFloat);
+    return portable::apply_softcap(logits.to(at::kFloat), model_.logit_softcap);
   }
 
   void describe(LayerSpec& spec) const {

@@ -1,6 +1,7 @@
 #pragma once
 
 // The language-modelling loss: the cross-entropy of softmax(x w^T + bias), summed over the counted tokens.
+// The logits may have a soft cap.
 //
 // The logits of a micro-batch, [tokens, vocabulary], can be larger than all other activations together. So
 // the projection, the loss and both gradients are fused, and work on one tile of logits at a time. That is
@@ -20,17 +21,24 @@ class CrossEntropyLoss {
 
   // x is [B, S, hidden] and `targets` [B, S]. `w` and `bias` have this rank's rows of the vocabulary.
   LossResult operator()(const at::Tensor& x, const at::Tensor& w, const at::Tensor& bias,
-                        const at::Tensor& targets, const LossOptions& options) const {
+                        const at::Tensor& targets, LossOptions options) const {
+    options.softcap = gpt_.model.logit_softcap;
     if (group_.size() == 1) return gpt_.kernels->head_loss(x, w, bias, targets, options);
     return vocab_parallel_loss(*gpt_.kernels, group_, own_.begin, x, w, bias, targets, options);
   }
 
-  // Of the forward and backward passes together: three products, and an exponential for each logit.
-  double cost() const { return gpt_.work((6.0 * gpt_.model.hidden_size + kExponentialCost) * own_.size()); }
+  // Of the forward and backward passes together: three products, and an exponential for each logit, with
+  // another for a soft cap.
+  double cost() const {
+    const double exponentials = gpt_.model.logit_softcap > 0 ? 2 : 1;
+    return gpt_.work((6.0 * gpt_.model.hidden_size + exponentials * kExponentialCost) * own_.size());
+  }
 
   int64_t scratch() const {
     const int64_t hidden = gpt_.model.hidden_size;
-    if (group_.size() == 1) return gpt_.kernels->head_scratch(gpt_.tokens(), hidden, own_.size(), gpt_.dtype);
+    if (group_.size() == 1)
+      return gpt_.kernels->head_scratch(gpt_.tokens(), hidden, own_.size(),
+                                        {.softcap = gpt_.model.logit_softcap}, gpt_.dtype);
     return vocab_parallel_scratch(*gpt_.kernels, group_, gpt_.tokens(), hidden, own_.size(), gpt_.dtype);
   }
 

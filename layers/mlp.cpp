@@ -1,7 +1,7 @@
-// The feed-forward branch, y = down(activation(up(x))), whose inner width is `intermediate_size`.
+// The feed-forward branch, y = down(activation(up(x))), which is also one expert of a mixture.
 //
-// A gated activation such as SwiGLU (Shazeer, 2020) has one `up` of twice that width, which holds the gate
-// and then the value. Tensor ranks divide the inner width: `up` is column-parallel, and `down` is
+// A gated activation such as SwiGLU (Shazeer, 2020) has one `up` of twice the inner width, which holds the
+// gate and then the value. Tensor ranks divide the inner width: `up` is column-parallel, and `down` is
 // row-parallel.
 
 #include "layers/branch.h"
@@ -11,21 +11,19 @@ namespace {
 
 using at::Tensor;
 
-Linear::Shape up_shape(const ModelConfig& model) {
+Linear::Shape up_shape(const ModelConfig& model, int64_t width) {
   return {Linear::Parallelism::ColumnParallel, model.hidden_size,
-          std::vector<int64_t>(is_gated(model.activation) ? 2 : 1, model.intermediate_size), model.mlp_bias,
-          model.init_method};
+          std::vector<int64_t>(is_gated(model.activation) ? 2 : 1, width), model.mlp_bias, model.init_method};
 }
 
 class Mlp final : public Branch {
  public:
-  Mlp(Builder& builder, const std::string& name, const GemmSizes& sizes)
+  Mlp(Builder& builder, const std::string& name, int64_t width, const GemmSizes& sizes)
       : gpt_(*builder.gpt()),
         model_(gpt_.model),
-        activations_(sizes.rows * builder.own(model_.intermediate_size).size()),
-        up_(builder, name + ".up", up_shape(model_), sizes),
-        down_(builder, name + ".down", output_projection(model_, model_.intermediate_size, model_.mlp_bias),
-              sizes) {}
+        activations_(sizes.rows * builder.own(width).size()),
+        up_(builder, name + ".up", up_shape(model_, width), sizes),
+        down_(builder, name + ".down", output_projection(model_, width, model_.mlp_bias), sizes) {}
 
   Tensor forward(const Tensor& x, Tape& tape) const override {
     const Tensor projected = up_.forward(x, tape);
@@ -83,8 +81,9 @@ class Mlp final : public Branch {
 
 }  // namespace
 
-std::unique_ptr<Branch> make_mlp(Builder& builder, const std::string& name, const GemmSizes& sizes) {
-  return std::make_unique<Mlp>(builder, name, sizes);
+std::unique_ptr<Branch> make_mlp(Builder& builder, const std::string& name, int64_t width,
+                                 const GemmSizes& sizes) {
+  return std::make_unique<Mlp>(builder, name, width, sizes);
 }
 
 }  // namespace baton::layers

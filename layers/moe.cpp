@@ -30,7 +30,8 @@ class MixtureOfExperts final : public Branch {
         tensor_group_(builder.tensor_group(name)),
         expert_group_(builder.expert_group(name)),
         router_(builder, name + ".router"),
-        expert_(make_mlp(builder, name + ".experts", {moe_.num_experts, expert_rows()})) {}
+        expert_(make_mlp(builder, name + ".experts", gpt_.model.expert_size(),
+                         {moe_.num_experts, expert_rows()})) {}
 
   Tensor forward(const Tensor& x, Tape& tape) const override {
     const Tensor tokens = x.flatten(0, 1);

@@ -4,6 +4,8 @@
 //
 //   LayerNorm (Ba et al., 2016)          y = gain * (x - mean(x)) / sqrt(var(x) + eps) + bias
 //   RMSNorm (Zhang and Sennrich, 2019)   y = gain * x / sqrt(mean(x^2) + eps)
+//
+// With a unit offset, as in Gemma, the gain is 1 + the weight.
 
 #include <string>
 
@@ -15,8 +17,22 @@ namespace baton::layers {
 
 class Norm {
  public:
-  // A token may have several rows of `features`, such as one for each head.
-  Norm(Builder& builder, const std::string& name, int64_t features, int64_t rows_per_token = 1);
+  // What each tensor rank has of the input.
+  enum class Parallelism {
+    Replicated,  // All of it.
+    ByRows,  // Some of a token's rows. The ranks share the parameters, and the engine sums their gradients.
+    ByFeatures,  // A slice of each row, and of the parameters.
+  };
+  struct Shape {
+    int64_t features = 0;
+    int64_t rows_per_token = 1;  // Such as one for each head. Both sizes are of all ranks together.
+    Parallelism parallelism = Parallelism::Replicated;
+  };
+
+  Norm(Builder& builder, const std::string& name, const Shape& shape);
+
+  int64_t features() const { return features_; }  // This rank's.
+  int64_t input_bytes() const { return gpt_.bytes(rows_, features_); }
 
   at::Tensor forward(const at::Tensor& x, Tape& tape) const;  // [..., features] to the same
   // Gives dx, plus `residual` where that is defined. The same kernel finds the parameters' gradients, which
@@ -26,6 +42,7 @@ class Norm {
 
   int64_t pending_bytes() const { return vectors() * 4 * features_; }
   LayerCost cost() const;
+  LayerTraffic traffic() const;
   void estimate_forward(MemoryEstimator& memory) const;
   void estimate_backward_input(MemoryEstimator& memory) const;
 
@@ -33,9 +50,11 @@ class Norm {
   bool centers() const { return gpt_.model.norm == NormKind::LayerNorm; }
   int64_t vectors() const { return centers() ? 2 : 1; }  // Of parameters, and also of saved statistics.
   int64_t statistics_bytes() const { return vectors() * 4 * rows_; }
-  int64_t scratch() const { return gpt_.kernels->rowwise_scratch(rows_ * features_, gpt_.dtype); }
+  bool is_split() const { return split_among_.size() > 1; }
 
   const GptContext& gpt_;
+  NormOptions options_;
+  ProcessGroup split_among_;  // The ranks that divide the features.
   int64_t features_;
   int64_t rows_;  // In the micro-batch that the estimates are for.
   Weight gain_;

@@ -15,8 +15,12 @@ namespace baton::layers {
 // packed examples instead have `ids`, each of which is below S.
 struct TokenPositions {
   int64_t first = 0;
-  int64_t length = 0;  // S
-  at::Tensor ids;      // [B, S] int64, or undefined
+  int64_t length = 0;            // S
+  at::Tensor ids;                // [B, S] int64, or undefined
+  int64_t longest_document = 0;  // With ids on a GPU, where finding their maximum would make the host wait.
+
+  // One more than the highest position.
+  int64_t end() const;
 
   // The rows of a table that has one for each position: S of them, or B x S where there are ids.
   at::Tensor select(const at::Tensor& table) const {
@@ -29,8 +33,8 @@ struct TokenPositions {
   }
 };
 
-// The cosine and sine of each position times each rotary or sinusoidal frequency. A model's layers share
-// one table, which grows with the longest text that it has seen. It is thread-safe.
+// The cosine and sine of each position times each rotary or sinusoidal frequency. Layers with the same
+// frequencies share one table, which grows with the longest text that it has seen. It is thread-safe.
 class PositionTable {
  public:
   struct Rows {
@@ -38,14 +42,21 @@ class PositionTable {
     at::Tensor sin;
   };
 
-  explicit PositionTable(const ModelConfig& model);
+  // `base` and `scaling` matter only for rotary positions.
+  PositionTable(const ModelConfig& model, double base, RotaryScaling scaling);
 
   Rows rows(const TokenPositions& positions, at::Device device) const;
 
  private:
-  std::vector<double> frequencies_;
+  struct Table {
+    std::vector<double> frequencies;
+    mutable Rows rows;
+  };
+
+  RotaryScaling scaling_;
+  Table usual_;
+  Table long_;  // LongRoPE's, for a text that has outgrown the original context.
   mutable std::mutex mutex_;
-  mutable Rows table_;
 };
 
 }  // namespace baton::layers

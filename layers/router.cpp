@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <ranges>
 
 #include "layers/kernels/portable/tiles.h"
 #include "layers/linear.h"
@@ -53,7 +54,8 @@ Tensor Router::backward_input(const Tensor& dweights, Tape& tape) const {
   }
   // The objective has the mean of the auxiliary loss over the blocks that have one.
   const auto tokens = static_cast<double>(p.size(0));
-  const int64_t blocks = gpt_.model.num_layers / moe_.interval;
+  const int64_t blocks = std::ranges::count_if(std::views::iota(int64_t{0}, gpt_.model.num_layers),
+                                               [&](int64_t block) { return moe_.in_block(block); });
   const double balance =
       tape.batch.auxiliary_weight * moe_.aux_loss_weight / blocks * moe_.num_experts / (tokens * tokens);
   const Tensor dp = p.new_zeros(p.sizes()).scatter_(1, experts, dchosen).add_(wide(load).mul_(balance));

@@ -25,7 +25,7 @@ struct Tape {
   }
 
   TokenPositions positions(int64_t length) const {
-    return {decoding != nullptr ? decoding->position : 0, length, batch.position_ids};
+    return {decoding != nullptr ? decoding->position : 0, length, batch.position_ids, batch.max_seqlen};
   }
 
   // From `forward` to `backward_input`.

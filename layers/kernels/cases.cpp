@@ -83,8 +83,9 @@ Results norm(const Kernels& kernels, Draw& draw) {
   const Tensor x = draw.values({2, rows, features}) + 2, gain = draw.values(features);
   const Tensor bias = kind == NormKind::LayerNorm ? draw.values(features) : Tensor();
   const Tensor dy = draw.values(x.sizes()), residual = draw.coin() ? draw.values(x.sizes()) : Tensor();
-  const auto [y, mean, rstd] = kernels.norm(x, gain, bias, kind, 1e-2);
-  const auto [dx, dgain, dbias] = kernels.norm_backward(dy, x, gain, mean, rstd, residual);
+  const NormOptions options{kind, 1e-2, /*gain_offset=*/draw.seed() & 2 ? 1.f : 0.f};
+  const auto [y, mean, rstd] = kernels.norm(x, gain, bias, options);
+  const auto [dx, dgain, dbias] = kernels.norm_backward(dy, x, gain, mean, rstd, residual, options);
   return {y, dx, mean, rstd, dgain, dbias};
 }
 
@@ -129,7 +130,10 @@ Results rotary(const Kernels& kernels, Draw& draw) {
   return {qkv};
 }
 
+enum class Variant { Plain, Window, Capped };
+
 // The seed's three low bits pick the masks, so that every combination comes up.
+template <Variant Kind>
 Results attention(const Kernels& kernels, Draw& draw) {
   AttentionOptions options{.layout = head_layout(draw)};
   const int64_t length = draw.large_or(272, draw.size(37, 210));
@@ -151,12 +155,16 @@ Results attention(const Kernels& kernels, Draw& draw) {
   }
   if (draw.seed() & 4) options.dropout = dropout_site(draw);
   options.first_head = draw.seed() % 3;
+  if (Kind == Variant::Capped) options.softcap = draw.seed() % 3 == 2 ? 50 : 1.5;
+  if (Kind == Variant::Window || (Kind == Variant::Capped && draw.seed() % 3 == 1))
+    options.window = draw.seed() == 10 ? 1 : draw.between(1, length * 3 / 4 + 1);
   const Kernels::Attended attended = kernels.attend(qkv, options);
   return {attended.output,
           kernels.attend_backward(draw.values(attended.output.sizes()), qkv, attended, options),
           attended.logsumexp};
 }
 
+template <Variant Kind>
 Results head_loss(const Kernels& kernels, Draw& draw) {
   const int64_t rows = draw.size(5, 600), hidden = draw.size(7, draw.seed() % 2 == 0 ? 60 : 400);
   const int64_t vocabulary = draw.large_or(8208, draw.size(50256, 700, 1));
@@ -165,12 +173,16 @@ Results head_loss(const Kernels& kernels, Draw& draw) {
   const Tensor bias = biased ? draw.values(vocabulary, 8) : Tensor();
   const Tensor targets = draw.indices({1, rows}, -vocabulary / 4, vocabulary - 1);
   targets.narrow(1, 0, 1).fill_(vocabulary - 1);
-  const LossOptions gradients{0.3, draw.floats(w.sizes(), 0.01),
-                              biased ? draw.floats(vocabulary, 0.01) : Tensor()};
+  const double softcap = Kind != Variant::Capped ? 0 : (draw.coin() ? 30 : 3);
+  const LossOptions gradients{.loss_weight = 0.3,
+                              .dw = draw.floats(w.sizes(), 0.01),
+                              .dbias = biased ? draw.floats(vocabulary, 0.01) : Tensor(),
+                              .softcap = softcap};
   const auto [loss, dx] = kernels.head_loss(x, w, bias, targets, gradients);
-  const LossOptions scoring{.log_probabilities = x.new_empty({rows}, at::kDouble)};
+  const LossOptions scoring{.log_probabilities = x.new_empty({rows}, at::kDouble), .softcap = softcap};
   const auto [loss_alone, no_dx] = kernels.head_loss(x, w, bias, targets, scoring);
-  const Tensor frozen_dx = kernels.head_loss(x, w, bias, targets, {.loss_weight = 2, .backward = true}).dx;
+  const Tensor frozen_dx =
+      kernels.head_loss(x, w, bias, targets, {.loss_weight = 2, .backward = true, .softcap = softcap}).dx;
   return {loss, gradients.dw, dx, gradients.dbias, loss_alone, no_dx, frozen_dx, scoring.log_probabilities};
 }
 
@@ -202,8 +214,11 @@ constexpr KernelCase kCases[] = {
     {"add", Agreement::Exact, 4, add},
     {"dropout", Agreement::Exact, 4, dropout},
     {"rotary", Agreement::RoundedOnce, 6, rotary},
-    {"attention", Agreement::RoundedTwice, 12, attention},
-    {"head_loss", Agreement::RoundedTwice, 6, head_loss},
+    {"attention", Agreement::RoundedTwice, 12, attention<Variant::Plain>},
+    {"window_attention", Agreement::RoundedTwice, 12, attention<Variant::Window>},
+    {"capped_attention", Agreement::RoundedTwice, 8, attention<Variant::Capped>},
+    {"head_loss", Agreement::RoundedTwice, 6, head_loss<Variant::Plain>},
+    {"capped_head_loss", Agreement::RoundedTwice, 4, head_loss<Variant::Capped>},
     {"sums_of_squares", Agreement::RoundedOnce, 4, sums_of_squares},
     {"adam", Agreement::Exact, 4, adam},
 };

@@ -20,17 +20,29 @@ struct HeadLayout {
   int64_t head_dim = 0;
 };
 
-// Query i sees key j if j <= i, j >= document_starts[b, i] where that is defined, and, where
-// `sparse_block` is not 0, i and j lie in one block or j < sparse_global.
+// Query i sees key j if j <= i, j >= document_starts[b, i] where that is defined, i - j < window where that
+// is not 0, and, where `sparse_block` is not 0, i and j lie in one block or j < sparse_global.
 struct AttentionOptions {
   HeadLayout layout;
   double scale = 1;
+  double softcap = 0;  // Where it is not 0, a scaled score x becomes softcap tanh(x / softcap).
+  int64_t window = 0;
   at::Tensor document_starts;
   PackedSequences sequences;  // The same documents, which a GPU needs for its fused kernel.
   int64_t sparse_block = 0;
   int64_t sparse_global = 0;
   Dropout dropout;  // On the probabilities; the element of head h is ((first_head + h) x S + i) x S + j.
   int64_t first_head = 0;  // Where these heads start among those of all tensor ranks.
+
+  int64_t first_key_in_window(int64_t query) const {
+    return window > 0 && query >= window ? query - window + 1 : 0;
+  }
+};
+
+struct NormOptions {
+  NormKind kind = NormKind::LayerNorm;
+  double eps = 0;
+  float gain_offset = 0;  // Added to each gain, in fp32.
 };
 
 // One update, in order: g = clamp(gradient x gradient_scale, +-clip_value) + l2 x w; the moments;
@@ -57,6 +69,8 @@ struct LossOptions {
   // [rows] fp64. Where it is defined, it receives the log-probability of each target, or 0 for one that does
   // not count.
   at::Tensor log_probabilities;
+
+  double softcap = 0;  // Where it is not 0, a logit x becomes softcap tanh(x / softcap).
 };
 
 struct LossResult {
@@ -99,12 +113,12 @@ class Kernels {
     at::Tensor dgain;  // [features] fp32
     at::Tensor dbias;  // Undefined for RMSNorm.
   };
-  virtual Normalized norm(const at::Tensor& x, const at::Tensor& gain, const at::Tensor& bias, NormKind kind,
-                          double eps) const;
+  virtual Normalized norm(const at::Tensor& x, const at::Tensor& gain, const at::Tensor& bias,
+                          const NormOptions& options) const;
   // `residual`, where defined, is added to dx before it is rounded.
   virtual NormGradients norm_backward(const at::Tensor& dy, const at::Tensor& x, const at::Tensor& gain,
                                       const at::Tensor& mean, const at::Tensor& rstd,
-                                      const at::Tensor& residual) const;
+                                      const at::Tensor& residual, const NormOptions& options) const;
 
   // A gated activation halves the features: activation(first half) x second half.
   virtual at::Tensor activate(const at::Tensor& x, Activation activation) const;
@@ -124,7 +138,7 @@ class Kernels {
 
   struct Attended {
     at::Tensor output;     // [B, S, heads x head_dim]
-    at::Tensor logsumexp;  // [B, heads, S] fp32, of the scaled scores
+    at::Tensor logsumexp;  // [B, heads, S] fp32, of the scaled and capped scores
   };
   virtual Attended attend(const at::Tensor& qkv, const AttentionOptions& options) const;
   virtual at::Tensor attend_backward(const at::Tensor& doutput, const at::Tensor& qkv,
@@ -145,7 +159,8 @@ class Kernels {
   virtual int64_t linear_scratch(int64_t rows, int64_t in, int64_t out, at::ScalarType dtype) const;
   virtual int64_t attention_scratch(int64_t batch, int64_t length, const AttentionOptions& options,
                                     at::ScalarType dtype) const;
-  virtual int64_t head_scratch(int64_t rows, int64_t hidden, int64_t vocabulary, at::ScalarType dtype) const;
+  virtual int64_t head_scratch(int64_t rows, int64_t hidden, int64_t vocabulary, const LossOptions& options,
+                               at::ScalarType dtype) const;
 
   // The next two take flat fp32 tensors. An element's or a block's result does not depend on how much is
   // passed along with it, which lets replicas shard the work.

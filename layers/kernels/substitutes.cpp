@@ -33,6 +33,15 @@ const char* case_of(Activation activation) {
   return "swiglu";
 }
 
+const char* case_of(const AttentionOptions& options) {
+  if (options.softcap > 0) return "capped_attention";
+  return options.window > 0 ? "window_attention" : "attention";
+}
+
+const char* case_of(const LossOptions& options) {
+  return options.softcap > 0 ? "capped_head_loss" : "head_loss";
+}
+
 // The kernels that serve one call. It lives until the end of the expression that makes the call.
 class ObservedCall {
  public:
@@ -92,15 +101,16 @@ class SubstitutedKernels final : public Kernels {
     call("embedding", __func__)->embedding_backward(dy, ids, result("embedding", dw));
   }
 
-  Normalized norm(const Tensor& x, const Tensor& gain, const Tensor& bias, NormKind kind,
-                  double eps) const override {
-    Normalized normalized = call("norm", __func__)->norm(x, gain, bias, kind, eps);
+  Normalized norm(const Tensor& x, const Tensor& gain, const Tensor& bias,
+                  const NormOptions& options) const override {
+    Normalized normalized = call("norm", __func__)->norm(x, gain, bias, options);
     result("norm", normalized.y);
     return normalized;
   }
   NormGradients norm_backward(const Tensor& dy, const Tensor& x, const Tensor& gain, const Tensor& mean,
-                              const Tensor& rstd, const Tensor& residual) const override {
-    return call("norm", __func__)->norm_backward(dy, x, gain, mean, rstd, residual);
+                              const Tensor& rstd, const Tensor& residual,
+                              const NormOptions& options) const override {
+    return call("norm", __func__)->norm_backward(dy, x, gain, mean, rstd, residual, options);
   }
 
   Tensor activate(const Tensor& x, Activation activation) const override {
@@ -121,23 +131,23 @@ class SubstitutedKernels final : public Kernels {
   }
 
   Attended attend(const Tensor& qkv, const AttentionOptions& options) const override {
-    Attended attended = call("attention", __func__)->attend(qkv, options);
-    result("attention", attended.output);
+    Attended attended = call(case_of(options), __func__)->attend(qkv, options);
+    result(case_of(options), attended.output);
     return attended;
   }
   Tensor attend_backward(const Tensor& doutput, const Tensor& qkv, const Attended& attended,
                          const AttentionOptions& options) const override {
-    return call("attention", __func__)->attend_backward(doutput, qkv, attended, options);
+    return call(case_of(options), __func__)->attend_backward(doutput, qkv, attended, options);
   }
   Tensor attend_cached(const Tensor& queries, const Tensor& kv,
                        const AttentionOptions& options) const override {
-    return call("attention", __func__)->attend_cached(queries, kv, options);
+    return call(case_of(options), __func__)->attend_cached(queries, kv, options);
   }
 
   LossResult head_loss(const Tensor& x, const Tensor& w, const Tensor& bias, const Tensor& targets,
                        const LossOptions& options) const override {
-    LossResult head = call("head_loss", __func__)->head_loss(x, w, bias, targets, options);
-    result("head_loss", head.loss);
+    LossResult head = call(case_of(options), __func__)->head_loss(x, w, bias, targets, options);
+    result(case_of(options), head.loss);
     return head;
   }
 
@@ -150,11 +160,11 @@ class SubstitutedKernels final : public Kernels {
   }
   int64_t attention_scratch(int64_t batch, int64_t length, const AttentionOptions& options,
                             at::ScalarType dtype) const override {
-    return pick("attention").attention_scratch(batch, length, options, dtype);
+    return pick(case_of(options)).attention_scratch(batch, length, options, dtype);
   }
-  int64_t head_scratch(int64_t rows, int64_t hidden, int64_t vocabulary,
+  int64_t head_scratch(int64_t rows, int64_t hidden, int64_t vocabulary, const LossOptions& options,
                        at::ScalarType dtype) const override {
-    return pick("head_loss").head_scratch(rows, hidden, vocabulary, dtype);
+    return pick(case_of(options)).head_scratch(rows, hidden, vocabulary, options, dtype);
   }
 
   Tensor block_sums_of_squares(const Tensor& x, int64_t block) const override {

@@ -3,6 +3,7 @@
 #include <ATen/ops/stack.h>
 
 #include <algorithm>
+#include <utility>
 
 #include "layers/estimate.h"
 #include "layers/kernels/portable/tiles.h"
@@ -46,8 +47,10 @@ LossResult vocab_parallel_loss(const Kernels& kernels, const ProcessGroup& group
     const Tensor column = target.sub(first_token).clamp_(0, w.size(0) - 1);
     const Tensor elsewhere = column.add(first_token).ne(target);
 
-    Tensor logits = portable::wide(kernels.linear(x_tile, w, bias));
+    Tensor logits = portable::apply_softcap(portable::wide(kernels.linear(x_tile, w, bias)), options.softcap);
     auto [dlogits, logsumexp, target_logit] = PartialSoftmax(logits, column);
+    Tensor slope =
+        options.softcap > 0 && dx.defined() ? portable::to_softcap_slope(logits, options.softcap) : Tensor();
     logits.reset();
     const Tensor all =
         group.all_gather("the softmax sums", at::stack({logsumexp, target_logit.masked_fill_(elsewhere, 0)}));
@@ -61,6 +64,7 @@ LossResult vocab_parallel_loss(const Kernels& kernels, const ProcessGroup& group
     const Tensor mass = logsumexp.sub_(whole).exp_().to(at::kFloat);
     const Tensor weight = mass.new_full(mass.sizes(), options.loss_weight).masked_fill_(ignored, 0);
     dlogits.mul_(mass.mul_(weight)).scatter_add_(1, column, weight.neg_().masked_fill_(elsewhere, 0));
+    if (slope.defined()) dlogits.mul_(std::exchange(slope, {}));
     dlogits = dlogits.to(x.scalar_type());
     dx.copy_(kernels.linear_backward_input(dlogits, w));
     add_linear_gradients(kernels, dlogits, x_tile, options.dw, options.dbias);

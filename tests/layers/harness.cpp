@@ -98,6 +98,54 @@ std::vector<Architecture> architectures() {
         m.hidden_dropout = m.attention_dropout = 0.25;
       },
       /*isolate_documents=*/true);
+  add(
+      "gemma",
+      [](ModelConfig& m) {
+        m.seq_length = 77;
+        m.num_kv_heads = 1;
+        m.rotary_pct = 1;
+        m.rotary_scaling = {.type = RotaryScaling::Type::Linear, .factor = 8};
+        m.norm = NormKind::RmsNorm;
+        m.norm_placement = NormPlacement::Sandwich;
+        m.qk_norm = QkNorm::Head;
+        m.activation = Activation::GegluTanh;
+        m.norm_unit_offset = m.tie_embeddings = m.scale_embeddings = true;
+        m.parallel_residual = m.qkv_bias = m.attention_output_bias = m.mlp_bias = false;
+        m.query_pre_attn_scalar = 13;
+        m.attention_softcap = 2;
+        m.logit_softcap = 1.5;
+        m.padding_id = 7;
+        m.sliding_window = {.size = 9, .full_interval = 2, .rotary_base = 30};
+      },
+      /*isolate_documents=*/true);
+  add("olmo", [](ModelConfig& m) {
+    m.rotary_pct = 0.5;
+    m.rotary_base = 100;
+    m.rotary_scaling = {.type = RotaryScaling::Type::Yarn,
+                        .factor = 4,
+                        .original_max_positions = 64,
+                        .beta_fast = 8,
+                        .truncate = false};
+    m.norm = NormKind::RmsNorm;
+    m.norm_placement = NormPlacement::AfterBranch;
+    m.qk_norm = QkNorm::Full;
+    m.parallel_residual = false;
+    m.sliding_window = {.size = 20, .layers = {1}};
+  });
+  add("parallel_sandwich", [](ModelConfig& m) {
+    m.rotary_scaling = {.type = RotaryScaling::Type::LongRope,
+                        .factor = 4,
+                        .original_max_positions = 30,
+                        .short_factor = {1, 1.5, 2},
+                        .long_factor = {2, 3, 7}};
+    m.norm_placement = NormPlacement::Sandwich;
+    m.norm_unit_offset = m.head_bias = true;
+    m.qk_norm = QkNorm::Full;
+    m.logit_softcap = 3;
+    m.sliding_window.size = 15;
+    m.sparse_attention = {.layers = {0}, .block_size = 8, .global_tokens = 5};
+    m.hidden_dropout = m.attention_dropout = 0.2;
+  });
   return all;
 }
 
@@ -159,13 +207,13 @@ Tensor shard_of(const Tensor& whole, const ParameterSpec& spec, const ModelParal
 
 Model::Model(const Config& config, const std::shared_ptr<const Kernels>& kernels, const PeerGroups& peers,
              const ParameterPolicy& policy)
-    : specs(gpt_specs(config, kernels, policy)) {
+    : specs(gpt_specs(config, kernels, policy)), tensor_group(peers.tensor) {
   for (const LayerSpec& spec : specs) {
     std::vector<const Parameter*> own;
     for (const ParameterSpec& parameter : spec.parameters) {
       const Tensor value = shard_of(noise(parameter.name, parameter.shape), parameter, peers.mp_rank());
       value.mul_(parameter.decays ? 1 / std::sqrt(static_cast<double>(parameter.shape.back())) : 0.2);
-      if (parameter.name.ends_with("norm.weight")) value.add_(1);
+      if (parameter.name.ends_with("norm.weight")) value.add_(parameter.initializer.scale);
       const Parameter made{value.to(compute_dtype(parameter.storage.value_or(config.precision))),
                            parameter.role == Role::Trained ? value.new_zeros(value.sizes()) : Tensor()};
       own.push_back(&parameters.try_emplace(parameter.name, made).first->second);
@@ -218,6 +266,9 @@ Trace Model::train(const MicroBatch& batch) const {
   before_weight_pass();
   for (size_t i = 0; i < layers.size(); ++i) layers[i]->backward_weight(std::move(kept[i]), batch);
   trace.gradients = gradients();
+  for (const auto& [name, term] : trace.gradients) {
+    if (spec_of(name).sums_over_tensor_ranks) tensor_group.all_reduce(name, term);  // As the engine does.
+  }
   return trace;
 }
 

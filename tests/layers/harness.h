@@ -66,6 +66,7 @@ struct Model {
   std::map<std::string, Parameter> parameters;
   std::vector<std::unique_ptr<Layer>> layers;
   std::function<void()> before_weight_pass = [] {};
+  ProcessGroup tensor_group;
 };
 
 }  // namespace baton::testing

@@ -152,8 +152,12 @@ TEST_F(TensorPool, AgreesWithEachLayersSpec) {
 }
 
 TEST_F(TensorPool, AgreesWithTheSpecsOfDividedLayers) {
-  for (const auto& [name, tensor, experts, ranks] :
-       {std::tuple{"neox", 3, 1, 1}, {"post_norm", 3, 1, 1}, {"llama", 2, 4, 1}, {"neox_dropout", 1, 4, 2}}) {
+  for (const auto& [name, tensor, experts, ranks] : {std::tuple{"neox", 3, 1, 1},
+                                                     {"post_norm", 3, 1, 1},
+                                                     {"llama", 2, 4, 1},
+                                                     {"neox_dropout", 1, 4, 2},
+                                                     {"olmo", 3, 1, 1},
+                                                     {"gemma", 1, 4, 1}}) {
     Config config = architecture(name);
     config.tensor_parallel_size = tensor;
     config.expert_parallel_size = ranks;

@@ -114,24 +114,33 @@ TEST_P(Gpt, DecodesTheLogitsOfTheWholeText) {
   config_.batch.micro = 1;
   config_.data.isolate_documents = false;
   config_.model.seq_length = config_.model.max_positions;
-  MicroBatch text = random_batch(config_);
-  text.training = false;
+  const MicroBatch text = random_batch(config_);
   for (const auto& [precision, tolerance] : {std::pair{Precision::Fp32, 2e-5}, {Precision::Bf16, 6e-2}}) {
     config_.precision = precision;
     const Model model(config_, kernels_);
-    const Tensor expected = reference(config_, model.weights(), text).logits[0];
+    const auto logits_after = [&](int64_t length) {
+      const MicroBatch start{.inputs = text.inputs.tensor().narrow(1, 0, length),
+                             .targets = text.targets.tensor().narrow(1, 0, length),
+                             .training = false};
+      return reference(config_, model.weights(), start).logits[0][-1];
+    };
 
     std::vector<DecodeState> states(model.layers.size());
     int64_t position = 0;
     for (const int64_t count : {3, 1, 1, 2, 1, 69, 1, 4, 1}) {
-      Tensor x = text.inputs.tensor().narrow(1, position, count);
+      const int64_t end = position + count;
+      if (!kv_cache_stays_valid(config_.model, position, end)) {
+        states.assign(states.size(), {});
+        position = 0;
+      }
+      Tensor x = text.inputs.tensor().slice(1, position, end);
       for (size_t i = 0; i < states.size(); ++i) {
         states[i].position = position;
         x = model.layers[i]->decode(x, states[i]);
       }
-      position += count;
+      position = end;
       EXPECT_EQ(x.scalar_type(), at::kFloat);
-      EXPECT_TRUE(close(x, expected[position - 1], tolerance)) << "after " << position << " tokens";
+      EXPECT_TRUE(close(x, logits_after(position), tolerance)) << "after " << position << " tokens";
     }
   }
 }

@@ -14,6 +14,8 @@
 //
 // At the end O = o / l, and logsumexp = scale * m + log(l) is saved for the backward pass. A task takes one
 // query head of one sample through all its blocks of queries, in order.
+//
+// Under a soft cap c, the scores are tanh(scale * Q K^T / c), and c takes the place of `scale` above.
 
 #if defined(BATON_CPU_ATTENTION_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef BATON_CPU_ATTENTION_INL_H
@@ -109,11 +111,12 @@ void attend_block(const Attention& a, const QueryBlock<Operands>& block, const H
 
   block.for_each_run([&](const KeyRun& run) HWY_ATTR {
     block.score(run, s.keys, s.queries, scores);
+    block.cap(run, scores);
     block.mask(run, scores);
     const bool drops = a.dropout.active();
     if (drops) block.draw_dropout(run, factors);
     const int64_t end = run.count * kQueries;
-    const Vector scale = splat(a.scale);
+    const Vector scale = splat(block.score_scale());
     for (int64_t lane = run.lane; lane < block.lanes(); lane += kLanes) {
       Vector maximum = load(maxima + lane), sum = splat(0);
       for (int64_t i = lane; i < end; i += 2 * kQueries) {
@@ -140,7 +143,8 @@ void attend_block(const Attention& a, const QueryBlock<Operands>& block, const H
     scale_lanes(output + lane, dim, splat(1) / load(sums + lane));
   }
   block.from_lanes(output, in.output.from(block.first(), 0));
-  for (int64_t i = 0; i < block.count(); ++i) block.logsumexp()[i] = maxima[i] * a.scale + std::log(sums[i]);
+  for (int64_t i = 0; i < block.count(); ++i)
+    block.logsumexp()[i] = maxima[i] * block.score_scale() + std::log(sums[i]);
 }
 
 // There is scratch for every task, so that the planner's figure does not depend on the number of threads. But

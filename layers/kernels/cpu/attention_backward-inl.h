@@ -9,6 +9,7 @@
 //   dQ += dS K      dK += dS^T Q      dV += dropout(P)^T dO
 //
 // The softmax's gradient needs rowsum(P * dP) over all keys. That equals delta, which needs no keys at all.
+// A soft cap multiplies dS by its slope.
 // One task owns a query head's dK and dV and adds to them in order, so there are no atomics.
 
 #if defined(BATON_CPU_ATTENTION_BACKWARD_INL_H) == defined(HWY_TARGET_TOGGLE)
@@ -53,19 +54,21 @@ void attend_block_backward(const Attention& a, const QueryBlock<Operands>& block
 
   block.for_each_run([&](const KeyRun& run) HWY_ATTR {
     block.score(run, s.keys, s.queries, scores);
+    block.cap(run, scores);
     block.mask(run, scores);
     block.score(run, s.values, s.output, dscores);
     const bool drops = a.dropout.active();
     if (drops) block.draw_dropout(run, factors);
     const int64_t end = run.count * kQueries;
-    const Vector scale = splat(a.scale);
+    const bool capped = a.softcap > 0;
+    const Vector scale = splat(a.scale), score_scale = splat(block.score_scale());
     const Array weights_to{weights, Operands::kDtype}, dscores_to{dscore_words, Operands::kDtype};
     for (int64_t lane = run.lane; lane < block.lanes(); lane += kLanes) {
       const Vector offset = load(logsumexp + lane), delta = load(deltas + lane);
       const auto differentiate = [&](int64_t i) HWY_ATTR {
-        const Vector probability = exponential(load(scores + i) * scale - offset);
+        const Vector score = load(scores + i), probability = exponential(score * score_scale - offset);
         const Vector gradient = drops ? load(dscores + i) * load(factors + i) : load(dscores + i);
-        const Vector dscore = probability * (gradient - delta) * scale;
+        const Vector dscore = probability * (gradient - delta) * (capped ? scale * tanh_slope(score) : scale);
         store_whole(kFloats, drops ? probability * load(factors + i) : probability, weights_to, i);
         if constexpr (Operands::kNumbers > 1) store_whole(kFloats, dscore, dscores_to, i);
         return dscore;

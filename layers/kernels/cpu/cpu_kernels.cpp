@@ -72,6 +72,8 @@ cpu::Attention attention_of(const Tensor& qkv, const Kernels::Attended& attended
   const int64_t rows = shape.batch * shape.length;
   return {.shape = shape,
           .scale = static_cast<float>(options.scale),
+          .softcap = static_cast<float>(options.softcap),
+          .window = options.window,
           .document_starts = pointer<int64_t>(document_starts, rows),
           .sparse_block = options.sparse_block,
           .sparse_global = options.sparse_global,
@@ -136,24 +138,26 @@ class CpuKernels final : public Kernels {
                           pointer<float>(dw, dw.size(0) * features));
   }
 
-  Normalized norm(const Tensor& x, const Tensor& gain, const Tensor& bias, NormKind kind,
-                  double eps) const override {
+  Normalized norm(const Tensor& x, const Tensor& gain, const Tensor& bias,
+                  const NormOptions& options) const override {
     const int64_t rows = rows_of(x), features = x.size(-1);
-    Normalized result{empty_as(x), kind == NormKind::LayerNorm ? empty_fp32(rows) : Tensor(),
+    Normalized result{empty_as(x), options.kind == NormKind::LayerNorm ? empty_fp32(rows) : Tensor(),
                       empty_fp32(rows)};
-    routines_.norm({rows, features, static_cast<float>(eps), array(x), array(gain, features),
-                    array(bias, features), array(result.y), pointer<float>(result.mean, rows),
-                    pointer<float>(result.rstd, rows)});
+    routines_.norm({rows, features, static_cast<float>(options.eps), options.gain_offset, array(x),
+                    array(gain, features), array(bias, features), array(result.y),
+                    pointer<float>(result.mean, rows), pointer<float>(result.rstd, rows)});
     return result;
   }
 
   NormGradients norm_backward(const Tensor& dy, const Tensor& x, const Tensor& gain, const Tensor& mean,
-                              const Tensor& rstd, const Tensor& residual) const override {
+                              const Tensor& rstd, const Tensor& residual,
+                              const NormOptions& options) const override {
     const int64_t rows = rows_of(x), features = x.size(-1);
     NormGradients result{empty_as(x), empty_fp32(features), mean.defined() ? empty_fp32(features) : Tensor()};
     const Tensor scratch = empty_fp32(routines_.norm_backward_scratch(rows, features));
     routines_.norm_backward({.rows = rows,
                              .features = features,
+                             .gain_offset = options.gain_offset,
                              .x = array(x),
                              .gain = array(gain, features),
                              .mean = pointer<float>(mean, rows),
@@ -236,11 +240,12 @@ class CpuKernels final : public Kernels {
     LossResult result{at::empty({}, at::kDouble), options.backward ? empty_as(x) : Tensor()};
     const Tensor scratch =
         empty_fp32(routines_.head_loss_scratch(rows, hidden, vocabulary, dtype_of(x.scalar_type())));
-    *result.loss.data_ptr<double>() = routines_.head_loss(
-        {rows, hidden, vocabulary, array(x, rows * hidden), array(w), array(bias, vocabulary), tokens,
-         static_cast<float>(options.loss_weight), array(result.dx, x.numel()),
-         pointer<float>(options.dw, w.numel()), pointer<float>(options.dbias, vocabulary),
-         pointer<double>(options.log_probabilities, rows), scratch.data_ptr<float>()});
+    *result.loss.data_ptr<double>() =
+        routines_.head_loss({rows, hidden, vocabulary, array(x, rows * hidden), array(w),
+                             array(bias, vocabulary), tokens, static_cast<float>(options.loss_weight),
+                             static_cast<float>(options.softcap), array(result.dx, x.numel()),
+                             pointer<float>(options.dw, w.numel()), pointer<float>(options.dbias, vocabulary),
+                             pointer<double>(options.log_probabilities, rows), scratch.data_ptr<float>()});
     return result;
   }
 
@@ -253,7 +258,7 @@ class CpuKernels final : public Kernels {
            routines_.attend_backward_scratch(heads_of(batch, length, options.layout));
   }
 
-  int64_t head_scratch(int64_t rows, int64_t hidden, int64_t vocabulary,
+  int64_t head_scratch(int64_t rows, int64_t hidden, int64_t vocabulary, const LossOptions&,
                        at::ScalarType dtype) const override {
     return int64_t{sizeof(float)} * routines_.head_loss_scratch(rows, hidden, vocabulary, dtype_of(dtype));
   }

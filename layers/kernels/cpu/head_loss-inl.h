@@ -3,6 +3,9 @@
 // its target's logit. The logits' gradient is e, less the row's total at the target, times a factor for each
 // row. That factor goes onto x and dx, which are small, so the second pass is only two products. Thus a logit
 // is computed once, exponentiated once, and makes one trip through memory.
+//
+// A soft cap's slope differs for each logit, so the first pass multiplies e by it, after adding e to the
+// total.
 
 #if defined(BATON_CPU_HEAD_LOSS_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef BATON_CPU_HEAD_LOSS_INL_H
@@ -114,7 +117,15 @@ class HeadChunk {
     const Array x = x_.at(row, 0), w = w_.at(token, 0);
     Vector sum = h_.bias ? load(h_.bias, token, token + 1) : splat(0);
     for (int64_t i = 0; i < n; i += kLanes) sum = hn::MulAdd(load(x, i, n), load(w, i, n), sum);
-    return sum_of(sum);
+    return hn::GetLane(capped(splat(sum_of(sum)), h_.softcap));
+  }
+
+  static Vector capped(Vector logit, float softcap) {
+    return softcap > 0 ? hyperbolic_tangent(logit * splat(1 / softcap)) * splat(softcap) : logit;
+  }
+  // `x` times the cap's slope at a logit that has been capped.
+  static Vector times_slope(Vector x, Vector logit, float softcap) {
+    return softcap > 0 ? x * tanh_slope(logit * splat(1 / softcap)) : x;
   }
 
   void exponentiate(int64_t tile, Matrix columns, const float* packed) {
@@ -132,6 +143,9 @@ class HeadChunk {
         for (int64_t i = 0; i < lanes; i += kLanes) store(load(values + i) + splat(bias[token]), values + i);
       }
     }
+    const float softcap = h_.softcap;
+    for (int64_t i = 0; softcap > 0 && i < tokens * lanes; i += kLanes)
+      store(capped(load(logits + i), softcap), logits + i);
     for (int64_t row = 0; row < rows_; ++row) {
       const int64_t token = targets_[row] - first;
       if (targets_[row] >= first && token < tokens) target_logits_[row] = logits[token * lanes + row];
@@ -149,7 +163,7 @@ class HeadChunk {
           const Vector logit = load(logits + i), weight = exponential(logit - offset);
           peak = hn::Max(peak, logit);
           total += weight;
-          store_whole(kFloats, weight, e, i);
+          store_whole(kFloats, times_slope(weight, logit, softcap), e, i);
         }
         store(peak, peaks + lane);
         store(total, totals + lane);
@@ -182,7 +196,9 @@ class HeadChunk {
       Vector total = splat(0);
       for (int64_t tile = 0; tile < layout_.tiles; ++tile) total += load(totals_of(tile) + lane);
       store(total, totals + lane);
-      store(exponential(load(target_logits_ + lane) - load(offsets_ + lane)) - total, at_targets + lane);
+      const Vector logit = load(target_logits_ + lane);
+      store(times_slope(exponential(logit - load(offsets_ + lane)) - total, logit, h_.softcap),
+            at_targets + lane);
     }
     double sum = 0;
     for (int64_t row = 0; row < rows_; ++row) {

@@ -37,6 +37,10 @@ HWY_INLINE Vector centered(Array x, int64_t i, int64_t end, Vector mean) {
                                        : hn::IfThenElseZero(hn::FirstN(kFloats, end - i), difference);
 }
 
+HWY_INLINE Vector gain_at(const Norm& a, int64_t i) {
+  return load(a.gain, i, a.features) + splat(a.gain_offset);
+}
+
 inline void norm(const Norm& arguments) {
   parallel_runs(arguments.rows, arguments.features, [&](int64_t begin, int64_t end) HWY_ATTR {
     const Norm a = arguments;  // A local copy, which no store can alias.
@@ -57,7 +61,7 @@ inline void norm(const Norm& arguments) {
       a.rstd[row] = 1 / std::sqrt(sum_of(squares) / n + a.eps);
       const Vector rstd = splat(a.rstd[row]);
       for (int64_t i = 0; i < n; i += kLanes) {
-        const Vector scaled = (load(x, i, n) - mean) * rstd * load(a.gain, i, n);
+        const Vector scaled = (load(x, i, n) - mean) * rstd * gain_at(a, i);
         store(a.bias ? scaled + load(a.bias, i, n) : scaled, y, i, n);
       }
     }
@@ -90,7 +94,7 @@ inline void norm_backward(const Norm& arguments) {
       for (int64_t i = 0; i < n; i += kLanes) {
         const Vector u = centered(x, i, n, mean) * rstd;
         const Vector gradient = load(dy, i, n);
-        const Vector g = gradient * load(a.gain, i, n);
+        const Vector g = gradient * gain_at(a, i);
         sum_g += g;
         sum_gu = hn::MulAdd(g, u, sum_gu);
         store(hn::MulAdd(gradient, u, load(dgain + i)), dgain + i);
@@ -100,7 +104,7 @@ inline void norm_backward(const Norm& arguments) {
       const Vector mean_gu = splat(sum_of(sum_gu) / n);
       for (int64_t i = 0; i < n; i += kLanes) {
         const Vector u = (load(x, i, n) - mean) * rstd;
-        const Vector g = load(dy, i, n) * load(a.gain, i, n);
+        const Vector g = load(dy, i, n) * gain_at(a, i);
         const Vector result = hn::NegMulAdd(u, mean_gu, g - mean_g) * rstd;
         store(residual ? result + load(residual, i, n) : result, dx, i, n);
       }

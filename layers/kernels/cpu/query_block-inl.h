@@ -62,8 +62,9 @@ class QueryBlock {
     for (int64_t lane = 0; lane < lanes(); ++lane) {
       const int64_t i = first + std::min(lane, count() - 1);  // Spare lanes repeat the last query's mask.
       const int64_t start = a_.document_starts ? a_.document_starts[sample * a_.shape.length + i] : 0;
-      document_[lane] = std::clamp<int64_t>(start, 0, i);
-      local_[lane] = std::max<int64_t>(document_[lane], a_.sparse_block ? i - i % a_.sparse_block : 0);
+      earliest_[lane] =
+          std::clamp<int64_t>(start, a_.window > 0 ? std::max<int64_t>(i - a_.window + 1, 0) : 0, i);
+      local_[lane] = std::max<int64_t>(earliest_[lane], a_.sparse_block ? i - i % a_.sparse_block : 0);
       latest_local_ = std::max<int64_t>(latest_local_, local_[lane]);
     }
   }
@@ -85,14 +86,15 @@ class QueryBlock {
     transpose(matrix_of(columns, kQueries), a_.shape.head_dim, count(), rows);
   }
 
-  // Calls `visit` with runs, in ascending order, that cover every key that any of the queries sees.
+  // Calls `visit` with runs, in ascending order, that cover every key that any of the queries sees. So the
+  // work follows the window and the lengths of the documents, and not the sample's length.
   template <class Visit>
   void for_each_run(const Visit& visit) const {
-    const int64_t document = *std::min_element(document_, document_ + count()) & ~1;
+    const int64_t earliest = *std::min_element(earliest_, earliest_ + count()) & ~1;
     const int64_t local = *std::min_element(local_, local_ + count()) & ~1;
     const int64_t global_end = std::min(round_up(a_.sparse_global, 2), local);
     const int64_t end = round_up(first_ + count(), 2);
-    for (int64_t key = document; key < end;) {
+    for (int64_t key = earliest; key < end;) {
       if (key >= global_end) key = std::max(key, local);
       const int64_t stop = key >= first_ ? std::min(key + kDiagonalKeys, end)
                                          : std::min(key + kKeys, key < global_end ? global_end : first_);
@@ -156,6 +158,18 @@ class QueryBlock {
                               .lookahead = lookahead_});
   }
 
+  // What the scores are to be multiplied by. Under a soft cap, `cap` has left them between -1 and 1.
+  float score_scale() const { return a_.softcap > 0 ? a_.softcap : a_.scale; }
+
+  void cap(const KeyRun& run, float* scores) const {
+    if (a_.softcap == 0) return;
+    const Vector factor = splat(a_.scale / a_.softcap);
+    for (float* row = scores; row < scores + run.count * kQueries; row += kQueries) {
+      for (int64_t lane = run.lane; lane < lanes(); lane += kLanes)
+        store(hyperbolic_tangent(load(row + lane) * factor), row + lane);
+    }
+  }
+
   // Sets the scores of the pairs that do not attend to minus infinity.
   void mask(const KeyRun& run, float* scores) const {
     if (run.first >= latest_local_ && run.first < first_) return;
@@ -163,10 +177,10 @@ class QueryBlock {
     const Vector minus_infinity = splat(-std::numeric_limits<float>::infinity());
     for (int64_t lane = run.lane; lane < lanes(); lane += kLanes) {
       const auto query = hn::Iota(ints, first_ + lane);
-      const auto document = hn::LoadU(ints, document_ + lane), local = hn::LoadU(ints, local_ + lane);
+      const auto earliest = hn::LoadU(ints, earliest_ + lane), local = hn::LoadU(ints, local_ + lane);
       for (int64_t j = 0; j < run.count; ++j) {
         const auto key = hn::Set(ints, run.first + j);
-        const auto masked = hn::Or(key > query, key < (run.first + j < a_.sparse_global ? document : local));
+        const auto masked = hn::Or(key > query, key < (run.first + j < a_.sparse_global ? earliest : local));
         float* score = scores + j * kQueries + lane;
         store(hn::IfThenElse(hn::RebindMask(kFloats, masked), minus_infinity, load(score)), score);
       }
@@ -193,8 +207,9 @@ class QueryBlock {
   int64_t head_;
   int64_t first_;
   Lookahead* lookahead_;
-  // Query i sees the keys from local_[i] up to its own position, and the global keys from document_[i] on.
-  int32_t document_[kQueries];
+  // Query i sees the keys from local_[i] up to its own position, and the global keys from earliest_[i] on,
+  // where its document or its window starts.
+  int32_t earliest_[kQueries];
   int32_t local_[kQueries];
   int64_t latest_local_ = 0;
 };

@@ -18,6 +18,7 @@ struct Norm {
   int64_t rows = 0;
   int64_t features = 0;
   float eps = 0;
+  float gain_offset = 0;
   Array x, gain, bias, y;
   float* mean = nullptr;  // Null for RMSNorm.
   float* rstd = nullptr;
@@ -55,6 +56,8 @@ struct Rotation {
 struct Attention {
   Heads shape;
   float scale = 1;
+  float softcap = 0;
+  int64_t window = 0;
   const int64_t* document_starts = nullptr;
   int64_t sparse_block = 0;
   int64_t sparse_global = 0;
@@ -73,6 +76,7 @@ struct HeadLoss {
   Array x, w, bias;
   const int64_t* targets = nullptr;  // Each below `vocabulary`.
   float loss_weight = 1;
+  float softcap = 0;
   Array dx;  // Null asks for the loss alone.
   float* dw = nullptr;
   float* dbias = nullptr;

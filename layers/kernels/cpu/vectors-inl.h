@@ -130,9 +130,13 @@ HWY_NOINLINE inline void copy_rows(Matrix from, int64_t rows, int64_t columns, M
   }
 }
 
-// e^x within two ulps, for x below 88. Zero where the result would be denormal, and NaN for NaN.
-HWY_INLINE Vector exponential(Vector x) {
-  // x = n ln 2 + r. Adding 1.5 x 2^23 rounds to an integer, left in the low bits; 127 is the exponent's bias.
+// For x = n ln 2 + r, e^x is 2^n (1 + r q), where q approximates (e^r - 1) / r.
+struct ReducedExponent {
+  Vector power_of_two, r, q;
+};
+
+HWY_INLINE ReducedExponent reduce_exponent(Vector x) {
+  // Adding 1.5 x 2^23 rounds to an integer, left in the low bits; 127 is the exponent's bias.
   const Vector shifter = splat(0x1.8p23f + 127);
   const Vector shifted = hn::MulAdd(x, splat(1.44269504f), shifter);
   const Vector n = shifted - shifter;
@@ -141,9 +145,29 @@ HWY_INLINE Vector exponential(Vector x) {
   p = hn::MulAdd(p, r, splat(0.0416683889f));
   p = hn::MulAdd(p, r, splat(0.166665206f));
   p = hn::MulAdd(p, r, splat(0.499999934f));
-  p = hn::MulAdd(hn::MulAdd(p, r, splat(1)), r, splat(1));
   const auto power_of_two = hn::ShiftLeft<23>(hn::BitCast(hn::RebindToUnsigned<Floats>(), shifted));
-  return hn::IfThenZeroElse(x < splat(-87), p * hn::BitCast(kFloats, power_of_two));
+  return {hn::BitCast(kFloats, power_of_two), r, hn::MulAdd(p, r, splat(1))};
+}
+
+// e^x within two ulps, for x below 88. Zero where the result would be denormal, and NaN for NaN.
+HWY_INLINE Vector exponential(Vector x) {
+  const ReducedExponent e = reduce_exponent(x);
+  return hn::IfThenZeroElse(x < splat(-87), hn::MulAdd(e.q, e.r, splat(1)) * e.power_of_two);
+}
+
+// tanh(x), and NaN for NaN. It is -m / (m + 2) with m = e^(-2|x|) - 1, which is found without cancellation: a
+// soft cap multiplies the error at small arguments.
+HWY_INLINE Vector hyperbolic_tangent(Vector x) {
+  const Vector u = hn::Abs(x) * splat(-2), lowest = splat(-40);
+  const ReducedExponent e = reduce_exponent(hn::IfThenElse(u < lowest, lowest, u));
+  const Vector m = hn::MulAdd(e.q * e.r, e.power_of_two, e.power_of_two - splat(1));
+  return hn::CopySign(m / (m + splat(2)), x);
+}
+
+// tanh's derivative, from its value. It is 0 where that has been masked to minus infinity.
+HWY_INLINE Vector tanh_slope(Vector tanh) {
+  const Vector t = hn::Max(tanh, splat(-1));
+  return hn::NegMulAdd(t, t, splat(1));
 }
 
 }  // namespace baton::cpu::HWY_NAMESPACE

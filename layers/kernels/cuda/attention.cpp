@@ -1,6 +1,6 @@
 // Chooses between fused and unfused attention, and implements the unfused path. B is the batch, S the length
-// and D the head size. That path takes one block of queries at a time, against all keys up to the block's
-// end, with batched GEMMs on either side of a softmax kernel (device/softmax.h):
+// and D the head size. That path takes one block of queries at a time, against the keys from the start of its
+// window to its end, with batched GEMMs on either side of a softmax kernel (device/softmax.h):
 //
 //   forward    P = softmax(scale * Q K^T, masked)      O = dropout(P) V
 //   backward   dP = dropout(dO V^T)                    dS = P * (dP - rowsum(dO * O))
@@ -34,7 +34,8 @@ CausalAttention views_of(const Tensor& qkv, const AttentionOptions& options) {
   TORCH_CHECK(kv_heads > 0 && heads % kv_heads == 0, heads, " query heads cannot share ", kv_heads,
               " key heads");
   const auto parts = by_head(qkv, head_dim).split_with_sizes({heads, kv_heads, kv_heads}, 1);
-  return {parts[0], parts[1], parts[2], options.scale, options.sequences};
+  const int64_t window = options.window < qkv.size(1) ? options.window : 0;
+  return {parts[0], parts[1], parts[2], options.scale, options.sequences, window};
 }
 
 // Variable-length attention takes the samples of a packed batch end to end, as one.
@@ -61,6 +62,7 @@ std::string_view obstacle_to_fusing(const Gpu& gpu, const CausalAttention& views
     return "the precision is fp32, and flash attention takes bf16 or fp16";
   // A fused kernel would draw its own dropout mask, and that mask would depend on the parallel layout.
   if (options.dropout.active()) return "model.attention_dropout is not 0";
+  if (options.softcap != 0) return "model.attention_softcap is not 0";
   if (options.sparse_block != 0) return "model.sparse_attention is on";
   if (head_dim % 8 != 0 || head_dim > 256) return "the head size is not a multiple of 8 up to 256";
   if (options.document_starts.defined()) {
@@ -82,12 +84,20 @@ std::optional<CausalAttention> fused_views(const Gpu& gpu, const Tensor& qkv,
   return std::nullopt;
 }
 
+constexpr int64_t kLongestBlock = 256;
+
+// The most keys that a block of queries meets. Its first key is rounded down to a whole pack, for alignment.
+int64_t most_keys(int64_t length, const AttentionOptions& options) {
+  return options.window > 0 ? std::min(length, options.window + kLongestBlock + kPack) : length;
+}
+
 // The number of queries in a block. A block also computes the masked scores above its diagonal, so a very
 // long one wastes work.
-int64_t block_length(const Gpu& gpu, int64_t batch, int64_t heads, int64_t length) {
+int64_t block_length(const Gpu& gpu, int64_t batch, int64_t heads, int64_t keys) {
   const auto fitting =
-      static_cast<uint64_t>(gpu.tile_elements() / 8 / std::max<int64_t>(batch * heads * length, 1));
-  return std::min(length, std::clamp<int64_t>(static_cast<int64_t>(std::bit_floor(fitting)), 16, 256));
+      static_cast<uint64_t>(gpu.tile_elements() / 8 / std::max<int64_t>(batch * heads * keys, 1));
+  return std::min(keys,
+                  std::clamp<int64_t>(static_cast<int64_t>(std::bit_floor(fitting)), 16, kLongestBlock));
 }
 
 // With G query heads for each key head, a block of n queries is G x n rows of one batched product.
@@ -102,7 +112,7 @@ class UnfusedAttention {
         document_starts_(options.document_starts.defined() ? options.document_starts.to(at::kLong)
                                                            : Tensor()),
         length_(q_.size(2)),
-        step_(block_length(call.gpu(), q_.size(0), q_.size(1), length_)) {}
+        step_(block_length(call.gpu(), q_.size(0), q_.size(1), most_keys(length_, options))) {}
 
   Kernels::Attended forward() {
     const int64_t batch = q_.size(0), heads = q_.size(1), head_dim = q_.size(3);
@@ -152,6 +162,7 @@ class UnfusedAttention {
   bool advance() {
     begin_ = end_;
     end_ = std::min(end_ + step_, length_);
+    first_key_ = options_.first_key_in_window(begin_) / kPack * kPack;
     return begin_ < end_;
   }
 
@@ -163,16 +174,17 @@ class UnfusedAttention {
     const Tensor destination = x.slice(2, begin_, end_);
     destination.copy_(rows.view_as(destination));
   }
-  Tensor visible(const Tensor& keys) const { return keys.slice(1, 0, end_); }
+  Tensor visible(const Tensor& keys) const { return keys.slice(1, first_key_, end_); }
+  int64_t key_count() const { return end_ - first_key_; }
 
   // `buffer` has room for the largest block's scores. `tile` views it as this block's [B x kv_heads, G x n,
   // keys].
   Tensor buffer(at::ScalarType dtype) const {
-    return call_.empty({q_.size(0) * q_.size(1) * step_ * padded(length_)}, dtype);
+    return call_.empty({q_.size(0) * q_.size(1) * step_ * padded(most_keys(length_, options_))}, dtype);
   }
   Tensor tile(const Tensor& storage) const {
-    const int64_t rows = q_.size(0) * q_.size(1) / k_.size(0) * (end_ - begin_), stride = padded(end_);
-    return storage.as_strided({k_.size(0), rows, end_}, {rows * stride, stride, 1});
+    const int64_t rows = q_.size(0) * q_.size(1) / k_.size(0) * (end_ - begin_), stride = padded(key_count());
+    return storage.as_strided({k_.size(0), rows, key_count()}, {rows * stride, stride, 1});
   }
 
   ScoreTile describe(const Tensor& scores) const {
@@ -180,8 +192,11 @@ class UnfusedAttention {
             .heads = q_.size(1),
             .length = length_,
             .queries = end_ - begin_,
-            .keys = end_,
-            .stride = padded(end_),
+            .first_key = first_key_,
+            .keys = key_count(),
+            .stride = padded(key_count()),
+            .softcap = static_cast<float>(options_.softcap),
+            .window = options_.window,
             .document_starts = call_.array<int64_t>(document_starts_, q_.size(0) * length_),
             .sparse_block = options_.sparse_block,
             .sparse_global = options_.sparse_global,
@@ -196,7 +211,7 @@ class UnfusedAttention {
   Tensor k_, v_;  // [B x kv_heads, S, D]
   Tensor document_starts_;
   int64_t length_, step_;
-  int64_t begin_ = 0, end_ = 0;
+  int64_t begin_ = 0, end_ = 0, first_key_ = 0;
 };
 
 // The fewest sequences, real and empty, for which all thread blocks of the backward pass run at once.
@@ -252,8 +267,9 @@ int64_t attention_scratch(const Gpu& gpu, int64_t batch, int64_t length, const A
   const auto [heads, kv_heads, head_dim] = options.layout;
   const auto size = static_cast<int64_t>(c10::elementSize(dtype));
   const int64_t queries = batch * heads * length * head_dim, keys = batch * kv_heads * length * head_dim;
-  const int64_t rows = batch * heads * block_length(gpu, batch, heads, length);
-  const int64_t blocks = 2 * (4 + size) * (rows * padded(length) + keys) + 3 * size * rows * head_dim;
+  const int64_t seen = most_keys(length, options),
+                rows = batch * heads * block_length(gpu, batch, heads, seen);
+  const int64_t blocks = 2 * (4 + size) * (rows * padded(seen) + keys) + 3 * size * rows * head_dim;
   // To add in a fixed order, flash attention keeps a separate fp32 dq for each thread block that works on a
   // head. It pads that dq for each sequence, and documents may be short.
   constexpr int64_t kProcessors = 132;  // An H100's.
@@ -263,7 +279,7 @@ int64_t attention_scratch(const Gpu& gpu, int64_t batch, int64_t length, const A
   const int64_t documents =
       options.sequences.max_seqlen > 0 ? (1 + kSequencePadding / kLeastMeanSequence) * queries : 0;
   const int64_t fused = 3 * size * queries + 4 * std::max(whole_rows, documents) + 2 * size * keys;
-  return dtype == at::kFloat ? blocks : std::max(blocks, fused);
+  return dtype == at::kFloat || options.softcap != 0 ? blocks : std::max(blocks, fused);
 }
 
 }  // namespace baton::gpu

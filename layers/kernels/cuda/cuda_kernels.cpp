@@ -29,11 +29,26 @@ using at::Tensor;
 Tensor token_major(const Tensor& x) { return x.transpose(1, 2).flatten(0, 1); }
 Tensor head_major(const Tensor& x, int64_t batch) { return x.unflatten(0, {batch, -1}).transpose(1, 2); }
 
+// Flash attention counts the keys to the left of a query's own, and skips the blocks outside them.
+std::optional<int64_t> window_left(const CausalAttention& a) {
+  return a.window > 0 ? std::optional(a.window - 1) : std::nullopt;
+}
+
+// Only this form of flash attention takes a window. It has the heads after the positions.
+Kernels::Attended attend_in_window(const CausalAttention& a) {
+  const int64_t length = a.q.size(2);
+  const auto all = at::_flash_attention_forward(a.q.transpose(1, 2), a.k.transpose(1, 2), a.v.transpose(1, 2),
+                                                /*cum_seq_q=*/{}, /*cum_seq_k=*/{}, length, length,
+                                                /*dropout_p=*/0, /*is_causal=*/true,
+                                                /*return_debug_mask=*/false, a.scale, window_left(a));
+  return {std::get<0>(all).transpose(1, 2), std::get<1>(all)};
+}
+
 Kernels::Attended attend_packed(const CausalAttention& a) {
   const auto& [bounds, longest] = a.sequences;
   const auto all = at::_flash_attention_forward(
       token_major(a.q), token_major(a.k), token_major(a.v), bounds, bounds, longest, longest,
-      /*dropout_p=*/0, /*is_causal=*/true, /*return_debug_mask=*/false, a.scale);
+      /*dropout_p=*/0, /*is_causal=*/true, /*return_debug_mask=*/false, a.scale, window_left(a));
   return {head_major(std::get<0>(all), 1), std::get<1>(all).view({1, a.q.size(1), a.q.size(2)})};
 }
 
@@ -48,7 +63,7 @@ std::array<Tensor, 3> flash_backward(const CausalAttention& a, const Tensor& dou
   const auto [dq, dk, dv] = at::_flash_attention_backward(
       token_major(doutput), token_major(a.q), token_major(a.k), token_major(a.v),
       token_major(attended.output), logsumexp, bounds, bounds, longest, longest,
-      /*dropout_p=*/0, /*is_causal=*/true, rng_state, rng_state, a.scale);
+      /*dropout_p=*/0, /*is_causal=*/true, rng_state, rng_state, a.scale, window_left(a));
   const int64_t batch = a.q.size(0);
   return {head_major(dq, batch), head_major(dk, batch), head_major(dv, batch)};
 }
@@ -96,6 +111,7 @@ class CudaGpu final : public Gpu {
   Kernels::Attended attend(const CausalAttention& a) const override {
     const c10::cuda::CUDAGuard guard(a.q.device());
     if (a.is_packed()) return attend_packed(a);
+    if (a.window > 0) return attend_in_window(a);
     Kernels::Attended result;
     const auto by_cudnn = [&] {
       const auto all = at::_scaled_dot_product_cudnn_attention(
@@ -134,7 +150,7 @@ class CudaGpu final : public Gpu {
   // flash attention, but it adds in no fixed order. It compiles its kernels at run time, which fails on an
   // incomplete installation. Flash attention then takes over, and can use the same output and logsumexp.
   bool try_cudnn(const CausalAttention& a, const auto& work) const {
-    if (deterministic_ || cudnn_failed_ || a.is_packed() || a.q.size(3) > 128 ||
+    if (deterministic_ || cudnn_failed_ || a.is_packed() || a.window > 0 || a.q.size(3) > 128 ||
         at::cuda::getCurrentDeviceProperties()->major < 9 ||
         !sdp::can_use_cudnn_attention(sdp_params_of(a), /*debug=*/false)) {
       return false;

@@ -39,13 +39,14 @@ struct Gemm {
   float alpha, beta;
 };
 
-// Causal attention without dropout or sparsity. q is a view of shape [B, heads, S, head_dim], and k and v of
-// [B, kv_heads, S, head_dim]; only the last dimension must be contiguous. With `sequences`, B is 1 and each
-// packed sequence attends only to itself.
+// Causal attention without dropout, sparsity or a soft cap. q is a view of shape [B, heads, S, head_dim], and
+// k and v of [B, kv_heads, S, head_dim]; only the last dimension must be contiguous. With `sequences`, B is 1
+// and each packed sequence attends only to itself.
 struct CausalAttention {
   at::Tensor q, k, v;
   double scale;
   PackedSequences sequences;
+  int64_t window = 0;  // A query sees at most this many keys; 0 is no limit.
 
   bool is_packed() const { return sequences.cu_seqlens.defined(); }
   int64_t sequence_count() const { return is_packed() ? sequences.cu_seqlens.numel() - 1 : q.size(0); }

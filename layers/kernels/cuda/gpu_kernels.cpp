@@ -50,25 +50,27 @@ class GpuKernels final : public Kernels {
                                   call.array(dw, vocabulary * features)});
   }
 
-  Normalized norm(const Tensor& x, const Tensor& gain, const Tensor& bias, NormKind kind,
-                  double eps) const override {
+  Normalized norm(const Tensor& x, const Tensor& gain, const Tensor& bias,
+                  const NormOptions& options) const override {
     const Call call(*gpu_, x);
     const int64_t rows = row_count(x), features = x.size(-1);
     Normalized result{.y = call.empty(x.sizes()), .rstd = call.empty({rows}, at::kFloat)};
-    if (kind == NormKind::LayerNorm) result.mean = call.empty({rows}, at::kFloat);
-    call.launch(Norm{rows, features, static_cast<float>(eps), call.values(x), call.values(gain, features),
-                     call.values(bias, features), call.values(result.y), call.array(result.mean, rows),
-                     call.array(result.rstd, rows)});
+    if (options.kind == NormKind::LayerNorm) result.mean = call.empty({rows}, at::kFloat);
+    call.launch(Norm{rows, features, static_cast<float>(options.eps), options.gain_offset, call.values(x),
+                     call.values(gain, features), call.values(bias, features), call.values(result.y),
+                     call.array(result.mean, rows), call.array(result.rstd, rows)});
     return result;
   }
 
   NormGradients norm_backward(const Tensor& dy, const Tensor& x, const Tensor& gain, const Tensor& mean,
-                              const Tensor& rstd, const Tensor& residual) const override {
+                              const Tensor& rstd, const Tensor& residual,
+                              const NormOptions& options) const override {
     const Call call(*gpu_, x);
     const int64_t rows = row_count(x), features = x.size(-1), bands = SumBands::bands(rows);
     Tensor dx = call.empty(x.sizes());
     const NormBackward input{rows,
                              features,
+                             options.gain_offset,
                              call.values(dy, x.numel()),
                              call.values(x),
                              call.values(gain, features),
@@ -162,9 +164,10 @@ class GpuKernels final : public Kernels {
       const auto used = [&](const Tensor& tile) { return tile.narrow(0, 0, count).narrow(1, 0, vocabulary); };
       const Tensor inputs = as_matrix(x).narrow(0, first, count);
       call.multiply(inputs, transposed(w), used(logits));
-      call.launch(CrossEntropy{count, vocabulary, stride, logits.data_ptr<float>(),
-                               call.values(bias, vocabulary), call.array<int64_t>(tokens, rows) + first,
-                               losses.data_ptr<double>() + first, call.values(dlogits, step * stride)});
+      call.launch(CrossEntropy{count, vocabulary, stride, static_cast<float>(options.softcap),
+                               logits.data_ptr<float>(), call.values(bias, vocabulary),
+                               call.array<int64_t>(tokens, rows) + first, losses.data_ptr<double>() + first,
+                               call.values(dlogits, step * stride)});
       if (!options.backward) continue;
       const Tensor d = used(dlogits);
       call.multiply(d, w, as_matrix(dx).narrow(0, first, count), {.scale = scale});
@@ -186,7 +189,8 @@ class GpuKernels final : public Kernels {
                             at::ScalarType dtype) const override {
     return gpu::attention_scratch(*gpu_, batch, length, options, dtype);
   }
-  int64_t head_scratch(int64_t rows, int64_t, int64_t vocabulary, at::ScalarType dtype) const override {
+  int64_t head_scratch(int64_t rows, int64_t, int64_t vocabulary, const LossOptions&,
+                       at::ScalarType dtype) const override {
     const int64_t step = head_rows(rows, vocabulary);
     return (step * (4 + static_cast<int64_t>(c10::elementSize(dtype))) + 4 * SumBands::bands(step)) *
                padded(vocabulary) +

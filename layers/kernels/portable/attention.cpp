@@ -5,9 +5,10 @@
 //   backward   dP = dropout(dO V^T)                    dS = scale * P * (dP - rowsum(dO * O))
 //              dQ = dS K       dK = dS^T Q             dV = dropout(P)^T dO
 //
-// It takes one block of n queries at a time against all keys up to the block's end, so memory is linear in S.
-// As in FlashAttention, only each query's logsumexp is saved, and the backward pass recomputes P from it.
-// Under grouped-query attention, with G query heads for each key head, a block is G x n rows of one batched
+// It takes one block of n queries at a time against the keys from the start of its window to its end, so
+// memory is linear in S. A soft cap applies to the scaled scores, and multiplies dS by its slope. As in
+// FlashAttention, only each query's logsumexp is saved, and the backward pass recomputes P from it. Under
+// grouped-query attention, with G query heads for each key head, a block is G x n rows of one batched
 // product.
 
 #include <ATen/ops/arange.h>
@@ -47,14 +48,18 @@ struct KeysAndValues {
     const auto halves = by_head(kv, layout.head_dim).chunk(2, 1);
     return {fp32_copy(halves[0]).flatten(0, 1), fp32_copy(halves[1]).flatten(0, 1)};
   }
-  KeysAndValues before(int64_t end) const { return {k.slice(1, 0, end), v.slice(1, 0, end)}; }
+  KeysAndValues between(int64_t first, int64_t end) const {
+    return {k.slice(1, first, end), v.slice(1, first, end)};
+  }
 };
 
-// The queries at positions `begin` up to `end`, which see no key from `end` on.
+// The queries at positions `begin` up to `end`, which see no key before `first_key()` or from `end` on.
 class QueryBlock {
  public:
   QueryBlock(const AttentionOptions& options, int64_t begin, int64_t end)
       : options_(options), begin_(begin), end_(end) {}
+
+  int64_t first_key() const { return options_.first_key_in_window(begin_); }
 
   // Between [B, heads, n, any] and [B x kv_heads, G x n, any].
   Tensor grouped(const Tensor& x) const {
@@ -64,11 +69,11 @@ class QueryBlock {
     return x.view({-1, options_.layout.heads, end_ - begin_, x.size(2)});
   }
 
-  // The scaled scores [B, heads, n, end] of q [B, heads, n, D] against k [B x kv_heads, end, D], with minus
+  // The scaled scores [B, heads, n, keys] of q [B, heads, n, D] against k [B x kv_heads, keys, D], with minus
   // infinity where the key is masked.
   Tensor scores(const Tensor& q, const Tensor& k) const {
     const Tensor products = ungrouped(grouped(q).bmm(k.transpose(1, 2)));
-    return products.mul_(options_.scale)
+    return apply_softcap(products.mul_(options_.scale), options_.softcap)
         .masked_fill_(masked_keys(q), -std::numeric_limits<float>::infinity());
   }
 
@@ -80,7 +85,7 @@ class QueryBlock {
       for (int64_t head = 0; head < x.size(1); ++head) {
         const int64_t first = ((options_.first_head + head) * length + begin_) * length;
         const Tensor mask = dropped(options_.dropout, row, first, (end_ - begin_) * length, x.device());
-        x[row][head].masked_fill_(mask.view({-1, length}).slice(1, 0, end_), 0);
+        x[row][head].masked_fill_(mask.view({-1, length}).slice(1, first_key(), end_), 0);
       }
     }
     x.mul_(options_.dropout.scale());
@@ -88,9 +93,10 @@ class QueryBlock {
 
  private:
   Tensor masked_keys(const Tensor& like) const {
-    const Tensor j = at::arange(end_, like.options().dtype(at::kInt));
-    const Tensor i = j.slice(0, begin_).unsqueeze(1);
+    const Tensor j = at::arange(first_key(), end_, like.options().dtype(at::kInt));
+    const Tensor i = j.slice(0, begin_ - first_key()).unsqueeze(1);
     Tensor mask = j.gt(i);
+    if (options_.window != 0) mask.logical_or_(j.le(i - options_.window));
     if (options_.sparse_block != 0) {
       mask.logical_or_(
           j.lt(i - i.remainder(options_.sparse_block)).logical_and_(j.ge(options_.sparse_global)));
@@ -110,7 +116,8 @@ Kernels::Attended attention(const Tensor& queries, const Tensor& kv, const Atten
   const HeadLayout& layout = options.layout;
   const int64_t length = kv.size(1);
   const int64_t past = length - queries.size(1);
-  const auto all = KeysAndValues::from(kv, layout);
+  const int64_t unseen = options.first_key_in_window(past);
+  const auto all = KeysAndValues::from(kv.slice(1, unseen), layout);
   Kernels::Attended result{queries.new_empty(queries.sizes()),
                            queries.new_empty({queries.size(0), layout.heads, queries.size(1)}, at::kFloat)};
 
@@ -118,7 +125,7 @@ Kernels::Attended attention(const Tensor& queries, const Tensor& kv, const Atten
     const int64_t end = std::min(begin + kQueryBlock, length);
     const QueryBlock block(options, begin, end);
     const auto rows = [&](const Tensor& x) { return x.slice(2, begin - past, end - past); };
-    const auto [k, v] = all.before(end);
+    const auto [k, v] = all.between(block.first_key() - unseen, end - unseen);
 
     const Tensor p = block.scores(fp32_copy(rows(by_head(queries, layout.head_dim))), k);
     const Tensor largest = p.amax(3, /*keepdim=*/true);
@@ -153,17 +160,20 @@ Tensor Kernels::attend_backward(const Tensor& doutput, const Tensor& qkv, const 
     const int64_t end = std::min(begin + kQueryBlock, length);
     const QueryBlock block(options, begin, end);
     const auto rows = [&](const Tensor& x) { return by_head(x, layout.head_dim).slice(2, begin, end); };
-    const auto [k, v] = all.before(end);
-    const auto [dk, dv] = sums.before(end);
+    const auto [k, v] = all.between(block.first_key(), end);
+    const auto [dk, dv] = sums.between(block.first_key(), end);
     const Tensor q = fp32_copy(rows(queries_of(qkv, layout)));
     const Tensor dout = fp32_copy(rows(doutput));
 
     // The softmax's gradient needs rowsum(P * dP), which equals rowsum(dO * O).
     const Tensor dot = fp32_copy(rows(attended.output)).mul_(dout).sum(3, /*keepdim=*/true);
-    const Tensor p = block.scores(q, k).sub_(attended.logsumexp.slice(2, begin, end).unsqueeze(3)).exp_();
+    const Tensor p = block.scores(q, k);
+    const Tensor slope = options.softcap > 0 ? to_softcap_slope(p.clone(), options.softcap) : Tensor();
+    p.sub_(attended.logsumexp.slice(2, begin, end).unsqueeze(3)).exp_();
     const Tensor dp = block.ungrouped(block.grouped(dout).bmm(v.transpose(1, 2)));
     block.drop(dp, length);
     const Tensor dscores = block.grouped(dp.sub_(dot).mul_(p).mul_(options.scale));
+    if (slope.defined()) dp.mul_(slope);
     block.drop(p, length);
 
     dv.add_(block.grouped(p).transpose(1, 2).bmm(block.grouped(dout)));
@@ -179,10 +189,12 @@ Tensor Kernels::attend_backward(const Tensor& doutput, const Tensor& qkv, const 
 int64_t Kernels::attention_scratch(int64_t batch, int64_t length, const AttentionOptions& options,
                                    at::ScalarType /*dtype*/) const {
   const auto [heads, kv_heads, head_dim] = options.layout;
-  const int64_t keys = kv_heads * length * head_dim;  // Keys, values, their gradients, and one addend.
+  const int64_t keys = kv_heads * length * head_dim;  // Keys, values and their gradients, and one addend.
+  const int64_t seen = options.window > 0 ? std::min(length, options.window + kQueryBlock) : length;
+  // p with q, dp with dout, and a soft cap's slope.
   const int64_t block =
-      heads * std::min(length, kQueryBlock) * (length + head_dim);  // p with q; dp with dout.
-  return 4 * batch * (5 * keys + 2 * block);
+      heads * std::min(length, kQueryBlock) * ((options.softcap > 0 ? 3 : 2) * seen + 2 * head_dim);
+  return 4 * batch * (4 * keys + keys / length * seen + block);
 }
 
 // RoPE (Su et al., 2021): in each query and key head, channels j and j + half are a point (a, b), which

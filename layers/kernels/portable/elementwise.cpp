@@ -49,17 +49,18 @@ Tensor column(const Tensor& x) { return x.defined() ? x.view({-1, 1}) : x; }
 //   y = u * gain + bias
 //
 // RMSNorm is the same without mean(x) and without the bias.
-Kernels::Normalized Kernels::norm(const Tensor& x, const Tensor& gain, const Tensor& bias, NormKind kind,
-                                  double eps) const {
+Kernels::Normalized Kernels::norm(const Tensor& x, const Tensor& gain, const Tensor& bias,
+                                  const NormOptions& options) const {
   const int64_t rows = x.numel() / x.size(-1);
   Normalized result{.y = x.new_empty(x.sizes()), .rstd = x.new_empty({rows}, at::kFloat)};
-  if (kind == NormKind::LayerNorm) result.mean = x.new_empty({rows}, at::kFloat);
+  if (options.kind == NormKind::LayerNorm) result.mean = x.new_empty({rows}, at::kFloat);
+  const Tensor gain32 = wide(gain).add(options.gain_offset);
 
   const auto tile = [&](const Tensor& x_tile, const Tensor& y, const Tensor& mean, const Tensor& rstd) {
     Tensor centered = wide(x_tile);
     if (mean.defined()) centered = centered - mean.copy_(row_means(centered));
-    rstd.copy_(row_means(centered * centered).add_(eps).rsqrt_());
-    const Tensor scaled = (centered * rstd).mul_(wide(gain));
+    rstd.copy_(row_means(centered * centered).add_(options.eps).rsqrt_());
+    const Tensor scaled = (centered * rstd).mul_(gain32);
     y.copy_(bias.defined() ? scaled.add_(wide(bias)) : scaled);
   };
   by_tiles(tile, rows_of(x), rows_of(result.y), column(result.mean), column(result.rstd));
@@ -73,10 +74,11 @@ Kernels::Normalized Kernels::norm(const Tensor& x, const Tensor& gain, const Ten
 // mean(g) is the gradient through the row's mean, so RMSNorm does not have it. The last term is the gradient
 // through rstd. dgain and dbias are the sums over the rows of dy * u and of dy.
 Kernels::NormGradients Kernels::norm_backward(const Tensor& dy, const Tensor& x, const Tensor& gain,
-                                              const Tensor& mean, const Tensor& rstd,
-                                              const Tensor& residual) const {
+                                              const Tensor& mean, const Tensor& rstd, const Tensor& residual,
+                                              const NormOptions& options) const {
   NormGradients result{.dx = x.new_empty(x.sizes()), .dgain = x.new_zeros({x.size(-1)}, at::kFloat)};
   if (mean.defined()) result.dbias = x.new_zeros({x.size(-1)}, at::kFloat);
+  const Tensor gain32 = wide(gain).add(options.gain_offset);
 
   const auto tile = [&](const Tensor& dy_tile, const Tensor& x_tile, const Tensor& mean_tile,
                         const Tensor& rstd_tile, const Tensor& residual_tile, const Tensor& dx) {
@@ -85,7 +87,7 @@ Kernels::NormGradients Kernels::norm_backward(const Tensor& dy, const Tensor& x,
     result.dgain.add_((dy32 * u).sum(0));
     if (mean.defined()) result.dbias.add_(dy32.sum(0));
 
-    const Tensor g = dy32 * wide(gain);
+    const Tensor g = dy32 * gain32;
     u.mul_(row_means(g * u));
     if (mean.defined()) g.sub_(row_means(g));
     g.sub_(u).mul_(rstd_tile);

@@ -85,7 +85,10 @@ LossResult Kernels::head_loss(const Tensor& x, const Tensor& w, const Tensor& bi
     const Tensor ignored = target_tile.lt(0);  // [rows, 1], like `target`, `sum` and `weight`
     const Tensor target = target_tile.clamp_min(0);
 
-    const Tensor logits = affine(x32, w32, bias);
+    const Tensor logits = apply_softcap(affine(x32, w32, bias), options.softcap);
+    const Tensor slope = options.softcap > 0 && dx_tile.defined()
+                             ? to_softcap_slope(logits.clone(), options.softcap)
+                             : Tensor();
     logits.sub_(logits.amax(1, /*keepdim=*/true));
     const Tensor target_logit = logits.gather(1, target);
     const Tensor sum = logits.exp_().sum(1, /*keepdim=*/true);
@@ -97,6 +100,7 @@ LossResult Kernels::head_loss(const Tensor& x, const Tensor& w, const Tensor& bi
     // dlogits = weight x (softmax - one_hot(target))
     const Tensor weight = sum.new_full(sum.sizes(), options.loss_weight).masked_fill_(ignored, 0);
     const Tensor dlogits = logits.mul_(weight.div(sum)).scatter_add_(1, target, weight.neg());
+    if (slope.defined()) dlogits.mul_(slope);
     dx_tile.copy_(dlogits.mm(w32));
     add_affine_gradients(dlogits, x32, options.dw, options.dbias);
   };
@@ -105,10 +109,11 @@ LossResult Kernels::head_loss(const Tensor& x, const Tensor& w, const Tensor& bi
   return result;
 }
 
-int64_t Kernels::head_scratch(int64_t rows, int64_t hidden, int64_t vocabulary, at::ScalarType dtype) const {
+int64_t Kernels::head_scratch(int64_t rows, int64_t hidden, int64_t vocabulary, const LossOptions& options,
+                              at::ScalarType dtype) const {
   const int64_t tile = std::min(rows, kHeadTileRows);
   const int64_t widened = dtype == at::kFloat ? 0 : (vocabulary + tile) * hidden;
-  return 4 * (tile * (vocabulary + hidden) + widened);
+  return 4 * (tile * ((options.softcap > 0 ? 2 : 1) * vocabulary + hidden) + widened);
 }
 
 }  // namespace baton

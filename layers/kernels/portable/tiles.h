@@ -18,6 +18,18 @@ inline at::Tensor wide(const at::Tensor& x) { return x.to(at::kFloat); }
 // [..., features] as [rows, features].
 inline at::Tensor rows_of(const at::Tensor& x) { return x.defined() ? x.view({-1, x.size(-1)}) : x; }
 
+// Replaces each x with cap tanh(x / cap), in place, unless `cap` is 0.
+inline at::Tensor apply_softcap(const at::Tensor& x, double cap) {
+  return cap > 0 ? x.div_(cap).tanh_().mul_(cap) : x;
+}
+
+// Replaces capped values with the cap's derivative there, 1 - tanh^2. It is 0 where one has been masked to
+// minus infinity.
+inline at::Tensor to_softcap_slope(const at::Tensor& capped, double cap) {
+  capped.div_(cap).clamp_min_(-1);
+  return capped.mul_(capped).neg_().add_(1);
+}
+
 // A tile's temporaries stay in a CPU's cache; on an accelerator, a tile is worth a launch.
 inline constexpr int64_t kCpuTile = 1 << 16;
 inline int64_t tile_elements(const at::Tensor& x) { return x.is_cpu() ? kCpuTile : 1 << 24; }

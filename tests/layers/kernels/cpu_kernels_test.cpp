@@ -135,7 +135,8 @@ TEST(CpuKernels, GiveASampleTheSameBitsInAnyRowAndCompany) {
         Draw draw(0, dtype);
         const Tensor gain = draw.values(hidden), w = draw.values({144, hidden}, 0.2), bias = draw.values(144);
         const auto forward = [&](const Tensor& x) {
-          const Tensor qkv = tuned->linear(tuned->norm(x, gain, gain, NormKind::LayerNorm, 1e-5).y, w, bias);
+          const Tensor qkv =
+              tuned->linear(tuned->norm(x, gain, gain, {NormKind::LayerNorm, 1e-5}).y, w, bias);
           return tuned->activate(tuned->attend(qkv, {{2, 2, 24}, 0.2}).output, Activation::Gelu);
         };
         const Tensor one = draw.values({3, length, hidden}), other = draw.values(one.sizes());

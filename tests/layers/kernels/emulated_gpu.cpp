@@ -69,11 +69,14 @@ Tensor blas_matrix(const void* data, const gpu::Gemm::Matrix& m, int64_t batch) 
 // The libraries' stand-ins work in fp64, so that their rounded results do not depend on alignment.
 Tensor exact(const Tensor& t) { return t.to(at::kDouble); }
 
-// Hides each packed sequence from the others.
+// Hides each packed sequence from the others, and the keys before a query's window.
 std::optional<Tensor> mask_of(const gpu::CausalAttention& a) {
-  if (!a.is_packed()) return std::nullopt;
+  if (!a.is_packed() && a.window == 0) return std::nullopt;
   const auto& [bounds, longest] = a.sequences;
   const int64_t tokens = a.q.size(2);
+  const Tensor window =
+      a.q.new_full({tokens, tokens}, -INFINITY, at::kDouble).tril_(a.window > 0 ? -a.window : -tokens);
+  if (!a.is_packed()) return window;
   TORCH_CHECK(a.q.size(0) == 1 && bounds.scalar_type() == at::kInt && bounds[-1].item<int64_t>() == tokens);
   Tensor mask = a.q.new_full({tokens, tokens}, -INFINITY, at::kDouble);
   for (int64_t i = 0; i + 1 < bounds.numel(); ++i) {
@@ -81,7 +84,7 @@ std::optional<Tensor> mask_of(const gpu::CausalAttention& a) {
     TORCH_CHECK(length <= longest, "flash attention would leave out the end of this sequence");
     mask.narrow(0, begin, length).narrow(1, begin, length).zero_();
   }
-  return mask;
+  return mask.add_(window);
 }
 
 class EmulatedGpu final : public gpu::Gpu {

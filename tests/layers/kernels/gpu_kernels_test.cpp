@@ -201,7 +201,7 @@ TEST(GpuKernels, IndexPastThirtyTwoBits) {
     };
     const Tensor x = large(at::kBFloat16), qkv = large(at::kBFloat16), rounded = large(at::kBFloat16);
     const Tensor w = large(at::kFloat);
-    const auto [y, mean, rstd] = kernels->norm(x, gain, gain, NormKind::LayerNorm, 1e-5);
+    const auto [y, mean, rstd] = kernels->norm(x, gain, gain, {NormKind::LayerNorm, 1e-5});
     kernels->rotate(qkv, {1, 1, 32}, angles, angles, false);
     kernels->adam({.beta1 = 0.9, .beta2 = 0.9, .step_size = 1}, w, large(at::kFloat), large(at::kFloat),
                   large(at::kFloat), rounded);

@@ -141,7 +141,8 @@ TEST_P(Divided, MixturesMatchAutograd) {
   for (const Config& config :
        {divided("llama", 1, 1, {.num_experts = 5}), divided("neox_dropout", 1, 1, tight),
         divided("gpt2", 1, 3, tight), divided("post_rms_dropout", 1, 4, switched),
-        divided("early_neox", 3, 1, switched), divided("neox_dropout", 2, 2, {.num_experts = 4})}) {
+        divided("early_neox", 3, 1, switched), divided("neox_dropout", 2, 2, {.num_experts = 4}),
+        divided("gemma", 2, 2, {.num_experts = 4, .intermediate_size = 19, .dense_layers = {0}})}) {
     SCOPED_TRACE(std::to_string(config.tensor_parallel_size) + " x " +
                  std::to_string(config.expert_parallel_size));
     expect_autograd(config, batches_of(config), 2e-5);

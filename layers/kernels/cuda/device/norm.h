@@ -18,7 +18,7 @@ namespace baton::gpu {
 struct Norm {
   static constexpr int kGroupThreads = kWarp;
   int64_t rows, features;
-  float eps;
+  float eps, gain_offset;
   const void *x, *gain, *bias;
   void* y;
   float *mean, *rstd;
@@ -42,7 +42,7 @@ struct Norm {
 
     group.each(packs, [&](int64_t p) {
       const Place feature = place(p).in_row(0);
-      const Pack scaled = centered(p) * scale * group.load(gain, feature);
+      const Pack scaled = centered(p) * scale * (group.load(gain, feature) + gain_offset);
       group.store(bias ? scaled + group.load(bias, feature) : scaled, y, place(p));
       if (p != 0) return;
       if (mean) mean[row] = center;
@@ -56,6 +56,7 @@ struct NormBackward {
   // On an H100, one warp to a row takes half as long again at 2,048 features.
   static constexpr int kGroupThreads = 4 * kWarp;
   int64_t rows, features;
+  float gain_offset;
   const void *dy, *x, *gain, *residual;
   const float *mean, *rstd;
   void* dx;
@@ -76,7 +77,9 @@ struct NormBackward {
     const float center = mean ? mean[row] : 0, scale = rstd[row];
     const auto place = [&](int64_t pack) { return Place{row, pack * kPack, features}; };
     const auto u = [&](int64_t p) { return (group.load(x, place(p)) - center) * scale; };
-    const auto g = [&](int64_t p) { return group.load(dy, place(p)) * group.load(gain, place(p).in_row(0)); };
+    const auto g = [&](int64_t p) {
+      return group.load(dy, place(p)) * (group.load(gain, place(p).in_row(0)) + gain_offset);
+    };
 
     const Sums sums = group.sum(packs, [&](int64_t p) {
       const Pack scaled = g(p);

@@ -37,6 +37,24 @@ struct Exponentials {
   }
 };
 
+// cap tanh(x / cap), or x itself if `cap` is 0.
+BATON_DEVICE Pack softcapped(const Pack& x, float cap) {
+  if (cap == 0) return x;
+  const float inverse = 1 / cap;
+  return Pack::of([&](int k) { return cap * tanhf(x[k] * inverse); });
+}
+
+// `d` times the cap's slope, 1 - tanh^2, at values that have been capped. It is 0 where one is minus
+// infinity.
+BATON_DEVICE Pack times_softcap_slope(const Pack& d, const Pack& capped, float cap) {
+  if (cap == 0) return d;
+  const float inverse = 1 / cap;
+  return Pack::of([&](int k) {
+    const float t = fmaxf(capped[k] * inverse, -1);
+    return d[k] * (1 - t * t);
+  });
+}
+
 // For each row of logits [rows, vocabulary], the loss logsumexp - logit[target] and its gradient. A row with
 // a negative target has no loss.
 struct CrossEntropy {
@@ -44,6 +62,7 @@ struct CrossEntropy {
   // `dlogits` is this times (softmax - one_hot(target)), which keeps small probabilities within fp16's range.
   static constexpr float kGradientScale = 0x1p14f;
   int64_t rows, vocabulary, stride;
+  float softcap;
   const float* logits;
   const void* bias;
   const int64_t* targets;
@@ -57,7 +76,10 @@ struct CrossEntropy {
     const int64_t packs = packs_in(vocabulary), target = targets[row];
     const auto logits_from = [&](int64_t token) {
       const Pack raw = group.load(logits, row * stride + token, vocabulary - token, -INFINITY);
-      return bias ? raw + group.load(bias, token, vocabulary - token) : raw;
+      const Pack biased = bias ? raw + group.load(bias, token, vocabulary - token) : raw;
+      if (softcap == 0) return biased;
+      const Pack capped = softcapped(biased, softcap);
+      return Pack::of([&](int k) { return token + k < vocabulary ? capped[k] : -INFINITY; });
     };
     const Exponentials e =
         group.sum(packs, [&](int64_t p) { return Exponentials::of(logits_from(p * kPack)); });
@@ -78,18 +100,20 @@ struct CrossEntropy {
     const float factor = target < 0 ? 0 : kGradientScale / e.sum;
     group.each(packs, [&](int64_t p) {
       const int64_t token = (packs - 1 - p) * kPack;  // Backwards, since the row's end is still in cache.
-      const Pack scaled = e.terms(logits_from(token)) * factor;
+      const Pack logit = logits_from(token), scaled = e.terms(logit) * factor;
       const Pack d =
           Pack::of([&](int k) { return token + k == target ? scaled[k] - kGradientScale : scaled[k]; });
-      group.store(d, dlogits, row * stride + token, vocabulary - token);
+      group.store(times_softcap_slope(d, logit, softcap), dlogits, row * stride + token, vocabulary - token);
     });
   }
 };
 
-// One block's scaled scores, [B, heads, queries, keys]. The keys are the first `keys` positions of the
-// sequence, and the queries are the last `queries` of those.
+// One block's scaled scores, [B, heads, queries, keys]. The keys are `keys` positions of the sequence from
+// `first_key`, and the queries are the last `queries` of those.
 struct ScoreTile {
-  int64_t batch, heads, length, queries, keys, stride;
+  int64_t batch, heads, length, queries, first_key, keys, stride;
+  float softcap;
+  int64_t window;
   const int64_t* document_starts;
   int64_t sparse_block, sparse_global;
   DropoutMask mask;
@@ -107,8 +131,9 @@ class ScoreRow {
         row_(row),
         sample_(row / tile.queries / tile.heads),
         head_(row / tile.queries % tile.heads),
-        position_(tile.keys - tile.queries + row % tile.queries),
+        position_(tile.first_key + tile.keys - tile.queries + row % tile.queries),
         document_start_(tile.document_starts ? tile.document_starts[sample_ * tile.length + position_] : 0),
+        window_start_(tile.window != 0 ? position_ - tile.window + 1 : 0),
         block_start_(tile.sparse_block != 0 ? position_ - position_ % tile.sparse_block : 0) {}
 
   BATON_DEVICE Place place(int64_t pack) const { return {row_, pack * kPack, tile_.stride}; }
@@ -123,29 +148,29 @@ class ScoreRow {
   // Bit k is set if the query sees the pack's key k.
   BATON_DEVICE uint32_t seen(int64_t pack) const {
     const auto before = [&](int64_t key) {
-      const int64_t count = key - pack * kPack;
+      const int64_t count = key - tile_.first_key - pack * kPack;
       return count <= 0 ? 0U : (count >= kPack ? 0xFFU : (1U << count) - 1);
     };
-    return before(position_ + 1) & ~before(document_start_) &
+    return before(position_ + 1) & ~before(document_start_) & ~before(window_start_) &
            (~before(block_start_) | before(tile_.sparse_global));
   }
   BATON_DEVICE uint32_t kept(int64_t pack) const {
     if (seen(pack) == 0) return 0;
     const int64_t first = ((tile_.first_head + head_) * tile_.length + position_) * tile_.length;
-    return seen(pack) & tile_.mask.kept(sample_, first + pack * kPack);
+    return seen(pack) & tile_.mask.kept(sample_, first + tile_.first_key + pack * kPack);
   }
 
-  // The pack's scores, with minus infinity for masked keys and for the row's padding.
+  // The pack's capped scores, with minus infinity for masked keys and for the row's padding.
   BATON_DEVICE Pack scores(int64_t pack, auto group) const {
     const uint32_t bits = seen(pack);
     if (bits == 0) return -INFINITY;
-    const Pack all = group.load(tile_.scores, place(pack));
+    const Pack all = softcapped(group.load(tile_.scores, place(pack)), tile_.softcap);
     return Pack::of([&](int k) { return (bits >> k & 1) != 0 ? all[k] : -INFINITY; });
   }
 
  private:
   const ScoreTile& tile_;
-  int64_t row_, sample_, head_, position_, document_start_, block_start_;
+  int64_t row_, sample_, head_, position_, document_start_, window_start_, block_start_;
 };
 
 struct Softmax {
@@ -195,10 +220,10 @@ struct SoftmaxBackward {
     const Exponentials normalized{logsumexp[row.head_major()], 1};
     group.each(packs_in(tile.keys), [&](int64_t p) {
       const uint32_t kept = row.kept(p);
-      const Pack probability = normalized.terms(row.scores(p, group));
+      const Pack scores = row.scores(p, group), probability = normalized.terms(scores);
       const Pack dp = tile.mask.apply(group.load(dprobabilities, row.place(p)), kept);
       group.store(tile.mask.apply(probability, kept), probabilities, row.place(p));
-      group.store(probability * (dp - dot), dscores, row.place(p));
+      group.store(times_softcap_slope(probability * (dp - dot), scores, tile.softcap), dscores, row.place(p));
     });
   }
 };

@@ -14,7 +14,7 @@ using namespace cases;
 TEST(CudaKernels, TellThePlannerTheirScratchWithoutADevice) {
   const auto kernels = cuda_kernels(true);
   EXPECT_EQ(kernels->name(), "tuned CUDA");
-  EXPECT_NEAR(kernels->head_scratch(16384, 1024, 50304, at::kBFloat16), 4096.0 * 50304 * 6, 6e7);
+  EXPECT_NEAR(kernels->head_scratch(16384, 1024, 50304, {}, at::kBFloat16), 4096.0 * 50304 * 6, 6e7);
   EXPECT_LT(kernels->attention_scratch(8, 2048, {.layout = {16, 16, 64}}, at::kBFloat16), 1 << 30);
 }
 
