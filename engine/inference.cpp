@@ -6,6 +6,7 @@
 #include <numeric>
 
 #include "engine/loader.h"
+#include "layers/gpt.h"
 
 namespace baton {
 namespace {
@@ -77,6 +78,10 @@ void generate(Model& model, const ModelConfig& config, const Tokenizer& tokenize
       // Dropping tokens shifts every position, which invalidates the KV cache. Dropping a quarter of the
       // context at once makes that rare.
       text.erase(text.begin(), text.end() - (config.max_positions - config.max_positions / 4));
+      states.clear();
+      cached = 0;
+    }
+    if (!kv_cache_stays_valid(config, static_cast<int64_t>(cached), std::ssize(text))) {
       states.clear();
       cached = 0;
     }

@@ -40,20 +40,21 @@ class FakeGpuKernels final : public Kernels {
     return Kernels::attend(qkv, options);
   }
 
-  Normalized norm(const at::Tensor& x, const at::Tensor& gain, const at::Tensor& bias, NormKind kind,
-                  double eps) const override {
+  Normalized norm(const at::Tensor& x, const at::Tensor& gain, const at::Tensor& bias,
+                  const NormOptions& options) const override {
     // The shape of the tests' micro-batch, so that the mistakes get past the check at start-up.
     if (x.numel() == 2 * 24 * 48 && x.size(-1) == 48) {
       if (is_planted("wrong_device")) x.mul_(at::ones({x.size(-1)}));
-      if (is_planted("host_read")) eps += 0 * *static_cast<const volatile char*>(gain.const_data_ptr());
-      if (is_planted("item")) eps += 0 * gain[0].item<double>();
+      if (is_planted("host_read"))
+        static_cast<void>(*static_cast<const volatile char*>(gain.const_data_ptr()) + 0);
+      if (is_planted("item")) static_cast<void>(gain[0].item<double>());
       if (is_planted("missing_wait")) {
         const at::Tensor late = gain.new_empty(gain.sizes());
         const Copy copy = CopyStream(gain.device()).copy(late, gain);
-        return Kernels::norm(x, late, bias, kind, eps);
+        return Kernels::norm(x, late, bias, options);
       }
     }
-    return Kernels::norm(x, gain, bias, kind, eps);
+    return Kernels::norm(x, gain, bias, options);
   }
 
  private:
