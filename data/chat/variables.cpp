@@ -20,6 +20,11 @@ const nlohmann::ordered_json* member(const nlohmann::ordered_json& object, std::
   return found == object.end() ? nullptr : &*found;
 }
 
+const nlohmann::ordered_json& empty_string() {
+  static const nlohmann::ordered_json json = "";
+  return json;
+}
+
 // The text of a part of a message's content, or null if it is not text.
 const nlohmann::ordered_json* text_of_part(const nlohmann::ordered_json& part) {
   if (part.is_string()) return &part;
@@ -102,9 +107,8 @@ Value Variables::message(const Json& json) {
   const auto add_field = [&](std::string_view key, const std::optional<Value>& value) {
     if (value) fields->entries.push(runtime_, {Value::borrow(runtime_, key), *value});
   };
-  static const Json empty_string = "";
   const auto add_no_content = [&](NoContent given) {
-    add_field("content", has_calls ? no_content(given, role) : content(empty_string, role));
+    add_field("content", has_calls ? no_content(given, role) : content(empty_string(), role));
   };
   // A table gives each message the fields of all others, as nulls. Templates would take them for present.
   for (const auto& [key, value] : json.get_ref<const Json::object_t&>()) {
@@ -113,7 +117,7 @@ Value Variables::message(const Json& json) {
     } else if (key == "content") {
       if (value.is_null()) {
         add_no_content(NoContent::Null);
-      } else if (value == empty_string || (value.is_array() && value.empty() && role != Role::Tool)) {
+      } else if (value == empty_string() || (value.is_array() && value.empty() && role != Role::Tool)) {
         add_no_content(NoContent::EmptyString);
       } else {
         add_field(key, content(value, role));
@@ -136,8 +140,7 @@ std::optional<Value> Variables::no_content(NoContent given, Role role) {
   if (!accepted[static_cast<size_t>(given)])
     given = static_cast<NoContent>(std::ranges::find(accepted, true) - accepted.begin());
   if (given == NoContent::Absent) return std::nullopt;
-  static const Json empty_string = "";
-  return given == NoContent::Null ? Value::none() : content(empty_string, role);
+  return given == NoContent::Null ? Value::none() : content(empty_string(), role);
 }
 
 Value Variables::content(const Json& json, Role role) {

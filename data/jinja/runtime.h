@@ -32,7 +32,8 @@ class Runtime {
   }
 
   void step(size_t count = 1) {
-    if ((steps_ += static_cast<int64_t>(count)) > limits_.steps) out_of_steps();
+    steps_ += static_cast<int64_t>(count);
+    if (steps_ > limits_.steps) out_of_steps();
   }
   void read(size_t bytes) { step(bytes / 8); }
   void check_string_size(size_t bytes) const {

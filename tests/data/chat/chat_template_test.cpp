@@ -74,8 +74,8 @@ TEST(ChatTemplate, FindsTheTurnsHoweverTheTemplateIsBuilt) {
            "{% macro f(l) %}{% if l %}{% set m = l[0] %}{{ " + turn +
                " + f(l[1:]) }}{% endif %}{% endmacro %}{{ f(messages) }}",
            "{% for m in messages %}{{ '[%s]%s<|turn|>;'|format(m.role, m.content|trim) }}{% endfor %}",
-           "{% for m in messages %}{{ '<|turn|>;' if not loop.first }}[{{ m.role }}]{{ m.content|trim }}{% "
-           "endfor %}<|turn|>;"}) {
+           "{% for m in messages %}{{ '<|turn|>;' if not loop.first }}" +
+               std::string("[{{ m.role }}]{{ m.content|trim }}{% endfor %}<|turn|>;")}) {
     EXPECT_EQ(marked(body + prompt),
               "[user]Metal?<|turn|>;[assistant]{Tin.<|turn|>};[user]Tin.</s><|turn|>;[assistant]{</s> "
               "Zinc.<|turn|>};")
