@@ -38,6 +38,7 @@ add_subdirectory(checkpointing)
 add_subdirectory(layers)
 add_subdirectory(engine)
 add_subdirectory(launcher)
+include(cmake/tables.cmake)
 
 if(BATON_WHEEL)
   include(cmake/wheel.cmake)

@@ -44,6 +44,14 @@ set_property(TARGET baton APPEND PROPERTY INSTALL_RPATH "$ORIGIN/${bin_to_lib}")
 set_property(TARGET baton PROPERTY INSTALL_RPATH_USE_LINK_PATH ON)
 install(TARGETS baton)
 
+if(TARGET baton_tables)
+  set_property(TARGET baton APPEND PROPERTY INSTALL_RPATH "$ORIGIN/${bin_to_lib}/baton")
+  target_link_directories(baton_data INTERFACE $<INSTALL_INTERFACE:${CMAKE_INSTALL_LIBDIR}/baton>)
+  set_target_properties(baton_tables PROPERTIES INSTALL_RPATH "$ORIGIN/.." INSTALL_RPATH_USE_LINK_PATH ON
+                                                BUILD_WITH_INSTALL_RPATH ON)
+  install(TARGETS baton_tables LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR}/baton)
+endif()
+
 add_executable(baton_schema)
 baton_configure(baton_schema SOURCES configs/print_schema.cpp PRIVATE baton_configs)
 add_custom_command(TARGET baton_schema POST_BUILD COMMAND baton_schema > ${PROJECT_BINARY_DIR}/config.schema.json

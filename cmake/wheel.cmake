@@ -18,4 +18,5 @@ if(POLICY CMP0207)
 endif()
 install(TARGETS baton RUNTIME_DEPENDENCY_SET libraries RUNTIME DESTINATION bin)
 install(RUNTIME_DEPENDENCY_SET libraries PRE_EXCLUDE_REGEXES ${from_pip} ${from_glibc} LIBRARY DESTINATION lib)
+install(TARGETS baton_tables LIBRARY DESTINATION lib) # Its Arrow comes from pyarrow.
 install(FILES ${TORCH_INSTALL_PREFIX}/version.py DESTINATION . RENAME torch_version.py)

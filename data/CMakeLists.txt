@@ -10,6 +10,10 @@ baton_library(baton_data
           formats/chunks.cpp formats/file_name.cpp formats/foreign.cpp formats/gzip_stream.cpp formats/jsonl.cpp
           formats/megatron_index.cpp formats/text_stream.cpp formats/tfrecord.cpp formats/unpack.cpp
           formats/zstd_stream.cpp io/mapped_file.cpp
+          formats/csv.cpp formats/csv_heading.cpp formats/csv_row.cpp formats/field_names.cpp formats/json_values.cpp
+          formats/table.cpp formats/token_shard.cpp
+          dataset_card.cpp hub_dataset.cpp saved_dataset.cpp source_file.cpp splits.cpp
   PUBLIC baton_chat baton_configs baton_net baton_tokenizers
   PRIVATE LibArchive::LibArchive PkgConfig::zstd simdjson::simdjson
-          Threads::Threads ZLIB::ZLIB nlohmann_json::nlohmann_json)
+          Threads::Threads ZLIB::ZLIB nlohmann_json::nlohmann_json
+          yaml-cpp::yaml-cpp ${CMAKE_DL_LIBS})

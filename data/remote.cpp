@@ -99,7 +99,14 @@ fs::path fetch_url(const std::string& url, Cache& cache, const DataObserver& obs
     return fetch(given.stem + extension + given.query, name + extension, cache, observer);
   };
   if (!given.is_megatron) return fetch_file("");
-  fetch_file(".idx");
+  // An index is fetched first, so a cached .bin without one is a shard of llm.c or nanoGPT.
+  const bool may_be_shard = url.substr(given.stem.size()).starts_with(".bin");
+  try {
+    if (!may_be_shard || cache.find("downloads/" + name + ".bin").empty()) fetch_file(".idx");
+  } catch (const HttpError& error) {
+    // Cloud storage answers 403 for what is missing, and for what a signature does not cover.
+    if (!may_be_shard || error.transient || error.response.status < 400) throw;
+  }
   return fetch_file(".bin");
 }
 
@@ -109,6 +116,8 @@ bool is_url(const std::string& source) {
   const std::string lower = lower_case(source);
   return lower.starts_with("http://") || lower.starts_with("https://");
 }
+
+bool is_hub_source(const std::string& source) { return source.starts_with("hf://"); }
 
 bool is_named_set(const std::string& source) { return find_named(source, Split::Train) != nullptr; }
 
@@ -129,7 +138,7 @@ std::string named_sets() {
 }
 
 std::string source_label(const std::string& source) {
-  return source.find("://") != std::string::npos ? printable_url(source) : source;
+  return source.find("://") != std::string::npos && !is_hub_source(source) ? printable_url(source) : source;
 }
 
 }  // namespace baton

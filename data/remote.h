@@ -7,21 +7,16 @@
 
 #include "data/cache/cache.h"
 #include "data/io/progress.h"
+#include "data/splits.h"
 
 namespace baton {
-
-// A named data set has one file for each split.
-enum class Split { Train, Validation };
-
-constexpr std::string_view config_key(Split split) {
-  return split == Split::Train ? "data.train" : "data.validation";
-}
 
 // The local copy of a URL or named set, downloaded unless the cache has it. Nothing for any other source.
 std::optional<std::filesystem::path> fetch_source(const std::string& source, Split split, Cache& cache,
                                                   const DataObserver& observer);
 
 bool is_url(const std::string& source);
+bool is_hub_source(const std::string& source);
 bool is_named_set(const std::string& source);
 
 // The source as it may be shown: a URL's password and query are often secrets.

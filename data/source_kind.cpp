@@ -31,6 +31,7 @@ bool holds_ids(const SourceFile& file) {
 SourceKind guess_source_kind(const std::string& source) {
   if (source == kSynthetic || is_named_set(source)) return SourceKind::Text;
   if (is_url(source)) return kind_by_name(source.substr(0, source.find('?')));
+  if (is_hub_source(source)) return kind_by_name(source);
   try {
     const DataObserver quiet;
     Cache unused("", quiet.notify);

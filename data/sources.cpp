@@ -1,13 +1,13 @@
 #include "data/sources.h"
 
-#include <fnmatch.h>
-
 #include <algorithm>
 #include <set>
 
 #include "base/wording.h"
 #include "data/formats/file_name.h"
+#include "data/hub_dataset.h"
 #include "data/io/meter.h"
+#include "data/saved_dataset.h"
 
 namespace baton {
 namespace {
@@ -29,42 +29,13 @@ bool is_listed(const fs::path& path) {
   return fs::symlink_status(path, ignored).type() != fs::file_type::not_found;
 }
 
-bool has_wildcard(const std::string& text) { return text.find_first_of("*?[") != std::string::npos; }
-
-// The file `prefix` + `extension` in either case, or an empty path.
-fs::path with_extension(const fs::path& prefix, std::string_view lower, std::string_view upper) {
-  for (const std::string_view extension : {lower, upper}) {
-    if (fs::path file = prefix.string().append(extension); is_there(file)) return file;
-  }
-  return {};
-}
-
-fs::path index_of(const fs::path& prefix) { return with_extension(prefix, ".idx", ".IDX"); }
-fs::path bin_of(const fs::path& prefix) { return with_extension(prefix, ".bin", ".BIN"); }
-
-SourceFile classify(const InputFile& file) {
-  const std::string extension = lower_case(file.path.extension().native());
-  if (extension != ".idx" && extension != ".bin") return {file};
-  const fs::path prefix = fs::path(file.path).replace_extension();
-  SourceFile pair{{index_of(prefix), file.discovered}, bin_of(prefix)};
-  if (!pair.input.path.empty() && !pair.bin.empty()) return pair;
-  if (extension == ".bin" && file.discovered) return {file};  // All sorts of files are called that.
-  throw InputError("{} is half of a Megatron dataset: {}{} is missing.", file.path.string(), prefix.string(),
-                   extension == ".bin" ? ".idx" : ".bin");
-}
-
-// "*.jsonl" also matches "A.JSONL".
-bool matches(const std::string& pattern, const std::string& name) {
-  const size_t dot = std::min(name.find('.'), name.size());
-  return fnmatch(pattern.c_str(), name.c_str(), 0) == 0 ||
-         fnmatch(pattern.c_str(), (name.substr(0, dot) + lower_case(name.substr(dot))).c_str(), 0) == 0;
-}
-
 // Gathers the files under folders and globs.
 class SourceFileFinder {
  public:
-  SourceFileFinder(const std::string& source, Unreadable unreadable, const DataObserver& observer)
-      : unreadable_(unreadable),
+  SourceFileFinder(const std::string& source, Split split, Unreadable unreadable,
+                   const DataObserver& observer)
+      : split_(split),
+        unreadable_(unreadable),
         observer_(observer),
         meter_(observer, "listing " + source_label(source), 0) {}
 
@@ -72,9 +43,9 @@ class SourceFileFinder {
     show_life();
     const fs::file_status status = status_of(path);
     if (fs::is_regular_file(status)) {
-      found_.insert(path.native());
+      add_file(path);
     } else if (fs::is_directory(status)) {
-      descend(path, [&](const fs::path& child) { add(child); });
+      add_folder(path);
     } else if (fs::exists(status)) {
       skip(path, {"a pipe or a device", named_as_data(path.native()), "Save its data to a file"});
     } else {
@@ -95,22 +66,25 @@ class SourceFileFinder {
         descend(base, [&](const fs::path& child) { add_matches(child, std::prev(part), end); });
     } else if (fs::is_directory(status_of(base))) {
       for (const fs::path& child : children(base)) {
-        if (matches(pattern, child.filename())) add_matches(child, part, end);
+        if (matches_name(pattern, child.filename())) add_matches(child, part, end);
       }
     }
   }
 
-  std::vector<SourceFile> files() const {
-    std::vector<SourceFile> files;
-    std::set<fs::path> pairs;
-    for (const std::string& path : found_) {
-      SourceFile file = classify({path, true});
-      if (file.bin.empty() || pairs.insert(file.bin).second) files.push_back(std::move(file));
-    }
-    return files;
-  }
+  std::vector<std::string> paths() const { return {found_.begin(), found_.end()}; }
 
  private:
+  void add_file(const fs::path& path) {
+    if (is_datasets_cache(path.filename().native())) return skip(path, {.what = "a cache", .is_data = false});
+    found_.insert(path.native());
+  }
+
+  void add_folder(const fs::path& folder) {
+    const auto saved = saved_dataset_files(folder, split_);
+    if (!saved) return descend(folder, [&](const fs::path& child) { add(child); });
+    for (const fs::path& file : *saved) found_.insert(file.native());
+  }
+
   // A small folder needs no report.
   void show_life() {
     if (++steps_ > 1000) meter_.advance(0);
@@ -165,6 +139,7 @@ class SourceFileFinder {
     above_.pop_back();
   }
 
+  Split split_;
   Unreadable unreadable_;
   const DataObserver& observer_;
   Meter meter_;
@@ -177,7 +152,8 @@ class SourceFileFinder {
 [[noreturn]] void refuse_missing(const std::string& source, const fs::path& path) {
   if (struct stat status{}; stat(path.c_str(), &status) != 0 && errno != ENOENT) refuse_read(path);
   if (source.find("://") != std::string::npos) {
-    throw InputError("cannot fetch {}: only http and https URLs can be data.", source_label(source));
+    throw InputError("cannot fetch {}: only http and https URLs, and hf://datasets/OWNER/NAME, can be data.",
+                     source_label(source));
   }
   std::error_code ignored;
   const std::string from = path.is_absolute() ? "" : " in " + fs::current_path(ignored).string();
@@ -195,21 +171,24 @@ std::vector<SourceFile> list_source(const std::string& source, Split split, Unre
   if (source.empty()) throw InputError("the path of a data source is empty.");
   const fs::path path = expand_home(source);
   const bool folder = fs::is_directory(status_of(path));
-  if (is_there(path) && !folder) return {classify({path})};
+  if (is_there(path) && !folder) return {named_file(path, observer.notify)};
   // A prefix wins over a folder of the same name, which is where Megatron keeps its own caches.
-  for (const fs::path& half : {index_of(path), folder ? fs::path() : bin_of(path)}) {
-    if (!half.empty()) return {classify({half})};
-  }
-  SourceFileFinder finder(source, unreadable, observer);
+  if (auto pair = pair_with_prefix(path, /*needs_index=*/folder)) return {std::move(*pair)};
+  SourceFileFinder finder(source, split, unreadable, observer);
   if (folder) {
     finder.add(path);
-    return finder.files();
+    std::vector<std::string> paths = finder.paths();
+    keep_split(paths, path.native(), split, observer.notify);
+    return found_files(paths, "", observer.notify);
   }
-  if (const auto copy = fetch_source(source, split, cache, observer)) return {classify({*copy})};
+  if (is_hub_source(source)) return fetch_hub_dataset(source, split, observer);
+  if (const auto copy = fetch_source(source, split, cache, observer))
+    return {named_file(*copy, observer.notify)};
   if (has_wildcard(source)) finder.add_matches({}, path.begin(), path.end());
-  std::vector<SourceFile> files = finder.files();
-  if (files.empty()) refuse_missing(source, path);
-  return files;
+  const std::vector<std::string> paths = finder.paths();
+  if (paths.empty()) refuse_missing(source, path);
+  if (name_hint(paths.front()) == NameHint::Table) notify_mixed_splits(paths, source, observer.notify);
+  return found_files(paths, source, observer.notify);
 }
 
 }  // namespace baton

@@ -10,19 +10,16 @@
 #include "data/formats/chunks.h"
 #include "data/io/progress.h"
 #include "data/remote.h"
+#include "data/source_file.h"
 
 namespace baton {
 
 // The one source that has no files.
 inline constexpr std::string_view kSynthetic = "synthetic";
 
-struct SourceFile {
-  InputFile input;            // For a Megatron pair, the .idx file.
-  std::filesystem::path bin;  // Empty for anything else.
-};
-
-// `source` is a file, folder, glob, .bin/.idx prefix, URL or named set. What is remote is downloaded into the
-// cache first. Files come in the order of their paths' bytes. Throws InputError if there is no such thing.
+// `source` is a file, folder, glob, .bin/.idx prefix, URL, hub data set or named set. What is remote is
+// downloaded first. Files come in the order of their paths' bytes. Throws InputError if there is no such
+// thing.
 std::vector<SourceFile> list_source(const std::string& source, Split split, Unreadable unreadable,
                                     Cache& cache, const DataObserver& observer);
 

@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# The toolchain of the wheel: PyTorch and Open MPI as pip installs them, and everything else from conda-forge.
+# The toolchain of the wheel: PyTorch, Open MPI and Arrow as pip installs them, and everything else from conda-forge.
 
 # shellcheck source=scripts/common.sh
 source "$(dirname "${BASH_SOURCE[0]}")/../scripts/common.sh"
@@ -27,6 +27,15 @@ install_wheels() {
   touch "$1/.complete"
 }
 
+# install_pyarrow FOLDER
+install_pyarrow() {
+  [[ -d $1 ]] && return
+  rm -rf "$1.part"
+  "$python" -I -m pip install --quiet --no-compile --no-deps --target "$1.part" "pyarrow==$arrow.*" >&2 ||
+    die "pip could not fetch pyarrow $arrow."
+  mv "$1.part" "$1"
+}
+
 # Sets `python`, which has the packaging tools, and `wheels`, a virtual environment with PyTorch and Open MPI.
 use_wheels() {
   require_platform
@@ -40,25 +49,29 @@ use_wheels() {
 
 # As use_toolchain, with the CUDA release that the PyTorch wheel has, if any.
 use_wheel_toolchain() {
-  local cuda libtorch packages files=("$root/environment.yml" "$root/python/environment-portable.yml")
+  local arrow cuda libtorch packages files=("$root/environment.yml" "$root/python/environment-portable.yml")
   use_wheels
   libtorch=$(echo "$wheels"/lib/python3.*/site-packages/torch)
   cuda=$("$python" -I -c 'import runpy, sys; print(runpy.run_path(sys.argv[1])["cuda"] or "")' "$libtorch/version.py")
   [[ -z $cuda ]] || files+=("$root/environment-cuda.yml")
+
+  # The module for tables is built against the very libraries that the wheel's extra brings.
+  arrow=$(packages_of "$root/environment.yml" | sed -n 's/^libparquet=//p')
+  locked "$cache/envs/pyarrow-$arrow.lock" install_pyarrow "$cache/envs/pyarrow-$arrow" || exit 1
 
   build=$build/wheel-$torch
   mkdir -p "$build"
   packages=$build/environment.yml
   {
     echo dependencies:
-    packages_of "${files[@]}" | grep -vE '^(libtorch|openmpi|nccl|gtest)=' | sed "s/^cuda-version=.*/cuda-version=$cuda/; s/^/  - /"
+    packages_of "${files[@]}" | grep -vE '^(libtorch|openmpi|nccl|libparquet|gtest)=' | sed "s/^cuda-version=.*/cuda-version=$cuda/; s/^/  - /"
   } >"$packages"
   toolchain=$(CONDA_OVERRIDE_GLIBC=2.28 CONDA_OVERRIDE_CUDA=$cuda environment wheel "$packages") || exit 1
 
   # The linker need not find what PyTorch's and Open MPI's libraries load in their turn.
   variant_options=(-DBATON_WHEEL=ON -DBATON_TESTS=OFF -DCMAKE_PREFIX_PATH="$libtorch;$toolchain"
     -DMPI_CXX_HEADER_DIR="$wheels/include" -DMPI_CXX_LIB_NAMES=mpi -DMPI_mpi_LIBRARY="$wheels/lib/libmpi.so.40"
-    -DCMAKE_EXE_LINKER_FLAGS="-Wl,--allow-shlib-undefined"
+    -DCMAKE_EXE_LINKER_FLAGS="-Wl,--allow-shlib-undefined" -DBATON_PYARROW="$cache/envs/pyarrow-$arrow/pyarrow"
     -DTORCH_CUDA_ARCH_LIST="${TORCH_CUDA_ARCH_LIST:-7.5;8.0;9.0;10.0;12.0+PTX}")
   [[ -z $cuda ]] || add_cuda_options
   export PATH=$toolchain/bin:$PATH

@@ -191,13 +191,15 @@ compile() {
 # build_targets TARGET...
 build_targets() { locked "$build/.lock" compile "$@"; }
 
-# Copies the built command to a folder that is named for its contents, and prints that folder. Nothing writes there
-# again, so a job that is running or queued keeps its Baton through any rebuild. Copies unused for 90 days are deleted.
+# Copies the built command and its module to a folder that is named for their contents, and prints that folder. Nothing
+# writes there again, so a job that is running or queued keeps its Baton through any rebuild. Copies unused for 90 days
+# are deleted.
 snapshot_command() {
-  local snapshots=$build/snapshots folder
-  folder=$snapshots/$(sha256sum <"$build/bin/baton" | cut -c1-12)
+  local snapshots=$build/snapshots module=$build/lib/libbaton_tables.so folder
+  folder=$snapshots/$(cat "$build/bin/baton" "$module" 2>/dev/null | sha256sum | cut -c1-12)
   if [[ ! -e $folder/baton ]]; then
     install -D "$build/bin/baton" "$folder/baton.part"
+    [[ ! -e $module ]] || install "$module" "$folder"
     mv "$folder/baton.part" "$folder/baton"
   fi
   touch "$folder"

@@ -40,6 +40,8 @@ requirements:
     - zstd 1.5.*
     - simdjson 4.6.*
     - libcurl 8.*
+    - libparquet 25.0.*
+    - libedit 3.1.*
     - xxhash 0.8.*
   # The shared libraries come from the host packages' own exports. These are what find_package(Baton) also needs.
   run:

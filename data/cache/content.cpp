@@ -39,7 +39,8 @@ FileStamps::FileStamps(std::span<const InputFile> files, int64_t most_bytes) {
     files_ = files.first(files_.size() + 1);
     bytes_ += status.st_size;
     settled_ = settled_ && is_settled(status);
-    paths.add_fields(file.path.native(), file.discovered);
+    paths.add_fields(file.path.native(), static_cast<int64_t>(name_hint(file.path.native())),
+                     file.discovered);
     stamps.add_fields(status.st_size, static_cast<int64_t>(status.st_ino));
     stamps.add_fields(since_epoch(status.st_mtim).count(), since_epoch(status.st_ctim).count());
   }

@@ -6,9 +6,14 @@
 #include "base/printable.h"
 #include "base/text_decoder.h"
 #include "base/units.h"
+#include "data/formats/csv.h"
+#include "data/formats/csv_heading.h"
 #include "data/formats/file_name.h"
+#include "data/formats/gzip_stream.h"
+#include "data/formats/json_values.h"
 #include "data/formats/jsonl.h"
 #include "data/formats/megatron_index.h"
+#include "data/formats/table.h"
 #include "data/formats/text_stream.h"
 #include "data/formats/tfrecord.h"
 #include "data/formats/unpack.h"
@@ -16,7 +21,6 @@
 namespace baton {
 namespace {
 
-constexpr size_t kChunkBytes = 1 << 18;
 constexpr size_t kHeadBytes = 1 << 14;
 
 RecordPlace place_of(const FileChunk& chunk, int64_t number) {
@@ -25,7 +29,7 @@ RecordPlace place_of(const FileChunk& chunk, int64_t number) {
 }
 
 InputError at_record(const FileChunk& chunk, int64_t number, std::string_view cause) {
-  return InputError("{}, {}: {}", chunk.name, place_of(chunk, number).text(), cause);
+  return chunk.error_at(place_of(chunk, number), cause);
 }
 
 // The size of the line or record that `bytes` begins with, or 0 if it is not all there.
@@ -107,6 +111,41 @@ bool starts_as_utf8(std::string_view head) {
   return printable(head, /*keep_controls=*/true) == head;
 }
 
+// JSONL is never metadata, but a single line may be either.
+bool holds_metadata(ByteStream& text, const std::string& name, const RecordFields& fields) {
+  const std::string_view start = text.peek(kHeadBytes);
+  const bool is_whole = start.size() < kHeadBytes;
+  if (is_spread_json(start)) return is_json_metadata(start, is_whole, name, fields);
+  const bool is_one_line = is_whole && first_line(start).size() + 1 >= start.size();
+  return is_one_line && !has_record_field(start, fields) &&
+         is_json_metadata(start, /*is_whole=*/false, name, fields);
+}
+
+// Returns false, and has read nothing, if `text` is plain text.
+bool read_records(const ChunkReader& reader, const std::string& name, NameHint hint, ByteStream& text) {
+  const std::string_view start = text.peek(kHeadBytes);
+  const std::string_view line = first_line(start);
+  const bool whole_line =
+      start.size() < kHeadBytes || start.find('\n', line.data() - start.data()) != start.npos;
+  const bool named_text = hint == NameHint::Text || hint == NameHint::Documentation;
+  const bool named_json = hint == NameHint::Json || hint == NameHint::Jsonl;
+  const bool looks_jsonl = line.starts_with("{\"") && (line.ends_with('}') || !whole_line);
+  if (named_json && is_spread_json(start)) {
+    read_spread_json(reader, name, text);
+  } else if (named_json || (looks_jsonl && !named_text)) {
+    Splitter(reader, Format::Jsonl, name).split(text);
+  } else if (hint == NameHint::Csv || (!named_text && looks_like_csv(line, reader.fields))) {
+    read_csv(reader, name, text);
+  } else {
+    if (looks_like_csv(line, reader.fields))
+      reader.notify(
+          name +
+          " begins like a table, but is read as plain text. To read its rows, name it *.csv or *.tsv.");
+    return false;
+  }
+  return true;
+}
+
 // Decides what a member is, and reads, skips or refuses it.
 void read_member(const ChunkReader& reader, const Member& member, bool discovered) {
   const std::string& name = member.name;
@@ -121,7 +160,7 @@ void read_member(const ChunkReader& reader, const Member& member, bool discovere
 
   const NameHint hint = name_hint(name);
   const std::string_view head = member.bytes.peek(kHeadBytes);
-  if (head.empty()) return skip("empty");
+  if (head.empty() && hint != NameHint::Table) return skip("empty");
   if (discovered && hint == NameHint::Documentation) return skip("documentation (list it by name to use it)");
   refuse_lfs_pointer(head, name);
   if (head.starts_with(kMegatronMagic)) {
@@ -133,35 +172,29 @@ void read_member(const ChunkReader& reader, const Member& member, bool discovere
   if (hint == NameHint::TfRecord || begins_with_tfrecord(head)) {
     return Splitter(reader, Format::TfRecord, name).split(member.bytes);
   }
+  if (const auto format = table_format(head)) return read_table(reader, member, *format);
   if (const auto format = known_foreign_format(head, name)) return reject(*format);
+  if (hint == NameHint::Table) refuse_damaged(name, "it does not begin as Parquet or Arrow does");
 
   const bool is_utf16 = has_utf16_mark(head);
   const bool has_controls = !is_utf16 && looks_binary(head);
   const bool is_utf8 = !is_utf16 && !has_controls && starts_as_utf8(head);
   const bool named_text = hint == NameHint::Text || hint == NameHint::Documentation;
-  const bool named_json = hint == NameHint::Json || hint == NameHint::Jsonl;
+  const bool named_records = hint == NameHint::Json || hint == NameHint::Jsonl || hint == NameHint::Csv;
   // Raw token ids can happen to begin with a byte-order mark, or to hold few control characters.
   const bool is_binary = has_controls || (name.ends_with(".bin") && !is_utf8);
-  if (is_binary && !named_text && !named_json) return reject(binary_format(member.bytes, name));
+  if (is_binary && !named_text && !named_records) return reject(binary_format(member.bytes, name));
   if (is_binary && named_text && discovered && reader.unreadable == Unreadable::Refuse)
     throw UnreadableData(name, {"a binary file"});
   // UTF-16 gives an ASCII character one zero byte.
-  if ((named_json || has_controls) && std::ranges::count(head.substr(0, 2), '\0') == 1)
+  if ((named_records || has_controls) && std::ranges::count(head.substr(0, 2), '\0') == 1)
     throw InputError("{} is not UTF-8, and has no byte-order mark of UTF-16. Save it as UTF-8.", name);
 
   const auto text = text_stream(member.bytes, name);
-  const std::string_view start = text->peek(kHeadBytes);
-  if (start.empty()) return skip("empty");
-  if (hint == NameHint::Json) {
-    if (const auto format = foreign_json(start, start.size() < kHeadBytes, name, reader.fields))
-      return reject(*format);
-  }
-  const std::string_view line = first_line(start);
-  const bool whole_line =
-      start.size() < kHeadBytes || start.find('\n', line.data() - start.data()) != start.npos;
-  const bool looks_jsonl = line.starts_with("{\"") && (line.ends_with('}') || !whole_line);
-  if (named_json || (looks_jsonl && !named_text)) return Splitter(reader, Format::Jsonl, name).split(*text);
-
+  if (text->peek(1).empty()) return skip("empty");
+  if (discovered && hint == NameHint::Json && holds_metadata(*text, name, reader.fields))
+    return skip("JSON that holds no records");
+  if (read_records(reader, name, hint, *text)) return;
   if (!is_utf8 && !is_utf16) {
     reader.notify(name +
                   " does not look like UTF-8 text; its bytes are tokenized as they are. If it is "
@@ -175,6 +208,10 @@ void read_member(const ChunkReader& reader, const Member& member, bool discovere
 std::string RecordPlace::text() const {
   return element == 0 ? fmt::format("{} {}", unit, number)
                       : fmt::format("{} {}, record {}", unit, number, element);
+}
+
+InputError FileChunk::error_at(const RecordPlace& place, std::string_view cause) const {
+  return InputError("{}, {}: {}{}{}", name, place.text(), cause, advice.empty() ? "" : " ", advice);
 }
 
 void FileChunk::for_each_record(const std::function<void(std::string_view)>& visit) const {

@@ -13,7 +13,9 @@
 
 namespace baton {
 
-// The longest JSONL line, TFRecord, or run of text that the tokenizer cannot cut.
+inline constexpr size_t kChunkBytes = 1 << 18;  // A chunk ends at the first chance after this many.
+
+// The longest record, or run of text that the tokenizer cannot cut.
 inline constexpr size_t kMaxRecordBytes = size_t{256} << 20;
 
 struct InputFile {
@@ -44,6 +46,9 @@ struct FileChunk {
   // where the record on each line of `bytes` came from.
   std::vector<RecordPlace> places;
   bool from_table = false;  // From CSV, TSV, Parquet or Arrow, where a null or empty cell is an absent field.
+  std::string_view advice;  // A literal that ends the message of any error in this file.
+
+  InputError error_at(const RecordPlace& place, std::string_view cause) const;
 
   // Passes each line or framed record to `visit`, and adds the place to any InputError that it throws.
   // `JsonlParser::kPadding` readable bytes follow each.

@@ -3,6 +3,8 @@
 #include <algorithm>
 
 #include "base/wording.h"
+#include "data/formats/field_names.h"
+#include "data/formats/token_shard.h"
 
 namespace baton {
 namespace {
@@ -13,9 +15,7 @@ constexpr std::string_view kSpace = " \t\r\n";
 constexpr bool kNotData = false;
 
 constexpr std::pair<std::string_view, ForeignFormat> kByMagic[] = {
-    {"PAR1\x15", {"a Parquet file"}},
-    {"ARROW1\0"sv, {"an Arrow file"}},
-    {"\xFF\xFF\xFF\xFF", {"an Arrow file"}},
+    {"FEA1\0"sv, {"a Feather file of version 1", true, "Save it again with pyarrow"}},
     {"Obj\1", {"an Avro file"}},
     {"%PDF-", {"a PDF file"}},
     {"SQLite format 3\0"sv, {"an SQLite database"}},
@@ -33,10 +33,17 @@ constexpr std::pair<std::string_view, ForeignFormat> kByMagic[] = {
 
 // These are zip files or may begin like text, so only their names give them away.
 constexpr std::pair<std::string_view, ForeignFormat> kByExtension[] = {
-    {".parquet", {"a Parquet file"}},   {".docx", {"a Word document"}}, {".xlsx", {"an Excel workbook"}},
-    {".odt", {"an OpenDocument file"}}, {".epub", {"an EPUB book"}},    {".pptx", {"a PowerPoint file"}},
-    {".npz", {"a NumPy archive"}},      {".pth", {"a PyTorch file"}},   {".pt", {"a PyTorch file"}},
-    {".br", {"a Brotli file"}},         {".lzma", {"an LZMA file"}},
+    {".ods", {"an OpenDocument file"}},
+    {".docx", {"a Word document"}},
+    {".xlsx", {"an Excel workbook", true, "Save it as \"CSV UTF-8\""}},
+    {".odt", {"an OpenDocument file"}},
+    {".epub", {"an EPUB book"}},
+    {".pptx", {"a PowerPoint file"}},
+    {".npz", {"a NumPy archive"}},
+    {".pth", {"a PyTorch file"}},
+    {".pt", {"a PyTorch file"}},
+    {".br", {"a Brotli file"}},
+    {".lzma", {"an LZMA file"}},
 };
 
 // Megatron and GPT-NeoX keep the order of their samples beside the tokens.
@@ -56,8 +63,9 @@ constexpr std::string_view kOtherExtensions[] = {
     "o", "ogg", "otf", "safetensors", "so",    "tif", "tiff", "ttf", "wav", "webm", "webp"};
 
 // Words in the names of JSON files that describe a data set, a tokenizer or a model.
-constexpr std::string_view kMetadataWords[] = {"config", "index", "info",  "manifest",  "meta", "package",
-                                               "schema", "state", "stats", "tokenizer", "vocab"};
+constexpr std::string_view kMetadataWords[] = {"config",   "dataset_dict", "index",     "info",
+                                               "manifest", "meta",         "package",   "schema",
+                                               "state",    "stats",        "tokenizer", "vocab"};
 
 std::string file_name(std::string_view path) { return lower_case(path.substr(path.rfind('/') + 1)); }
 
@@ -72,11 +80,15 @@ std::string_view after_any(std::string_view text, std::string_view characters) {
   return text.substr(std::min(text.find_first_not_of(characters), text.size()));
 }
 
-bool has_string_field(std::string_view json, const std::string& field) {
-  const std::string key = '"' + field + '"';
-  for (size_t at = 0; (at = json.find(key, at)) != std::string_view::npos; at += key.size()) {
-    const std::string_view rest = after_any(json.substr(at + key.size()), kSpace);
-    if (rest.starts_with(':') && after_any(rest.substr(1), kSpace).starts_with('"')) return true;
+// Whether some key is the name of a field, and has a value that begins with one of `openings`.
+bool has_field(std::string_view json, const auto& is_field, std::string_view openings) {
+  for (size_t colon = 0; (colon = json.find(':', colon + 1)) != std::string_view::npos;) {
+    const size_t close = json.find_last_not_of(kSpace, colon - 1);
+    if (close == 0 || close == std::string_view::npos || json[close] != '"') continue;
+    const size_t start = json.rfind('"', close - 1) + 1;
+    if (is_field(json.substr(start, close - start)) &&
+        after_any(json.substr(colon + 1), kSpace).find_first_of(openings) == 0)
+      return true;
   }
   return false;
 }
@@ -99,6 +111,9 @@ std::optional<ForeignFormat> known_foreign_format(std::string_view head, std::st
   const std::string lower = file_name(name);
   if (std::ranges::any_of(kMegatronCaches, [&](std::string_view end) { return lower.ends_with(end); }))
     return ForeignFormat{"a sample index of Megatron", kNotData};
+  if (is_llmc_shard(head))
+    return ForeignFormat{"a packed or renamed shard of llm.c", true,
+                         "Make it a plain file whose name ends in .bin"};
   for (const auto& [magic, format] : kByMagic) {
     if (head.starts_with(magic)) return format;
   }
@@ -116,24 +131,29 @@ bool looks_binary(std::string_view head) {
 ForeignFormat binary_format(ByteStream& bytes, std::string_view name) {
   constexpr size_t kLarge = 1 << 20;
   if (file_name(name).ends_with(".bin"))
-    return {.what = "a .bin file with no Megatron index", .advice = "Put its .idx beside it"};
+    return {
+        .what = "a .bin file with no Megatron index",
+        .advice = "Put its .idx beside it or, if it has bare uint16 ids as nanoGPT's have, list it by name"};
   const bool is_other = has_extension(name, kOtherExtensions) || bytes.peek(4) == "\177ELF";
   return {"a binary file", !is_other && (named_as_data(name) || bytes.peek(kLarge).size() == kLarge)};
 }
 
-std::optional<ForeignFormat> foreign_json(std::string_view head, bool is_whole, std::string_view name,
-                                          const RecordFields& fields) {
+bool has_record_field(std::string_view json, const RecordFields& fields) {
+  return has_field(json, [&](std::string_view key) { return is_record_field(key, fields); }, "\"[");
+}
+
+bool is_json_metadata(std::string_view head, bool is_whole, std::string_view name,
+                      const RecordFields& fields) {
+  const auto is_text = [&](std::string_view key) { return key == fields.text || key == fields.completion; };
   const bool is_array = first_line(head).starts_with('[');
-  if (!is_array && first_line(head) != "{") return std::nullopt;
+  const bool has_records = has_record_field(head, fields);
+  if (has_field(head, is_text, "\"") || (is_array && has_records)) return false;
+  // The description of a data set may well mention its fields.
   const std::string lower = file_name(name);
-  const bool is_metadata = std::ranges::any_of(
-      kMetadataWords, [&](std::string_view word) { return lower.find(word) != lower.npos; });
-  const bool is_data = has_string_field(head, fields.text) || has_string_field(head, fields.completion) ||
-                       (!is_metadata && (!is_whole || (is_array && holds_documents(head))));
-  if (is_array)
-    return ForeignFormat{"a JSON array", is_data, "Put each record on a line of its own: jq -c '.[]' FILE"};
-  return ForeignFormat{"JSON spread over several lines", is_data,
-                       "Put each record on one line: jq -c . FILE"};
+  if (std::ranges::any_of(kMetadataWords,
+                          [&](std::string_view word) { return lower.find(word) != lower.npos; }))
+    return true;
+  return is_whole && !has_records && !(is_array && holds_documents(head));
 }
 
 bool named_as_data(std::string_view name) { return has_extension(name, kDataExtensions); }

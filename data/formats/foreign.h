@@ -12,7 +12,7 @@
 namespace baton {
 
 struct ForeignFormat {
-  std::string_view what;  // "a Parquet file"
+  std::string_view what;  // "a PDF file"
   bool is_data = true;
   std::string_view advice = "Save it as UTF-8 text or JSONL";
 };
@@ -42,9 +42,13 @@ bool looks_binary(std::string_view head);
 // Any other binary file. It is taken for data if its name suggests so, or if it is large.
 ForeignFormat binary_format(ByteStream& bytes, std::string_view name);
 
-// A .json file whose text begins with `head`, unless it has a record on each line.
-std::optional<ForeignFormat> foreign_json(std::string_view head, bool is_whole, std::string_view name,
-                                          const RecordFields& fields);
+// Whether some key in a piece of JSON is a field of a record, and has a string or a list.
+bool has_record_field(std::string_view json, const RecordFields& fields);
+
+// Whether a .json file describes something, and holds no records. Its text begins with `head`, or is all of
+// it.
+bool is_json_metadata(std::string_view head, bool is_whole, std::string_view name,
+                      const RecordFields& fields);
 
 // Whether some extension of the name is one that data files have.
 bool named_as_data(std::string_view name);

@@ -210,7 +210,7 @@ void open_layers(const Member& outer, int depth, bool decompressed, const Unpack
     open_layers({outer.name, bytes, outer.in_archive}, deeper(), true, observer);
   };
   const auto visit_plain = [&](ByteStream& bytes) {
-    const Member member{outer.name, bytes, outer.in_archive};
+    const Member member{outer.name, bytes, outer.in_archive, outer.is_plain_file};
     if (!decompressed && named_as_packed(outer.name)) check_uncompressed(member, observer);
     observer.visit(member);
   };
@@ -238,7 +238,7 @@ void open_layers(const Member& outer, int depth, bool decompressed, const Unpack
 
 void unpack(const std::filesystem::path& path, const UnpackObserver& observer) {
   FileStream file(path, observer.count);
-  open_layers({path.string(), file, false}, 0, false, observer);
+  open_layers({path.string(), file, false, file.seekable()}, 0, false, observer);
 }
 
 }  // namespace baton

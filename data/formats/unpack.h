@@ -15,6 +15,7 @@ struct Member {
   const std::string& name;  // "corpus.tar/part/a.jsonl.zst"
   ByteStream& bytes;
   bool in_archive;
+  bool is_plain_file = false;  // `name` is a regular file with just these bytes.
 };
 
 struct UnpackObserver {

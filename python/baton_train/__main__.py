@@ -76,11 +76,17 @@ def mpi_folder(search_path: list[Path]) -> Path:
     )
 
 
+def arrow_folder() -> list[Path]:
+    """pyarrow's own libraries, which Baton loads only when it meets a Parquet or Arrow file."""
+    spec = util.find_spec("pyarrow")
+    return [Path(spec.origin).parent] if spec and spec.origin else []
+
+
 def environment() -> dict[str, str]:
     """The environment in which BINARY runs."""
     inherited = [Path(entry) for entry in os.environ.get("LD_LIBRARY_PATH", "").split(":") if entry]
     # PyTorch's come first, so that a CUDA toolkit on the machine cannot replace just some of them.
-    folders = [*torch_folders(), mpi_folder(inherited), *inherited]
+    folders = [*torch_folders(), mpi_folder(inherited), *arrow_folder(), *inherited]
     defaults = {"BATON_PYTHON": sys.executable}
     # The bundled libcurl would look for certificates where it was built.
     certificates = os.environ.get("REQUESTS_CA_BUNDLE") or next(

@@ -166,7 +166,8 @@ TEST_F(Formats, WhatIsNotDataIsRefusedWithItsCause) {
   const struct {
     std::string name, bytes, cause;
   } cases[] = {
-      {"a.parquet", "PAR1\x15\x04\x15", "Parquet"},
+      {"a.parquet", "<html>Sign in</html>", "download it again"},
+      {"empty.arrow", "", "download it again"},
       {"paper.txt", "%PDF-1.7\nplain enough", "PDF"},
       {"report.docx", archive_of("zip", {{"word/document.xml", "<w>some text</w>"}}), "Word"},
       {"program",
@@ -179,8 +180,6 @@ TEST_F(Formats, WhatIsNotDataIsRefusedWithItsCause) {
        "\xFF\xFE"
        "a\0b"s,
        "truncated"},
-      {"array.json", R"([{"text": "some text"}])", "jq -c '.[]'"},
-      {"pretty.json", "{\n  \"text\": \"some text\"\n}\n", "one line"},
       {"a.jsonl.zst", "version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 9\n", "git lfs pull"},
       {"login.txt.gz", "<!DOCTYPE html>\n<html>Sign in</html>", "web page"},
       {"empty.txt", "", "empty"},
@@ -190,7 +189,6 @@ TEST_F(Formats, WhatIsNotDataIsRefusedWithItsCause) {
       {"nothing.tar", archive_of("pax", {}), "0 tokens"},
       {"short.txt", "four", "it has 4 tokens for training, and one sample needs 5"},
       {"onion.gz", onion, "more than 8 layers"},
-      {"tokens.bin", "\1\0\2\0"s, "tokens.idx is missing"},
   };
   for (const auto& bad : cases) {
     EXPECT_TRUE(refuses([&] { open(write(bad.name, bad.bytes)); }, {bad.name, bad.cause})) << bad.name;

@@ -69,12 +69,8 @@ TEST_F(Selection, ARunThatTrainedOnAValidationFileIsRecognised) {
 
 TEST_F(Selection, DataThatCannotBeReadIsRefused) {
   const std::string zeros(99, '\0');
-  const Files cases = {{"b.parquet", "PAR1\x15"},
-                       {"b.parquet.gz", compress("gzip", "PAR1\x15")},
-                       {"b.arrow", "\xFF\xFF\xFF\xFF"},
-                       {"b.json", R"([{"instruction": "a"}])"},
-                       {"b.json", R"(["one sentence", "and another"])"},
-                       {"info.json", "{\n  \"text\": \"a document\"\n}"},
+  const Files cases = {{"b.avro", "Obj\1"},
+                       {"b.avro.gz", compress("gzip", "Obj\1")},
                        {"b.jsonl.enc", zeros},
                        {"b.txt", zeros},
                        {"b.pdf", "%PDF-1.4"},
@@ -105,11 +101,11 @@ TEST_F(Selection, WhatIsNotDataIsSkipped) {
 
 TEST_F(Selection, ARunGoesOnWithoutTheFilesThatItNeverHad) {
   const std::string before = open(folder).train->fingerprint();
-  write("folder/b.parquet", "PAR1\x15");
+  write("folder/b.avro", "Obj\1");
   EXPECT_EQ(open_corpus(config, *tokenizer, observer, before).train->fingerprint(), before);
-  EXPECT_EQ(noticed("b.parquet is skipped"), 1);
-  EXPECT_TRUE(refuses([&] { open(); }, {"b.parquet"}));
-  EXPECT_TRUE(refuses([&] { open_corpus(config, *tokenizer, observer, "other data"); }, {"b.parquet"}));
+  EXPECT_EQ(noticed("b.avro is skipped"), 1);
+  EXPECT_TRUE(refuses([&] { open(); }, {"b.avro"}));
+  EXPECT_TRUE(refuses([&] { open_corpus(config, *tokenizer, observer, "other data"); }, {"b.avro"}));
 }
 
 }  // namespace

@@ -81,7 +81,7 @@ TEST_F(Sources, WhatCannotBeFoundIsRefusedWithItsCause) {
       {"", "empty"},
       {dir / "pipe", "a pipe"},
       {dir / "bare", "0 tokens"},
-      {write({{"a.parquet", "PAR1\x15"}}), "a.parquet is a Parquet file"},
+      {write({{"a.avro", "Obj\1"}}), "a.avro is an Avro file"},
       {write({{"a.txt", "some text"}, {"b.txt", "version https://git-lfs.github.com/spec/v1"}}), "LFS"}};
   for (const auto& [source, cause] : cases) EXPECT_TRUE(refuses([&] { open(source); }, {cause})) << source;
   config.data.train.clear();
