@@ -203,11 +203,14 @@ ModelConfig with_neutral_fields_of(const ModelConfig& other, ModelConfig model) 
 // Adds the settings that differ, as a Baton config spells them.
 void add_differences(const std::string& key, const Json& ours, const Json& theirs,
                      std::vector<std::string>& lines) {
-  if (ours.is_object() && theirs.is_object()) {
+  if (ours.is_object()) {
     for (const auto& [name, value] : ours.get_ref<const Json::object_t&>())
-      add_differences(key + "." + name, value, theirs.value(name, Json()), lines);
+      add_differences(key + "." + name, value, theirs.is_object() ? theirs.value(name, Json()) : Json(),
+                      lines);
   } else if (!theirs.is_null() && ours != theirs) {
     lines.push_back(fmt::format("{} {}", key, quote(theirs)));
+  } else if (theirs.is_null() && key.ends_with("layers")) {
+    lines.push_back("no " + key);
   }
 }
 

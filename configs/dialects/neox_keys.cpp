@@ -141,8 +141,10 @@ constexpr ForeignKeys kKeys[] = {
      "`baton generate` and `baton eval` take their own options"},
 
     {Missing, "gpt_j_tied", "one norm shared by attention and the MLP", "false"},
-    {Missing, "use_qk_layernorm", "norms on queries and keys", "false"},
-    {Missing, "sliding_window_width", "sliding-window attention"},
+    {Missing, "use_qk_layernorm", "one norm shared by queries and keys (model.qk_norm gives each its own)",
+     "false"},
+    {Missing, "sliding_window_width",
+     "a window in the flash layers alone (set model.sliding_window.size to the width + 1)"},
     {Missing, "opt_pos_emb_offset", "offset positions", "0"},
     {Missing, "num_unique_layers", "layers that share their weights"},
     {Missing, "soft_prompt_tuning.*", "soft prompts"},

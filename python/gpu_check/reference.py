@@ -21,7 +21,7 @@ def make(family: str, folder: Path) -> None:
     torch.manual_seed(0)
     model = AutoModelForCausalLM.from_config(AutoConfig.for_model(family, **FAMILIES[family]))
     for name, parameter in model.named_parameters():
-        is_gain = parameter.ndim == 1 and name.endswith("weight")
+        is_gain = parameter.ndim == 1 and name.endswith("weight") and not family.startswith("gemma")
         torch.nn.init.normal_(parameter, mean=1 if is_gain else 0, std=0.05)
     model.save_pretrained(folder / "start")
 

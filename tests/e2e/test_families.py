@@ -81,7 +81,7 @@ MODELS: dict[str, dict[str, Any]] = {
     },
     # The samples take the short factors. The prompt starts with them too, and its continuation outgrows them.
     "phi3": {
-        "original_max_position_embeddings": 24,
+        "original_max_position_embeddings": 32,
         "partial_rotary_factor": 0.5,
         "rope_parameters": longrope(3),
         "sliding_window": 9,
@@ -180,7 +180,8 @@ def test_three_sgd_steps_on_stages_and_tensor_ranks_match(baton, sources, corpus
     exported = load(tmp_path / "export")
     assert type(exported) is type(reference)
     torch.testing.assert_close(exported.state_dict(), reference.state_dict(), atol=1e-5, rtol=0)
-    long_text = corpus.samples.view(4, -1)
+    exported.load_state_dict(reference.state_dict())  # So that only its config can differ.
+    long_text = corpus.samples.reshape(4, -1)
     torch.testing.assert_close(exported(long_text).logits, reference(long_text).logits, atol=1e-4, rtol=0)
 
 
@@ -189,7 +190,7 @@ def test_greedy_text_matches_beyond_the_window(baton, sources, corpus, name):  #
     reference = load(sources[name])
     ids = corpus.tokenizer.encode(PROMPT)
     prompt_length = len(ids)
-    assert 11 < prompt_length < 24
+    assert 11 < prompt_length < 32
     while len(ids) < prompt_length + 30:
         token = reference(torch.tensor([ids])).logits[0, -1, : len(corpus.tokenizer)].argmax().item()
         if token == corpus.tokenizer.eos_token_id:

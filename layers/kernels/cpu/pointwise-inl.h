@@ -61,16 +61,17 @@ inline void add_rows_at(Array x, const int64_t* ids, int64_t rows, int64_t colum
 
 // RoPE (Su et al., 2021), in place. In each query and key head, channels i and i + pairs are a point (x, y),
 // which becomes (x cos - y sin, y cos + x sin) for the angle of its position and of i.
-inline void rotate(const Rotation& r) {
+template <class D>
+void rotate_by(const Rotation& r) {
   const Heads& shape = r.shape;
   const int64_t heads = shape.heads + shape.kv_heads;
   parallel_runs(shape.batch * shape.length, heads * 2 * r.pairs, [&](int64_t begin, int64_t end) HWY_ATTR {
-    const hn::FixedTag<float, 4> d;  // A head often has as few as four pairs.
+    const D d;
     const int64_t pairs = r.pairs;
     const auto sign = hn::Set(d, r.inverse ? -1.f : 1.f);
     for (int64_t row = begin; row < end; ++row) {
       const int64_t angles = row % shape.length * pairs;
-      for (int64_t i = 0; i < pairs; i += 4) {
+      for (int64_t i = 0; i < pairs; i += hn::MaxLanes(d)) {
         const auto cos = load(r.cos + angles, i, pairs, d);
         const auto sin = load(r.sin + angles, i, pairs, d) * sign;
         for (int64_t head = 0; head < heads; ++head) {
@@ -84,6 +85,12 @@ inline void rotate(const Rotation& r) {
       }
     }
   });
+}
+
+// A head often has as few as four pairs.
+inline void rotate(const Rotation& r) {
+  // NOLINTNEXTLINE(misc-redundant-expression): they are one type where a vector has four lanes.
+  r.pairs % kLanes == 0 ? rotate_by<Floats>(r) : rotate_by<hn::FixedTag<float, 4>>(r);
 }
 
 }  // namespace baton::cpu::HWY_NAMESPACE

@@ -86,6 +86,35 @@ TEST_F(HuggingFace, MixtralKeepsItsSlidingWindow) {
   EXPECT_EQ(open_model(out).model.sliding_window.size, 4096);
 }
 
+TEST_F(HuggingFace, FindsTheLayersThatHaveAWindow) {
+  const auto windows = [&](const std::string& type, const std::string& keys) {
+    const SlidingWindow window = read_config(type, R"("num_hidden_layers": 6, )" + keys).sliding_window;
+    std::string marks;
+    for (int64_t layer = 0; layer < 6; ++layer) marks += window.in_block(layer) ? 'w' : '.';
+    return marks;
+  };
+  EXPECT_EQ(windows("mistral", R"("a": 1)"), "wwwwww");
+  EXPECT_EQ(windows("mistral", R"("sliding_window": null)"), "......");
+  EXPECT_EQ(windows("qwen2", R"("sliding_window": 9, "max_window_layers": 0)"), "......");
+  EXPECT_EQ(windows("qwen2", R"("use_sliding_window": true)"), "......");
+  EXPECT_EQ(windows("qwen3", R"("use_sliding_window": true, "max_window_layers": 4)"), "....ww");
+  EXPECT_EQ(windows("qwen3_moe", R"("use_sliding_window": true, "max_window_layers": 4)"), "wwwwww");
+  EXPECT_EQ(windows("gemma2", R"("a": 1)"), "w.w.w.");
+  EXPECT_EQ(windows("gemma3_text", R"("a": 1)"), "wwwww.");
+  EXPECT_EQ(windows("gemma3_text", R"("sliding_window_pattern": 3)"), "ww.ww.");
+}
+
+TEST_F(HuggingFace, ReadsGemmasTwoRotaryBasesInBothSpellings) {
+  const ModelConfig gemma = read_config("gemma3_text", R"("rope_theta": 700, "rope_local_base_freq": 30,
+      "rope_scaling": {"rope_type": "linear", "factor": 8})");
+  EXPECT_EQ(std::tuple(gemma.rotary_base, gemma.rotary_scaling.factor), std::tuple(700, 8));
+  EXPECT_EQ(std::tuple(gemma.sliding_window.rotary_base, gemma.sliding_window.rotary_scaling.factor),
+            std::tuple(30, 1));
+  EXPECT_TRUE(gemma ==
+              read_config("gemma3_text", R"("rope_parameters": {"sliding_attention": {"rope_theta": 30},
+      "full_attention": {"rope_type": "linear", "factor": 8, "rope_theta": 700}})"));
+}
+
 TEST_F(HuggingFace, MixtralHasAnAuxiliaryLossOnlyIfItsRoutersGiveTheirLogits) {
   EXPECT_EQ(read_config("mixtral", R"("router_aux_loss_coef": 0.5)").moe.aux_loss_weight, 0);
   EXPECT_EQ(read_config("mixtral", R"("router_aux_loss_coef": 0.5, "output_router_logits": true)")
@@ -145,6 +174,10 @@ TEST_F(HuggingFace, ExportThenImportGivesAnySliceOfTheSameWeights) {
       {tiny_model("llama", {"num_kv_heads=1", "head_dim=6", "mlp_bias=true", "activation=geglu"}),
        "LlamaForCausalLM"},
       {tiny_model("llama", {"moe.num_experts=3", "moe.capacity_factor=1.5"}), "MixtralForCausalLM"},
+      {tiny_model("llama", {"sliding_window.size=3"}), "MistralForCausalLM"},
+      {tiny_model("llama", {"rotary_pct=0.5"}), "Phi3ForCausalLM"},
+      {tiny_model("llama", {"qk_norm=head", "moe.num_experts=3", "moe.intermediate_size=7"}),
+       "Qwen3MoeForCausalLM"},
   };
   std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed): the test must repeat.
   for (const auto& [config, architecture] : cases) {
@@ -245,6 +278,11 @@ TEST_F(HuggingFace, RefusesToExportOtherMaths) {
     const std::string key = "model." + setting.substr(0, setting.find('='));
     EXPECT_TRUE(refuses([&] { export_to_out(trained(tiny_model("gpt_neox", {setting}))); }, {key}))
         << setting;
+  }
+  for (const std::string setting : {"sparse_attention.layers=[0]", "logit_softcap=3", "norm_unit_offset=true",
+                                    "query_pre_attn_scalar=3"}) {
+    const std::string key = "model." + setting.substr(0, setting.find('='));
+    EXPECT_TRUE(refuses([&] { export_to_out(trained(tiny_model("qwen3", {setting}))); }, {key})) << setting;
   }
   EXPECT_FALSE(fs::exists(out));
 }
