@@ -86,8 +86,8 @@ std::shared_ptr<const Tokenizer> build_word_tokenizer(const DataConfig& data, co
   if (auto stored = load_stored(cache, name)) return stored;
 
   auto tokenizer = count_words(text, fields, quiet);
-  cache.remember(name + "/tokenizer.json", tokenizer->json());
-  cache.remember(name + "/tokenizer_config.json", tokenizer->config_json());
+  for (const auto& [file, contents] : tokenizer->files())
+    cache.remember(fmt::format("{}/{}", name, file), contents);
   cache.remember(name + "/fingerprint", tokenizer->fingerprint());
   return tokenizer;
 }

@@ -8,6 +8,7 @@
 #include "checkpointing/huggingface/export_source.h"
 #include "checkpointing/huggingface/shards.h"
 #include "checkpointing/huggingface/tensor_layout.h"
+#include "checkpointing/json.h"
 #include "checkpointing/safetensors_header.h"
 
 namespace baton {
@@ -43,6 +44,17 @@ std::string index_text(const std::vector<Shard>& shards, FloatFormat format) {
     }
   }
   return hf_index_text(file_of_tensor, total_bytes);
+}
+
+// transformers refuses a padding id that the embedding has no row for.
+HfTokenIds token_ids_of(const Json& generation, int64_t vocab_size) {
+  const auto id_at = [&](const char* key) -> std::optional<int64_t> {
+    const Json id = generation.value(key, Json());
+    return id.is_number_unsigned() && id < vocab_size ? std::optional(id.get<int64_t>()) : std::nullopt;
+  };
+  HfTokenIds ids{.begin = id_at("bos_token_id"), .padding = id_at("pad_token_id")};
+  for (const Json& id : generation.value("eos_token_id", Json())) ids.end.push_back(id.get<int64_t>());
+  return ids;
 }
 
 // Keeps one of Baton's tensors in memory at a time. Each is read whole, because only then does a checkpoint
@@ -110,7 +122,7 @@ class ShardWriter {
 }  // namespace
 
 std::string export_model(const StoredModel& model, const WeightShapesOf& shapes_of, const std::string& run_id,
-                         const std::optional<ExportedTokenizer>& tokenizer, Precision precision,
+                         const std::map<std::string, std::string>& tokenizer_files, Precision precision,
                          const fs::path& out, const Notify& notify, int64_t shard_bytes) {
   const ModelFamily& family = choose_export_family(model.model);
   if (std::error_code absent; fs::equivalent(out, model.folder, absent)) {
@@ -123,17 +135,14 @@ std::string export_model(const StoredModel& model, const WeightShapesOf& shapes_
   const std::vector<Shard> shards = cut_into_shards(
       hf_tensors(family.transformers->tensors, model.model, source->shapes()), format, shard_bytes);
 
-  HfTokenIds ids;
-  if (tokenizer) ids.begin = tokenizer->begin_of_text;
-  if (tokenizer && tokenizer->end_of_text) ids.end = {*tokenizer->end_of_text};
-  std::map<std::string, std::string> texts;
+  std::map<std::string, std::string> texts = tokenizer_files;
+  std::string& generation_text = texts.try_emplace("generation_config.json", "{}").first->second;
+  Json generation = Json::parse(generation_text);
+  const HfTokenIds ids = token_ids_of(generation, model.model.vocab_size);
+  generation.update(Json::parse(hf_generation_config_text(ids)));
+  generation_text = json_file_text(generation);
   texts.emplace(kHfConfigName, hf_config_text(family, model.model, format, ids));
-  texts.emplace("generation_config.json", hf_generation_config_text(ids));
   if (shards.size() > 1) texts.emplace(kHfIndexName, index_text(shards, format));
-  if (tokenizer) {
-    texts.emplace("tokenizer.json", tokenizer->json);
-    texts.emplace("tokenizer_config.json", tokenizer->config_json);
-  }
   std::vector<std::string> names;
   names.reserve(shards.size() + texts.size());
   for (size_t shard = 0; shard < shards.size(); ++shard) names.push_back(hf_shard_name(shard, shards.size()));

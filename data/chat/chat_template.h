@@ -12,6 +12,7 @@
 #include <string_view>
 #include <vector>
 
+#include "base/byte_range.h"
 #include "data/jinja/limits.h"
 
 namespace baton {
@@ -22,13 +23,6 @@ struct Conversation {
   nlohmann::ordered_json messages;
   nlohmann::ordered_json tools;      // An array, or null.
   nlohmann::ordered_json variables;  // An object of further variables, such as enable_thinking; or null.
-};
-
-struct ByteRange {
-  size_t begin = 0;
-  size_t end = 0;
-
-  bool operator==(const ByteRange&) const = default;
 };
 
 // The time that strftime_now gives in training. It is fixed, so that a resumed run gets the same tokens.

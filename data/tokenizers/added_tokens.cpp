@@ -70,7 +70,7 @@ const AddedToken* AddedTokenFinder::longest_at_start(std::string_view text) cons
   return longest;
 }
 
-void AddedTokenFinder::split(std::string_view text, std::vector<Token>& tokens,
+void AddedTokenFinder::split(std::string_view text, const std::function<void(Token, std::string_view)>& found,
                              const std::function<void(std::string_view)>& plain) const {
   size_t done = 0;
   size_t space_end = 0;  // Remembered, or tokens made of spaces would measure a long run again and again.
@@ -89,7 +89,7 @@ void AddedTokenFinder::split(std::string_view text, std::vector<Token>& tokens,
     if (token->lstrip) begin = skip_space_backwards(text, begin, done);
     if (token->rstrip) end = space_end = skip_class(text, std::max(end, space_end), CharClass::Space);
     if (done < begin) plain(text.substr(done, begin - done));
-    if (begin < end) tokens.push_back(token->id);
+    if (begin < end) found(token->id, text.substr(begin, end - begin));
     done = end;
   }
   if (done < text.size()) plain(text.substr(done));

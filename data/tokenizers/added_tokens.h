@@ -19,6 +19,7 @@ struct AddedToken {
   bool lstrip = false;       // Swallows the white space before it,
   bool rstrip = false;       // or after it.
   bool normalized = false;   // Looked for after normalisation, not before.
+  bool special = false;
 };
 
 // Finds a set of added tokens: the leftmost first, and the longest of those.
@@ -26,8 +27,8 @@ class AddedTokenFinder {
  public:
   explicit AddedTokenFinder(std::vector<AddedToken> tokens);
 
-  // Goes through `text`, appending each added token to `tokens` and passing what lies between to `plain`.
-  void split(std::string_view text, std::vector<Token>& tokens,
+  // Goes through `text`, passing each added token to `found` and what lies between to `plain`.
+  void split(std::string_view text, const std::function<void(Token, std::string_view)>& found,
              const std::function<void(std::string_view)>& plain) const;
 
   // Whether the same tokens are found when a text is cut between these parts, each one character or more.

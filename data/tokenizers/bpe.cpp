@@ -67,6 +67,19 @@ void WordEncoder::encode(std::string_view word, std::vector<Token>& tokens) {
   }
 }
 
+std::string_view WordEncoder::take(std::string_view& rest, Token token) const {
+  const auto is_known = [&](unsigned char byte) { return model_.byte_tokens[byte] != kNoToken; };
+  size_t size = model_.token_sizes[token];
+  if (!is_known(rest[0])) {
+    const size_t lacking = std::ranges::find_if(rest, is_known) - rest.begin();
+    if (token == model_.unknown) size = model_.fuse_unknown ? lacking : 1;
+    if (model_.unknown == kNoToken && lacking + size <= rest.size()) rest.remove_prefix(lacking);
+  }
+  const std::string_view part = rest.substr(0, size);
+  rest.remove_prefix(part.size());
+  return part;
+}
+
 void WordEncoder::start_symbols(std::string_view word) {
   if (word.size() > kMaxWordBytes) {
     throw InputError("the text has a single word of {} MiB, and the limit is {} MiB. Is it really text?",

@@ -32,6 +32,7 @@ using TextMap = std::unordered_map<std::string, Value, TextHash, std::equal_to<>
 struct BpeModel {
   std::array<Token, 256> byte_tokens{};  // kNoToken for a byte that the vocabulary lacks.
   std::vector<Merge> merges;             // By rank: an earlier one is applied first.
+  std::vector<uint32_t> token_sizes;     // By id: the bytes of a word that the token takes.
   TextMap<Token> whole_words;            // Words that are one token whatever the merges say.
   Token unknown = kNoToken;              // Stands for a lacking byte; without it, such bytes are dropped.
   bool fuse_unknown = false;             // One `unknown` for a run of them.
@@ -65,6 +66,9 @@ class WordEncoder {
   WordEncoder(const BpeModel& model, const MergeIndex& index);
 
   void encode(std::string_view word, std::vector<Token>& tokens);
+
+  // Takes from the start of `rest`, what is left of a word, the bytes that its next token stands for.
+  std::string_view take(std::string_view& rest, Token token) const;
 
  private:
   // The tokens of a recent word, in one CPU cache line. A word that does not fit is not cached.

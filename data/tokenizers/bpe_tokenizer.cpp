@@ -4,6 +4,8 @@
 
 #include "data/tokenizers/bpe_tokenizer.h"
 
+#include <algorithm>
+#include <ranges>
 #include <utility>
 
 #include "base/checksum.h"
@@ -45,8 +47,9 @@ std::string fingerprint_of(const BpeDefinition& definition) {
 
 class BpeTokenizer final : public Tokenizer {
  public:
-  explicit BpeTokenizer(BpeDefinition definition)
-      : definition_(std::move(definition)),
+  BpeTokenizer(BpeDefinition definition, TokenizerSettings settings, TokenizerFiles files)
+      : Tokenizer(std::move(settings), std::move(files)),
+        definition_(std::move(definition)),
         merge_index_(definition_.model.merges),
         raw_tokens_(finder_for(definition_, false)),
         normalized_tokens_(finder_for(definition_, true)),
@@ -72,9 +75,7 @@ class BpeTokenizer final : public Tokenizer {
   int64_t vocab_size() const override { return std::ssize(definition_.token_bytes); }
   std::optional<Token> end_of_text() const override { return definition_.end_of_text; }
   std::optional<Token> begin_of_text() const override { return definition_.begin_of_text; }
-  std::string_view kind() const override { return "byte-level BPE"; }
-  const std::string& json() const override { return definition_.json; }
-  std::string config_json() const override { return definition_.config_json; }
+  std::string_view kind() const override { return encodes_bytes(definition_) ? "bytes" : "byte-level BPE"; }
   std::string fingerprint() const override { return fingerprint_; }
 
  private:
@@ -84,24 +85,51 @@ class BpeTokenizer final : public Tokenizer {
     explicit Pipeline(const BpeTokenizer& tokenizer)
         : tokenizer_(tokenizer),
           words_(tokenizer.definition_.model, tokenizer.merge_index_),
-          splitter_(tokenizer.definition_.rules,
-                    [this](std::string_view word) { words_.encode(word, *tokens_); }) {}
+          splitter_(tokenizer.definition_.rules, [this](std::string_view word) { encode_word(word); }) {}
 
-    void encode(std::string_view text, std::vector<Token>& tokens) override {
+    void encode(std::string_view text, std::vector<Token>& tokens) override { run(text, tokens, nullptr); }
+
+    void encode(std::string_view text, std::vector<Token>& tokens, std::vector<ByteRange>& offsets) override {
+      run(text, tokens, &offsets);
+    }
+
+   private:
+    void run(std::string_view text, std::vector<Token>& tokens, std::vector<ByteRange>* offsets) {
+      text_ = text;
       tokens_ = &tokens;
-      tokenizer_.raw_tokens_.split(text, tokens, [this](std::string_view raw) {
+      offsets_ = offsets;
+      const auto add_token = [this](Token token, std::string_view part) {
+        tokens_->push_back(token);
+        if (offsets_ != nullptr) add_offsets(part);
+      };
+      tokenizer_.raw_tokens_.split(text, add_token, [&](std::string_view raw) {
         tokenizer_.normalized_tokens_.split(tokenizer_.definition_.nfc ? normalizer_.normalize(raw) : raw,
-                                            *tokens_,
+                                            add_token,
                                             [this](std::string_view plain) { splitter_.split(plain); });
       });
     }
 
-   private:
+    void encode_word(std::string_view word) {
+      if (offsets_ == nullptr) return words_.encode(word, *tokens_);
+      const size_t first = tokens_->size();
+      words_.encode(word, *tokens_);
+      for (const Token token : std::span(*tokens_).subspan(first)) {
+        add_offsets(splitter_.origin(words_.take(word, token)));
+      }
+    }
+
+    void add_offsets(std::string_view part) {
+      offsets_->push_back(character_range(text_, normalizer_.origin(part)));
+    }
+
     const BpeTokenizer& tokenizer_;
     NfcNormalizer normalizer_;
     WordEncoder words_;
     PreTokenizer splitter_;
-    std::vector<Token>* tokens_ = nullptr;  // Of the call in progress.
+    // Of the call in progress.
+    std::string_view text_;
+    std::vector<Token>* tokens_ = nullptr;
+    std::vector<ByteRange>* offsets_ = nullptr;
   };
 
   // Each stage decides from the two characters on either side of the cut, so normalisation must leave those
@@ -110,7 +138,7 @@ class BpeTokenizer final : public Tokenizer {
     const Character right = first_character(after);
     if (right.code == kNotUtf8) return false;  // Inside a character, or at one that is still incomplete.
     const Character left = last_character(before);
-    if (!always_splits(definition_.rules, left.code, right.code)) return false;
+    if (!encodes_bytes(definition_) && !always_splits(definition_.rules, left.code, right.code)) return false;
     if (definition_.nfc) {
       const char32_t next =
           after.size() > right.size ? first_character(after.substr(right.size)).code : kNotUtf8;
@@ -131,8 +159,15 @@ class BpeTokenizer final : public Tokenizer {
 
 }  // namespace
 
-std::shared_ptr<const Tokenizer> bpe_tokenizer(BpeDefinition definition) {
-  return std::make_shared<BpeTokenizer>(std::move(definition));
+bool encodes_bytes(const BpeDefinition& definition) {
+  return definition.rules.empty() && !definition.nfc && definition.model.merges.empty() &&
+         definition.model.whole_words.empty() &&
+         std::ranges::equal(definition.model.byte_tokens, std::views::iota(0, 256));
+}
+
+std::shared_ptr<const Tokenizer> bpe_tokenizer(BpeDefinition definition, TokenizerSettings settings,
+                                               TokenizerFiles files) {
+  return std::make_shared<BpeTokenizer>(std::move(definition), std::move(settings), std::move(files));
 }
 
 }  // namespace baton

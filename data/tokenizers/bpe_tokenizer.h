@@ -21,10 +21,12 @@ struct BpeDefinition {
   std::vector<std::string> token_bytes;  // By id, added tokens included.
   std::optional<Token> end_of_text;
   std::optional<Token> begin_of_text;
-  std::string json;
-  std::string config_json;
 };
 
-std::shared_ptr<const Tokenizer> bpe_tokenizer(BpeDefinition definition);
+// Whether each byte is a token with its value for an id, and the text is neither changed nor split.
+bool encodes_bytes(const BpeDefinition& definition);
+
+std::shared_ptr<const Tokenizer> bpe_tokenizer(BpeDefinition definition, TokenizerSettings settings,
+                                               TokenizerFiles files);
 
 }  // namespace baton

@@ -1,6 +1,8 @@
+#include "data/tokenizers/byte_tokenizer.h"
+
 #include "data/tokenizers/byte_alphabet.h"
 #include "data/tokenizers/json_writer.h"
-#include "data/tokenizers/tokenizer.h"
+#include "data/tokenizers/rewritten_text.h"
 
 namespace baton {
 namespace {
@@ -21,10 +23,18 @@ class ByteEncoder final : public Encoder {
     const auto* bytes = reinterpret_cast<const unsigned char*>(text.data());
     tokens.insert(tokens.end(), bytes, bytes + text.size());
   }
+
+  void encode(std::string_view text, std::vector<Token>& tokens, std::vector<ByteRange>& offsets) override {
+    encode(text, tokens);
+    for (size_t at = 0; at < text.size(); ++at) offsets.push_back(character_range(text, text.substr(at, 1)));
+  }
 };
 
 class ByteTokenizer final : public Tokenizer {
  public:
+  ByteTokenizer(TokenizerSettings settings, TokenizerFiles files)
+      : Tokenizer(std::move(settings), std::move(files)) {}
+
   std::unique_ptr<Encoder> encoder() const override { return std::make_unique<ByteEncoder>(); }
   size_t safe_cut(std::string_view text) const override { return text.size(); }
 
@@ -40,16 +50,17 @@ class ByteTokenizer final : public Tokenizer {
   std::optional<Token> end_of_text() const override { return std::nullopt; }
   std::optional<Token> begin_of_text() const override { return std::nullopt; }
   std::string_view kind() const override { return "bytes"; }
-  const std::string& json() const override { return json_; }
-  std::string config_json() const override { return std::string(kPlainTokenizerConfig); }
   std::string fingerprint() const override { return "bytes"; }
-
- private:
-  std::string json_ = byte_tokenizer_json();
 };
 
 }  // namespace
 
-std::shared_ptr<const Tokenizer> byte_tokenizer() { return std::make_shared<ByteTokenizer>(); }
+std::shared_ptr<const Tokenizer> byte_tokenizer(TokenizerSettings settings, TokenizerFiles files) {
+  return std::make_shared<ByteTokenizer>(std::move(settings), std::move(files));
+}
+
+std::shared_ptr<const Tokenizer> byte_tokenizer() {
+  return byte_tokenizer({}, plain_files(byte_tokenizer_json()));
+}
 
 }  // namespace baton

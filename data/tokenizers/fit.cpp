@@ -14,6 +14,10 @@ class RefusingEncoder final : public Encoder {
         "the model has no tokenizer, so it cannot read text. Name the one that made its ids with "
         "data.tokenizer, or with --tokenizer.");
   }
+
+  void encode(std::string_view text, std::vector<Token>& tokens, std::vector<ByteRange>&) override {
+    encode(text, tokens);
+  }
 };
 
 class NoTokenizer final : public Tokenizer {
@@ -27,13 +31,10 @@ class NoTokenizer final : public Tokenizer {
   std::optional<Token> end_of_text() const override { return std::nullopt; }
   std::optional<Token> begin_of_text() const override { return std::nullopt; }
   std::string_view kind() const override { return kNoTokenizer; }
-  const std::string& json() const override { return json_; }
-  std::string config_json() const override { return {}; }
   std::string fingerprint() const override { return std::string(kNoTokenizer); }
 
  private:
   int64_t vocab_size_;
-  std::string json_;
 };
 
 // Such as <|reserved_special_token_3|>, which a chat model's tokenizer may rename.

@@ -6,6 +6,8 @@
 #include <string_view>
 #include <vector>
 
+#include "data/tokenizers/tokenizer.h"
+
 namespace baton {
 
 // Makes transformers use tokenizer.json as it is, and not rebuild it after the model's type. Without
@@ -13,10 +15,19 @@ namespace baton {
 inline constexpr std::string_view kPlainTokenizerConfig = R"({
   "add_prefix_space": false,
   "clean_up_tokenization_spaces": false,
-  "model_input_names": ["input_ids", "attention_mask"],
+  "model_input_names": [
+    "input_ids",
+    "attention_mask"
+  ],
   "tokenizer_class": "PreTrainedTokenizerFast"
 }
 )";
+
+// The files of a tokenizer with no settings.
+inline TokenizerFiles plain_files(std::string tokenizer_json) {
+  return {{kTokenizerFile, std::move(tokenizer_json)},
+          {kTokenizerConfigFile, std::string(kPlainTokenizerConfig)}};
+}
 
 // Members of a tokenizer.json, each as JSON text.
 struct TokenizerJsonParts {

@@ -85,9 +85,22 @@ NfcRole role_of(char32_t code) {
 
 bool is_nfc_stable(char32_t code) { return role_of(code) != NfcRole::Unstable; }
 
+// As in `tokenizers`, the new characters stand for the old ones in turn, so a composed one stands for its
+// base.
+void NfcNormalizer::replace_run(std::string_view text, ByteRange run) {
+  ByteRange origin{run.begin, run.begin};
+  for (const int32_t code : codes_) {
+    if (origin.end < run.end)
+      origin = {origin.end, origin.end + first_character(text.substr(origin.end)).size};
+    std::string character;
+    append_utf8(code, character);
+    result_.replace(run, character, origin);
+    run.begin = run.end;
+  }
+}
+
 std::string_view NfcNormalizer::normalize(std::string_view text) {
-  result_.clear();
-  size_t copied = 0;
+  result_.start(text);
   for (size_t at = 0; at < text.size();) {
     Character next = first_character({text.data() + at, text.size() - at});
     if (next.code < kFirstUnstable || role_of(next.code) != NfcRole::Unstable) {
@@ -110,12 +123,9 @@ std::string_view NfcNormalizer::normalize(std::string_view text) {
     }
     order_marks(codes_);
     compose(codes_);
-    result_ += text.substr(copied, begin - copied);
-    for (const int32_t code : codes_) append_utf8(code, result_);
-    copied = at;
+    replace_run(text, {begin, at});
   }
-  if (copied == 0) return text;
-  return result_ += text.substr(copied);
+  return result_.finish();
 }
 
 }  // namespace baton

@@ -5,6 +5,8 @@
 #include <string_view>
 #include <vector>
 
+#include "data/tokenizers/rewritten_text.h"
+
 namespace baton {
 
 // Whether NFC leaves this character, and all before it, alone unless what follows combines with it.
@@ -16,8 +18,13 @@ class NfcNormalizer {
   // The result is `text` itself or lasts until the next call. Bytes that are not UTF-8 pass through.
   std::string_view normalize(std::string_view text);
 
+  // The part of the last text that a part of its result stands for.
+  std::string_view origin(std::string_view part) const { return result_.origin(part); }
+
  private:
-  std::string result_;
+  void replace_run(std::string_view text, ByteRange run);
+
+  RewrittenText result_;
   std::vector<int32_t> codes_;
 };
 

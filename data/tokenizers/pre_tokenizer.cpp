@@ -148,7 +148,9 @@ void PreTokenizer::split(size_t rule, std::string_view text) {
     case Kind::DigitRuns:
       return split_by([&](std::string_view rest) { return digits_length(rest, kind == Kind::EachDigit); });
     case Kind::PrefixSpace:
-      return split(rule + 1, text[0] == ' ' ? text : prefixed_.assign(" ").append(text));
+      if (text[0] == ' ') return split(rule + 1, text);
+      prefixed_.start_with_prefix(" ", text);
+      return split(rule + 1, prefixed_.finish());
     case Kind::Gpt2:
       return split_by([](std::string_view rest) { return gpt2_length(rest); });
     case Kind::Llama3:

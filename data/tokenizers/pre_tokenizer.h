@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "data/tokenizers/regex.h"
+#include "data/tokenizers/rewritten_text.h"
 
 namespace baton {
 
@@ -48,6 +49,9 @@ class PreTokenizer {
 
   void split(std::string_view text) { split(0, text); }
 
+  // The part of the text that a part of the word being emitted stands for.
+  std::string_view origin(std::string_view part) const { return prefixed_.origin(part); }
+
  private:
   void split(size_t rule, std::string_view text);
   void split_by_regex(size_t rule, std::string_view text);
@@ -55,7 +59,7 @@ class PreTokenizer {
   const std::vector<SplitRule>& rules_;
   Emit emit_;
   std::vector<std::optional<RegexMatcher>> matchers_;  // By rule.
-  std::string prefixed_;
+  RewrittenText prefixed_;
 };
 
 }  // namespace baton

@@ -2,16 +2,37 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <map>
 #include <memory>
 #include <optional>
 #include <span>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
+
+#include "base/byte_range.h"
 
 namespace baton {
 
 using Token = int32_t;
+
+// What the files beside a tokenizer.json say about conversations and generation.
+struct TokenizerSettings {
+  std::vector<Token> end_tokens;     // Any of them ends generation. The eos_token is the first.
+  std::optional<Token> begin_token;  // The bos_token, even if `begin_of_text()` is nothing, as in GPT-2.
+  std::map<std::string, std::string> special_tokens;  // What a chat template gets: "eos_token" and its like.
+  std::vector<std::string> special_texts;             // Of all added tokens that are special.
+  std::map<std::string, std::string> chat_templates;  // Sources by name; an unnamed one is "default".
+
+  bool operator==(const TokenizerSettings&) const = default;
+};
+
+// Contents by file name.
+using TokenizerFiles = std::map<std::string, std::string>;
+inline constexpr const char* kTokenizerFile = "tokenizer.json";
+inline constexpr const char* kTokenizerConfigFile = "tokenizer_config.json";
+inline constexpr const char* kGenerationConfigFile = "generation_config.json";
 
 // Turns text into tokens, keeping caches between calls. One for each thread; must not outlive its tokenizer.
 class Encoder {
@@ -20,6 +41,29 @@ class Encoder {
 
   // Appends the tokens of `text`, adding no special token. Bytes that are not UTF-8 are encoded, not lost.
   virtual void encode(std::string_view text, std::vector<Token>& tokens) = 0;
+
+  // Also appends the part of `text` that each token stands for, as `tokenizers` does when it does not trim.
+  // A token that holds part of a character gets the whole character, so neighbours may overlap.
+  virtual void encode(std::string_view text, std::vector<Token>& tokens, std::vector<ByteRange>& offsets) = 0;
+};
+
+class Tokenizer;
+
+// Turns tokens into text as they are generated. Must not outlive its tokenizer.
+class Decoder {
+ public:
+  Decoder(const Tokenizer& tokenizer, std::span<const Token> prompt);
+
+  // The text that `token` adds, in whole characters. Bytes that cannot become one give U+FFFD.
+  std::string push(Token token);
+
+  // What is still held back: U+FFFD if the last character is incomplete, or else nothing.
+  std::string finish();
+
+ private:
+  const Tokenizer* tokenizer_;
+  std::vector<Token> context_;  // The token before, if any, since a text's first token may lose its space.
+  std::string pending_;
 };
 
 // Immutable, so any number of threads may share one.
@@ -46,13 +90,13 @@ class Tokenizer {
   // For people: "bytes", "byte-level BPE", "words".
   virtual std::string_view kind() const = 0;
 
-  // A tokenizer.json that gives the same ids here and in Hugging Face `tokenizers`.
-  virtual const std::string& json() const = 0;
+  const TokenizerSettings& settings() const { return settings_; }
 
-  // The tokenizer_config.json that belongs beside it, which names the special tokens.
-  virtual std::string config_json() const = 0;
+  // What checkpoints and exports carry. They give the same ids and settings here and in transformers.
+  const TokenizerFiles& files() const { return files_; }
 
-  // Equal for tokenizers that give the same ids and special tokens, also after a trip through `json()`.
+  // Equal for tokenizers that give the same ids and special tokens, also after a trip through `files()`. Chat
+  // templates and generation settings are no part of it.
   virtual std::string fingerprint() const = 0;
 
   // For short texts; many texts go faster through one `encoder()`.
@@ -61,16 +105,38 @@ class Tokenizer {
     encoder()->encode(text, tokens);
     return tokens;
   }
+
+  // For the tokens that continue `prompt`.
+  Decoder decoder(std::span<const Token> prompt = {}) const { return {*this, prompt}; }
+
+ protected:
+  explicit Tokenizer(TokenizerSettings settings = {}, TokenizerFiles files = {})
+      : settings_(std::move(settings)), files_(std::move(files)) {}
+
+ private:
+  TokenizerSettings settings_;
+  TokenizerFiles files_;
 };
 
 // One token for each byte value, and no special token.
 std::shared_ptr<const Tokenizer> byte_tokenizer();
 
-// Reads a tokenizer.json, or the one in a folder. A tokenizer_config.json beside it names the special tokens.
+// Reads a tokenizer.json, or the one in a folder, and the files beside it that hold its settings.
 // With `merges`, a merges.txt, `path` is the vocab.json that goes with it.
 // Throws InputError for a damaged file or a kind of tokenizer that Baton does not have.
 std::shared_ptr<const Tokenizer> load_tokenizer(const std::filesystem::path& path,
                                                 const std::filesystem::path& merges = {});
+
+struct TokenizerExtension {
+  std::vector<std::string> special_tokens;   // Those that the vocabulary lacks get the next free ids.
+  std::optional<std::string> chat_template;  // Becomes "default", and "tool_use" becomes "original_tool_use".
+  std::optional<std::string> end_token;      // A special token too. It is the eos_token if there is none.
+};
+
+// Extending the result in the same way changes nothing. Throws InputError for a token that is empty or not
+// UTF-8, and for a tokenizer that takes no added tokens.
+std::shared_ptr<const Tokenizer> extend_tokenizer(const Tokenizer& tokenizer,
+                                                  const TokenizerExtension& extension);
 
 // Builds a word tokenizer from the training text.
 class WordCounter {

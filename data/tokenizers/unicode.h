@@ -17,6 +17,8 @@ struct Character {
   uint32_t size;
 };
 
+inline bool is_continuation(char byte) { return (byte & 0xC0) == 0x80; }
+
 Character decode_multibyte(std::string_view text);
 
 // `text` must not be empty.

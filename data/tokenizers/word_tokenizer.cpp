@@ -25,9 +25,10 @@ bool is_punctuation(char32_t code) {
 // Does what kWordNormalizer and kWordPreTokenizer say.
 class WordSplitter {
  public:
+  // With `trace`, `emit` may ask for the `origin` of its word.
   template <typename Emit>
-  void split(std::string_view text, Emit emit) {
-    normalize(text);
+  void split(std::string_view text, Emit emit, bool trace = false) {
+    normalize(text, trace);
     const std::string_view plain = normalized_;
     size_t begin = 0;
     for (size_t at = 0; at < plain.size();) {
@@ -42,14 +43,20 @@ class WordSplitter {
     if (begin < plain.size()) emit(plain.substr(begin));
   }
 
+  ByteRange origin(std::string_view word) const {
+    const size_t at = word.data() - normalized_.data();
+    return {origins_[at].begin, origins_[at + word.size() - 1].end};
+  }
+
  private:
-  void normalize(std::string_view text) {
+  void normalize(std::string_view text, bool trace) {
     constexpr std::string_view kLineBreak = "<br />";
     normalized_.clear();
+    origins_.clear();
     size_t replaced = 0;  // The space that a line break leaves is no part of another.
-    while (!text.empty()) {
-      const auto [code, size] = first_character(text);
-      text.remove_prefix(size);
+    for (size_t at = 0; at < text.size();) {
+      const auto [code, size] = first_character(text.substr(at));
+      at += size;
       if (code >= 0x80) {
         append_lowercase(code == kNotUtf8 ? U'\uFFFD' : code, normalized_);
       } else if (code != '"') {
@@ -58,15 +65,18 @@ class WordSplitter {
       if (code == '>' && std::string_view(normalized_).substr(replaced).ends_with(kLineBreak)) {
         replaced = normalized_.replace(normalized_.size() - kLineBreak.size(), kLineBreak.size(), " ").size();
       }
+      if (trace) origins_.resize(normalized_.size(), {at - size, at});
     }
   }
 
   std::string normalized_;
+  std::vector<ByteRange> origins_;  // By byte of `normalized_`.
 };
 
 class WordTokenizer final : public Tokenizer {
  public:
-  explicit WordTokenizer(std::vector<std::string> words) : words_(std::move(words)) {
+  WordTokenizer(std::vector<std::string> words, TokenizerSettings settings, TokenizerFiles files)
+      : Tokenizer(std::move(settings), std::move(files)), words_(std::move(words)) {
     Checksum hash;
     for (Token id = 0; id < std::ssize(words_); ++id) {
       ids_.emplace(words_[id], id);
@@ -76,11 +86,6 @@ class WordTokenizer final : public Tokenizer {
     if (unknown == ids_.end()) throw InputError("the vocabulary lacks \"{}\"", kUnknownWord);
     unknown_ = unknown->second;
     fingerprint_ = hash.text128();
-    json_ = write_tokenizer_json(
-        {.normalizer = kWordNormalizer,
-         .pre_tokenizer = kWordPreTokenizer,
-         .model_members = fmt::format(R"("type": "WordLevel", "unk_token": "{}")", kUnknownWord)},
-        words_);
   }
 
   std::unique_ptr<Encoder> encoder() const override { return std::make_unique<Lookup>(*this); }
@@ -107,8 +112,6 @@ class WordTokenizer final : public Tokenizer {
   std::optional<Token> end_of_text() const override { return std::nullopt; }
   std::optional<Token> begin_of_text() const override { return std::nullopt; }
   std::string_view kind() const override { return "words"; }
-  const std::string& json() const override { return json_; }
-  std::string config_json() const override { return std::string(kPlainTokenizerConfig); }
   std::string fingerprint() const override { return fingerprint_; }
 
  private:
@@ -117,13 +120,23 @@ class WordTokenizer final : public Tokenizer {
     explicit Lookup(const WordTokenizer& tokenizer) : tokenizer_(tokenizer) {}
 
     void encode(std::string_view text, std::vector<Token>& tokens) override {
-      splitter_.split(text, [&](std::string_view word) {
-        const auto known = tokenizer_.ids_.find(word);
-        tokens.push_back(known == tokenizer_.ids_.end() ? tokenizer_.unknown_ : known->second);
-      });
+      splitter_.split(text, [&](std::string_view word) { tokens.push_back(id_of(word)); });
+    }
+
+    void encode(std::string_view text, std::vector<Token>& tokens, std::vector<ByteRange>& offsets) override {
+      const auto add = [&](std::string_view word) {
+        tokens.push_back(id_of(word));
+        offsets.push_back(splitter_.origin(word));
+      };
+      splitter_.split(text, add, /*trace=*/true);
     }
 
    private:
+    Token id_of(std::string_view word) const {
+      const auto known = tokenizer_.ids_.find(word);
+      return known == tokenizer_.ids_.end() ? tokenizer_.unknown_ : known->second;
+    }
+
     const WordTokenizer& tokenizer_;
     WordSplitter splitter_;
   };
@@ -132,13 +145,13 @@ class WordTokenizer final : public Tokenizer {
   TextMap<Token> ids_;
   Token unknown_ = 0;
   std::string fingerprint_;
-  std::string json_;
 };
 
 }  // namespace
 
-std::shared_ptr<const Tokenizer> word_tokenizer(std::vector<std::string> words) {
-  return std::make_shared<WordTokenizer>(std::move(words));
+std::shared_ptr<const Tokenizer> word_tokenizer(std::vector<std::string> words, TokenizerSettings settings,
+                                                TokenizerFiles files) {
+  return std::make_shared<WordTokenizer>(std::move(words), std::move(settings), std::move(files));
 }
 
 struct WordCounter::Counts {
@@ -165,7 +178,12 @@ std::shared_ptr<const Tokenizer> WordCounter::tokenizer() const {
   std::sort(order.begin(), order.end());
   std::vector<std::string> words{std::string(kUnknownWord)};
   for (const auto& entry : order) words.emplace_back(entry.second);
-  return word_tokenizer(std::move(words));
+  TokenizerFiles files = plain_files(write_tokenizer_json(
+      {.normalizer = kWordNormalizer,
+       .pre_tokenizer = kWordPreTokenizer,
+       .model_members = fmt::format(R"("type": "WordLevel", "unk_token": "{}")", kUnknownWord)},
+      words));
+  return word_tokenizer(std::move(words), {}, std::move(files));
 }
 
 }  // namespace baton

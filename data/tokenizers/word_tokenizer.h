@@ -20,6 +20,7 @@ inline constexpr std::string_view kWordPreTokenizer = R"json({"type": "Sequence"
 inline constexpr std::string_view kUnknownWord = "<unk>";
 
 // `words` is by id. Throws InputError unless kUnknownWord is among them.
-std::shared_ptr<const Tokenizer> word_tokenizer(std::vector<std::string> words);
+std::shared_ptr<const Tokenizer> word_tokenizer(std::vector<std::string> words, TokenizerSettings settings,
+                                                TokenizerFiles files);
 
 }  // namespace baton

@@ -12,7 +12,7 @@ namespace {
 
 class BytesWithEnd final : public Tokenizer {
  public:
-  explicit BytesWithEnd(Token end) : end_(end) {}
+  explicit BytesWithEnd(Token end) : Tokenizer({.end_tokens = {end}}), end_(end) {}
 
   std::unique_ptr<Encoder> encoder() const override { return bytes_->encoder(); }
   size_t safe_cut(std::string_view text) const override { return bytes_->safe_cut(text); }
@@ -21,8 +21,6 @@ class BytesWithEnd final : public Tokenizer {
   std::optional<Token> end_of_text() const override { return end_; }
   std::optional<Token> begin_of_text() const override { return std::nullopt; }
   std::string_view kind() const override { return bytes_->kind(); }
-  const std::string& json() const override { return bytes_->json(); }
-  std::string config_json() const override { return bytes_->config_json(); }
   std::string fingerprint() const override { return std::to_string(end_); }
 
  private:

@@ -18,8 +18,7 @@ Precision parse_dtype(const std::string& name) {
   throw InputError("--dtype is \"{}\", but must be fp32, bf16 or fp16.", name);
 }
 
-std::optional<ExportedTokenizer> tokenizer_to_export(Job& job, const StoredModel& model,
-                                                     const std::string& name) {
+TokenizerFiles tokenizer_to_export(Job& job, const StoredModel& model, const std::string& name) {
   std::shared_ptr<const Tokenizer> tokenizer;
   if (name.empty()) {
     together(job.world(), [&] { tokenizer = own_tokenizer(model); });
@@ -31,10 +30,9 @@ std::optional<ExportedTokenizer> tokenizer_to_export(Job& job, const StoredModel
         fmt::format("it is not known which tokenizer made the ids of {}, so the export has no tokenizer; "
                     "--tokenizer names one",
                     model.folder.string()));
-    return std::nullopt;
+    return {};
   }
-  return ExportedTokenizer{tokenizer->json(), tokenizer->config_json(), tokenizer->begin_of_text(),
-                           tokenizer->end_of_text()};
+  return tokenizer->files();
 }
 
 // A run is known by its folder and its first start, so a new run in the place of a deleted one is another.

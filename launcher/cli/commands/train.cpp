@@ -154,9 +154,7 @@ class Training {
                               .run_length = run_length_,
                               .blend_json = to_json(corpus_.train->state()),
                               .origin = origin_record_}};
-    if (tokenizer_->kind() != kNoTokenizer)
-      contents.texts = {{"tokenizer.json", tokenizer_->json()},
-                        {"tokenizer_config.json", tokenizer_->config_json()}};
+    contents.texts = {tokenizer_->files().begin(), tokenizer_->files().end()};
     return contents;
   }
 

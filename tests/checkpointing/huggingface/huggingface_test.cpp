@@ -29,8 +29,11 @@ class HuggingFace : public ::testing::Test {
   }
 
   std::string export_to_out(const StoredModel& model, int64_t shard_bytes = 1 << 20) const {
-    return export_model(model, test_shapes, "run", ExportedTokenizer{"{}", "{}", {}, 4}, Precision::Fp32, out,
-                        ignore_notice, shard_bytes);
+    const std::map<std::string, std::string> tokenizer{{"tokenizer.json", "{}"},
+                                                       {"tokenizer_config.json", "{}"},
+                                                       {"generation_config.json", R"({"eos_token_id": 4})"}};
+    return export_model(model, test_shapes, "run", tokenizer, Precision::Fp32, out, ignore_notice,
+                        shard_bytes);
   }
 
   // Rewrites the export's weights after `change` has altered their names and shapes.

@@ -14,16 +14,16 @@ TEST(Load, EveryKindSurvivesBeingSaved) {
   const TempDir original;
   original.write("tokenizer_config.json", R"({"eos_token": "<end>", "chat_template": "{{ text }}"})");
   const auto bpe = kWithSpecials.load(original);
-  EXPECT_NE(bpe->config_json().find("{{ text }}"), std::string::npos);
+  EXPECT_EQ(bpe->settings().chat_templates.at("default"), "{{ text }}");
 
   for (const auto& tokenizer : {byte_tokenizer(), counter.tokenizer(), bpe}) {
     const TempDir dir;
-    dir.write("tokenizer.json", "\xEF\xBB\xBF" + tokenizer->json());
-    dir.write("tokenizer_config.json", tokenizer->config_json());
+    for (const auto& [name, text] : tokenizer->files()) dir.write(name, "\xEF\xBB\xBF" + text);
     const auto loaded = load_tokenizer(dir.path());
     EXPECT_EQ(loaded->kind(), tokenizer->kind());
     EXPECT_EQ(loaded->fingerprint(), tokenizer->fingerprint());
-    EXPECT_EQ(loaded->json(), tokenizer->json());
+    EXPECT_EQ(loaded->files(), tokenizer->files());
+    EXPECT_EQ(loaded->settings(), tokenizer->settings());
     EXPECT_EQ(loaded->encode("need \\ é<end>"), tokenizer->encode("need \\ é<end>"));
   }
   EXPECT_EQ(byte_tokenizer()->encode("a\xFF"), (std::vector<Token>{97, 255}));

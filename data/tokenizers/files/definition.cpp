@@ -1,0 +1,163 @@
+#include "data/tokenizers/files/definition.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "data/tokenizers/byte_alphabet.h"
+
+namespace baton::tokenizer_files {
+namespace {
+
+constexpr size_t kMaxUnusedIds = 1 << 16;
+
+std::vector<SplitRule> read_rules(const json& root) {
+  using Kind = SplitRule::Kind;
+  std::vector<SplitRule> rules;
+  bool byte_level = false;
+  for (const json* entry : steps_of(root, "pre_tokenizer", "pretokenizers")) {
+    const json& step = *entry;
+    const std::string& type = text_of(step.at("type"));
+    if (byte_level) refuse("after \"ByteLevel\", the pre-tokenizer", type);
+    if (type == "ByteLevel") {
+      byte_level = true;
+      if (flag(step, "add_prefix_space", true)) rules.push_back({Kind::PrefixSpace});
+      if (flag(step, "use_regex", true)) rules.push_back({Kind::Gpt2});
+    } else if (type == "Digits") {
+      rules.push_back({flag(step, "individual_digits", false) ? Kind::EachDigit : Kind::DigitRuns});
+    } else if (type == "Split") {
+      if (!step.at("pattern").contains("Regex")) refuse("the \"Split\" pattern", step.at("pattern"));
+      rules.push_back(SplitRule::isolating(text_of(step.at("pattern").at("Regex"))));
+      // The well-known patterns match all of a text, so keeping only the matches loses nothing.
+      const std::string& behavior = text_of(step.at("behavior"));
+      const bool keeps_all = behavior == "Removed" && flag(step, "invert", false) && !rules.back().regex;
+      if (behavior != "Isolated" && !keeps_all) refuse("the \"Split\" behavior", behavior);
+    } else {
+      refuse("the pre-tokenizer", type);
+    }
+  }
+  if (!byte_level) refuse("BPE without the pre-tokenizer", "ByteLevel");
+  return rules;
+}
+
+Merge read_merge(const json& merge, const TextMap<Token>& ids) {
+  std::string_view left;
+  std::string_view right;
+  if (merge.is_array() && merge.size() == 2) {
+    left = text_of(merge[0]);
+    right = text_of(merge[1]);
+  } else if (const size_t space = text_of(merge).find(' '); space != std::string::npos) {
+    left = std::string_view(text_of(merge)).substr(0, space);
+    right = std::string_view(text_of(merge)).substr(space + 1);
+  } else {
+    throw InputError("the merge {} is not a pair", merge.dump());
+  }
+  const auto id = [&](std::string_view spelling) {
+    const auto found = ids.find(spelling);
+    if (found != ids.end()) return found->second;
+    throw InputError("the merge {} needs \"{}\", which is not in the vocabulary", merge.dump(), spelling);
+  };
+  return {id(left), id(right), id(std::string(left).append(right))};
+}
+
+// Returns the id of each spelling.
+TextMap<Token> read_model(const json& model, BpeDefinition& definition) {
+  for (const char* key : {"dropout", "byte_fallback", "continuing_subword_prefix", "end_of_word_suffix"}) {
+    const json& value = member(model, key);
+    const bool off =
+        value.is_null() || value == 0 || value == false || (value.is_string() && text_of(value).empty());
+    if (!off) refuse(fmt::format("BPE with \"{}\":", key), value);
+  }
+  BpeModel& bpe = definition.model;
+  bpe.byte_tokens.fill(kNoToken);
+  const bool ignore_merges = flag(model, "ignore_merges", false);
+  definition.token_bytes = read_vocabulary(model.at("vocab"));
+  TextMap<Token> ids(definition.token_bytes.size());
+  for (Token id = 0; id < std::ssize(definition.token_bytes); ++id) {
+    std::string& token = definition.token_bytes[id];
+    if (token.empty()) continue;
+    ids.emplace(token, id);
+    if (auto bytes = bytes_spelled_by(token)) {
+      token = std::move(*bytes);
+      if (token.size() == 1) bpe.byte_tokens[static_cast<unsigned char>(token[0])] = id;
+      if (ignore_merges) bpe.whole_words.emplace(token, id);
+    }
+  }
+  for (const std::string& token : definition.token_bytes) bpe.token_sizes.push_back(token.size());
+  for (const json& merge : model.at("merges").get_ref<const json::array_t&>()) {
+    bpe.merges.push_back(read_merge(merge, ids));
+  }
+  if (const json& unknown = member(model, "unk_token");
+      unknown.is_string() && ids.contains(text_of(unknown))) {
+    bpe.unknown = ids.at(text_of(unknown));
+    bpe.fuse_unknown = flag(model, "fuse_unk", false);
+  }
+  return ids;
+}
+
+// As in Hugging Face, a token that the vocabulary lacks gets the next id, whatever id the file claims.
+void read_added_tokens(const json& list, TextMap<Token>& ids, BpeDefinition& definition) {
+  auto next_id = static_cast<Token>(ids.size());
+  for (const json& entry : list) {
+    const std::string& content = text_of(entry.at("content"));
+    if (content.empty()) continue;
+    const Token id = ids.emplace(content, next_id).first->second;
+    next_id = std::max(next_id, id + 1);
+    if (id >= std::ssize(definition.token_bytes)) definition.token_bytes.resize(id + 1);
+    definition.token_bytes[id] = content;
+    definition.added_tokens.push_back({content, id, flag(entry, "single_word", false),
+                                       flag(entry, "lstrip", false), flag(entry, "rstrip", false),
+                                       flag(entry, "normalized", !flag(entry, "special", false)),
+                                       flag(entry, "special", false)});
+  }
+}
+
+std::optional<Token> read_begin_of_text(const json& root, size_t vocab_size) {
+  for (const json* step : steps_of(root, "post_processor", "processors")) {
+    const json* id = nullptr;
+    if (step->contains("cls")) {  // RoBERTa's and BERT's fixed templates.
+      id = &step->at("cls").at(1);
+    } else if (step->contains("single") && step->at("single").at(0).contains("SpecialToken")) {
+      const std::string& name = text_of(step->at("single").at(0).at("SpecialToken").at("id"));
+      id = &step->at("special_tokens").at(name).at("ids").at(0);
+    }
+    if (id == nullptr) continue;
+    if (!id->is_number_unsigned() || id->get<size_t>() >= vocab_size) {
+      throw InputError("its template starts with the id {}, which is not in the vocabulary", id->dump());
+    }
+    return id->get<Token>();
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+std::vector<std::string> read_vocabulary(const json& vocab) {
+  if (!vocab.is_object() || vocab.empty()) throw InputError("\"vocab\" does not map tokens to ids");
+  std::vector<std::string> spellings(vocab.size());
+  for (const auto& [spelling, value] : vocab.get_ref<const json::object_t&>()) {
+    if (!value.is_number_unsigned() || value.get<size_t>() >= vocab.size() + kMaxUnusedIds) {
+      throw InputError("the token \"{}\" has the id {} in a vocabulary of {}", spelling, value.dump(),
+                       vocab.size());
+    }
+    const auto id = value.get<size_t>();
+    if (id >= spellings.size()) spellings.resize(id + 1);
+    if (!spellings[id].empty())
+      throw InputError("\"{}\" and \"{}\" share the id {}", spellings[id], spelling, id);
+    spellings[id] = spelling;
+  }
+  return spellings;
+}
+
+TextMap<Token> read_definition(const json& root, BpeDefinition& definition) {
+  for (const json* step : steps_of(root, "normalizer", "normalizers")) {
+    if (text_of(step->at("type")) != "NFC") refuse("the normalizer", step->at("type"));
+    definition.nfc = true;
+  }
+  definition.rules = read_rules(root);
+  TextMap<Token> ids = read_model(root.at("model"), definition);
+  read_added_tokens(member(root, "added_tokens"), ids, definition);
+  definition.begin_of_text = read_begin_of_text(root, definition.token_bytes.size());
+  return ids;
+}
+
+}  // namespace baton::tokenizer_files
