@@ -3,6 +3,9 @@ baton_library(baton_checkpointing
     floats.cpp json.cpp
     safetensors.cpp safetensors_header.cpp safetensors_reader.cpp
     checkpoint_tensors.cpp manifest.cpp run_lock.cpp shape.cpp store.cpp stored_model.cpp
+    gguf/architecture.cpp gguf/bpe_file.cpp gguf/byte_level.cpp gguf/export.cpp gguf/export_file.cpp gguf/header.cpp
+    gguf/hyperparameters.cpp gguf/rotary.cpp gguf/sentencepiece.cpp gguf/tensor_layout.cpp gguf/tensor_type.cpp
+    gguf/vocabulary.cpp gguf/window.cpp
     huggingface/config.cpp huggingface/config_attention.cpp huggingface/config_reader.cpp
     huggingface/export.cpp huggingface/export_folder.cpp
     huggingface/export_source.cpp huggingface/import.cpp huggingface/shards.cpp huggingface/tensor_layout.cpp
