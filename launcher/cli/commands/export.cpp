@@ -1,6 +1,8 @@
 #include "checkpointing/huggingface/export.h"
 
 #include "base/checksum.h"
+#include "base/wording.h"
+#include "checkpointing/gguf/export.h"
 #include "configs/names.h"
 #include "engine/monitor/job_log.h"
 #include "launcher/cli/commands/commands.h"
@@ -11,28 +13,26 @@
 namespace baton {
 namespace {
 
-Precision parse_dtype(const std::string& name) {
-  for (const Precision precision : {Precision::Fp32, Precision::Bf16, Precision::Fp16}) {
-    if (name == name_of(precision)) return precision;
+// The one of `choices` that --dtype names.
+template <typename Type>
+Type parse_dtype(const Arguments& arguments, std::initializer_list<Type> choices) {
+  const std::string dtype = arguments.string("dtype", "fp32");
+  std::vector<std::string_view> names;
+  for (const Type choice : choices) {
+    if (dtype == name_of(choice)) return choice;
+    names.push_back(name_of(choice));
   }
-  throw InputError("--dtype is \"{}\", but must be fp32, bf16 or fp16.", name);
+  throw InputError("--dtype is \"{}\", but must be {}.{}", dtype, listed(names, "or"),
+                   dtype == name_of(gguf::TensorType::Q8) ? " That one needs --format gguf." : "");
 }
 
-TokenizerFiles tokenizer_to_export(Job& job, const StoredModel& model, const std::string& name) {
+// Null if the model has none and none is named.
+std::shared_ptr<const Tokenizer> tokenizer_to_export(Job& job, const StoredModel& model,
+                                                     const std::string& name) {
+  if (!name.empty()) return fetch_tokenizer(job, {.tokenizer = name}, model);
   std::shared_ptr<const Tokenizer> tokenizer;
-  if (name.empty()) {
-    together(job.world(), [&] { tokenizer = own_tokenizer(model); });
-  } else {
-    tokenizer = fetch_tokenizer(job, {.tokenizer = name}, model);
-  }
-  if (!tokenizer) {
-    job.console().notice(
-        fmt::format("it is not known which tokenizer made the ids of {}, so the export has no tokenizer; "
-                    "--tokenizer names one",
-                    model.folder.string()));
-    return {};
-  }
-  return tokenizer->files();
+  together(job.world(), [&] { tokenizer = own_tokenizer(model); });
+  return tokenizer;
 }
 
 // A run is known by its folder and its first start, so a new run in the place of a deleted one is another.
@@ -50,27 +50,84 @@ std::string run_id_of(const StoredModel& model) {
 
 ExitStatus export_folder(Job& job, const Arguments& arguments) {
   Precision precision{};
-  together(job.world(), [&] { precision = parse_dtype(arguments.string("dtype", "fp32")); });
+  together(job.world(),
+           [&] { precision = parse_dtype(arguments, {Precision::Fp32, Precision::Bf16, Precision::Fp16}); });
+  const StoredModel model = fetch_model(job, arguments.operands[0], ModelParts::Weights);
+  const std::string out = arguments.string("out");
+  const auto tokenizer = tokenizer_to_export(job, model, arguments.string("tokenizer"));
+  if (!tokenizer) {
+    job.console().notice(
+        fmt::format("it is not known which tokenizer made the ids of {}, so the export has no tokenizer; "
+                    "--tokenizer names one",
+                    model.folder.string()));
+  }
+  const std::string architecture = on_first(job.world(), [&] {
+    return export_model(model, weight_shapes, run_id_of(model),
+                        tokenizer ? tokenizer->files() : TokenizerFiles(), precision, out, job.notifier());
+  });
+  job.console().line(fmt::format("Wrote {}, a {} in {}.", printable(out), architecture, name_of(precision)));
+  return ExitStatus::Finished;
+}
+
+gguf::ExportedTokenizer for_gguf(const Tokenizer& tokenizer) {
+  const TokenizerSettings& settings = tokenizer.settings();
+  const std::optional<Token> added = tokenizer.begin_of_text();
+  const auto padding = settings.special_tokens.find("pad_token");
+  return {.json = tokenizer.files().at(kTokenizerFile),
+          .begin_token = added ? added : settings.begin_token,
+          .adds_begin_token = added.has_value(),
+          .end_tokens = settings.end_tokens,
+          .padding_token = padding == settings.special_tokens.end() ? "" : padding->second,
+          .chat_templates = settings.chat_templates};
+}
+
+ExitStatus export_gguf(Job& job, const Arguments& arguments) {
+  using enum gguf::TensorType;
+  gguf::TensorType type{};
+  together(job.world(), [&] { type = parse_dtype(arguments, {F32, BF16, F16, Q8}); });
   const StoredModel model = fetch_model(job, arguments.operands[0], ModelParts::Weights);
   const std::string out = arguments.string("out");
   const auto tokenizer = tokenizer_to_export(job, model, arguments.string("tokenizer"));
   const std::string architecture = on_first(job.world(), [&] {
-    return export_model(model, weight_shapes, run_id_of(model), tokenizer, precision, out, job.notifier());
+    if (!tokenizer) {
+      throw InputError(
+          "cannot export as GGUF: the file needs a tokenizer, and it is not known which made the ids of {}. "
+          "Name "
+          "it with --tokenizer.",
+          model.folder.string());
+    }
+    return std::string(gguf::export_model(model, weight_shapes, run_id_of(model), for_gguf(*tokenizer), type,
+                                          out, job.notifier()));
   });
-  job.console().line(fmt::format("Wrote {}, a {} in {}.", printable(out), architecture, name_of(precision)));
+  job.console().line(fmt::format("Wrote {}, with llama.cpp's architecture {}, in {}.", printable(out),
+                                 architecture, name_of(type)));
   return ExitStatus::Finished;
+}
+
+ExitStatus export_in_format(Job& job, const Arguments& arguments) {
+  const std::string format = arguments.string("format", "hf");
+  together(job.world(), [&] {
+    if (format != "hf" && format != "gguf")
+      throw InputError("--format is \"{}\", but must be hf or gguf.", format);
+    if (!arguments.has("format") && arguments.string("out").ends_with(".gguf")) {
+      throw InputError(
+          "--out ends in .gguf, but the default format is a folder for transformers. Add --format gguf.");
+    }
+  });
+  return format == "gguf" ? export_gguf(job, arguments) : export_folder(job, arguments);
 }
 
 }  // namespace
 
 Command export_command() {
   return {"export",
-          "Write a model as a folder that Hugging Face transformers loads",
+          "Write a model for Hugging Face transformers or for llama.cpp",
           Command::Operands::Model,
-          {{"out", "DIR", "The folder to write", /*required=*/true},
-           {"dtype", "TYPE", "fp32 (the default), bf16 or fp16"},
+          {{"out", "PATH", "The folder to write, or for gguf the file", /*required=*/true},
+           {"format", "FORMAT", "hf (the default) or gguf"},
+           {"dtype", "TYPE", "fp32 (the default), bf16 or fp16, and for gguf also q8_0"},
            {"tokenizer", "T", "A tokenizer.json or a model (default: the model's own)"}},
-          export_folder};
+          export_in_format};
 }
 
 }  // namespace baton
