@@ -74,7 +74,7 @@ std::optional<Tensor> mask_of(const gpu::CausalAttention& a) {
   if (!a.is_packed() && a.window == 0) return std::nullopt;
   const auto& [bounds, longest] = a.sequences;
   const int64_t tokens = a.q.size(2);
-  const Tensor window =
+  Tensor window =
       a.q.new_full({tokens, tokens}, -INFINITY, at::kDouble).tril_(a.window > 0 ? -a.window : -tokens);
   if (!a.is_packed()) return window;
   TORCH_CHECK(a.q.size(0) == 1 && bounds.scalar_type() == at::kInt && bounds[-1].item<int64_t>() == tokens);
