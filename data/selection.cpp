@@ -6,6 +6,7 @@
 
 #include "base/checksum.h"
 #include "base/units.h"
+#include "data/formats/file_name.h"
 #include "data/io/meter.h"
 
 namespace baton {
@@ -172,6 +173,21 @@ bool separate(std::vector<StreamSources>& train, std::vector<StreamSources>& val
   }
   report(left_out, Split::Train, observer.notify);
   return !left_out.empty();
+}
+
+void notify_if_tables_were_text(const std::vector<StreamSources>& train, const Notify& notify) {
+  for (const StreamSources& stream : train) {
+    for (const ListedSource& source : stream.sources) {
+      for (const SourceFile& file : source.files) {
+        if (name_hint(file.input.path.native()) != NameHint::Csv) continue;
+        return notify(
+            fmt::format("{} is read as a table. If this run has trained on it as plain text, as an earlier "
+                        "Baton did, give it a "
+                        "name that ends in .txt, and the run goes on with the same tokens.",
+                        file.input.path.string()));
+      }
+    }
+  }
 }
 
 }  // namespace baton

@@ -39,4 +39,8 @@ std::vector<StreamSources> list_streams(const std::vector<DataSource>& sources, 
 bool separate(std::vector<StreamSources>& train, std::vector<StreamSources>& validation,
               const DataObserver& observer);
 
+// For a resumed run whose data is not what it was trained on. An earlier Baton read CSV and TSV as plain
+// text, so if `train` has such a file, this says how to get those tokens again.
+void notify_if_tables_were_text(const std::vector<StreamSources>& train, const Notify& notify);
+
 }  // namespace baton

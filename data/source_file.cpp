@@ -65,7 +65,7 @@ SourceFile file_or_pair(const InputFile& file) {
 }  // namespace
 
 std::optional<SourceFile> pair_with_prefix(const fs::path& prefix, bool needs_index) {
-  const SourceFile pair{{index_of(prefix)}, bin_of(prefix)};
+  SourceFile pair{{index_of(prefix)}, bin_of(prefix)};
   if (pair.input.path.empty() && (needs_index || pair.bin.empty())) return std::nullopt;
   if (pair.bin.empty())
     throw InputError("{} is half of a Megatron dataset: {}.bin is missing.", pair.input.path.string(),

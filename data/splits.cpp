@@ -25,6 +25,7 @@ std::vector<SplitRole> roles_for(Split split) {
 
 std::string quoted_splits(const auto& names) {
   std::vector<std::string> shown;
+  shown.reserve(names.size());
   for (const std::string& name : names)
     shown.push_back(name.empty() ? "files in no split" : '"' + excerpt(name) + '"');
   return listed(shown, "and");

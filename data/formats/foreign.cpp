@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "base/wording.h"
-#include "data/formats/field_names.h"
 #include "data/formats/token_shard.h"
 
 namespace baton {
@@ -138,8 +137,13 @@ ForeignFormat binary_format(ByteStream& bytes, std::string_view name) {
   return {"a binary file", !is_other && (named_as_data(name) || bytes.peek(kLarge).size() == kLarge)};
 }
 
+// Settings have keys such as "input" and "system" too, so those do not count.
 bool has_record_field(std::string_view json, const RecordFields& fields) {
-  return has_field(json, [&](std::string_view key) { return is_record_field(key, fields); }, "\"[");
+  const auto is_main = [&](std::string_view key) {
+    return key == fields.text || key == fields.completion || key == "messages" || key == "conversations" ||
+           key == "instruction";
+  };
+  return has_field(json, is_main, "\"[");
 }
 
 bool is_json_metadata(std::string_view head, bool is_whole, std::string_view name,

@@ -42,7 +42,7 @@ bool looks_binary(std::string_view head);
 // Any other binary file. It is taken for data if its name suggests so, or if it is large.
 ForeignFormat binary_format(ByteStream& bytes, std::string_view name);
 
-// Whether some key in a piece of JSON is a field of a record, and has a string or a list.
+// Whether some key in a piece of JSON is the main field of a kind of record, and has a string or a list.
 bool has_record_field(std::string_view json, const RecordFields& fields);
 
 // Whether a .json file describes something, and holds no records. Its text begins with `head`, or is all of

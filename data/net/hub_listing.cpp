@@ -62,9 +62,10 @@ std::optional<std::vector<std::string>> read_listing(const std::filesystem::path
 
 std::vector<std::string> HubRepository::list(const std::string& folder) {
   const std::filesystem::path kept = folder_ / "listings" / commit_ / Checksum().add(folder).text();
-  if (auto files = read_listing(kept); files && served_) return std::move(*files);
+  if (auto files = read_listing(kept); files) return std::move(*files);
   if (!offline_reason_.empty()) return list_snapshot(folder);
   std::vector<std::string> files = list_on_hub(folder);
+  if (!served_) return files;
   std::error_code ignored;  // A listing that is not kept whole is not JSON, and is asked for again.
   std::filesystem::create_directories(kept.parent_path(), ignored);
   std::ofstream(kept) << nlohmann::json(files);

@@ -99,9 +99,10 @@ TEST_F(Containers, AFolderSkipsJsonThatHoldsNoRecords) {
                                     {"metamath.json", R"([{"text": "cd"}])"},
                                     {"dataset_infos.json", R"({"default": {"features": {"text": {}}}})"},
                                     {"dataset_info.json", "{\n\"columns\": {\"prompt\": \"instruction\"}}"},
+                                    {"job.json", "{\n\"input\": \"a\", \"output\": \"b\"}"},
                                     {"labels.json", "[1, 2]"}});
   EXPECT_EQ(text_of(folder), "abcd");
-  EXPECT_EQ(noticed("is skipped"), 3);
+  EXPECT_EQ(noticed("is skipped"), 4);
 }
 
 TEST_F(Containers, EveryWayOfSavingATableGivesItsRows) {

@@ -8,6 +8,8 @@ import subprocess
 import tarfile
 from pathlib import Path
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 import yaml
 from harness import THOROUGH
@@ -102,6 +104,14 @@ def test_the_archive_trains(unpacked, tmp_path):
     assert_trains(unpacked, tmp_path)
 
 
+def test_the_archive_reads_tables_with_its_own_module(unpacked, tmp_path):
+    pq.write_table(pa.table({"text": ["ab"]}), tmp_path / "a.parquet")
+    env = {"LD_DEBUG": "libs", "LD_DEBUG_OUTPUT": str(tmp_path / "loaded")}
+    assert call(unpacked / "bin/baton", "tokenize", "a.parquet", cwd=tmp_path, env=env) == "97 98\n"
+    loaded = "".join(file.read_text() for file in tmp_path.glob("loaded.*"))
+    assert f"calling init: {unpacked}/bin/../lib/baton/libbaton_tables.so" in loaded
+
+
 def test_the_archive_is_whole_and_needs_no_checkout(unpacked):
     data = unpacked / "share/baton"
     assert "train_batch_size" in json.loads((data / "config.schema.json").read_text())["properties"]
@@ -131,6 +141,8 @@ def test_an_outside_project_finds_the_package(unpacked, tmp_path):
     configure(unpacked / "share/baton/examples/library", tmp_path, prefixes=[unpacked])
     call("cmake", "--build", tmp_path, cwd=tmp_path)
     assert_mlp_learns(tmp_path)
+    run_path = re.search(rb"moved here/lib/baton[:\0]", (tmp_path / "mlp").read_bytes())
+    assert run_path, "the program would not find the module for tables"
     custom = losses(tmp_path, "custom_layer", 2)
     assert custom[-1] < 1  # Guessing gives ln 50 = 3.9.
 
@@ -217,6 +229,11 @@ def test_a_clone_installs_and_is_no_longer_needed(git_url, tmp_path):
 def test_a_packagers_library_folder_stays_inside_the_prefix(tmp_path):
     configure(ROOT, tmp_path, "-DCMAKE_INSTALL_LIBDIR=lib64")
     assert '"${CMAKE_INSTALL_PREFIX}/lib64/cmake/Baton"' in (tmp_path / "cmake_install.cmake").read_text()
+
+
+def test_a_build_needs_no_arrow(tmp_path):
+    configure(ROOT, tmp_path, "-DBATON_TABLES=OFF")
+    assert "baton_tables" not in (tmp_path / "build.ninja").read_text()
 
 
 def test_the_conda_recipe_keeps_step_with_the_build():

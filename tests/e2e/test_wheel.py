@@ -6,6 +6,8 @@ import shutil
 import subprocess
 from pathlib import Path
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from harness import THOROUGH, finish, the_error
 
@@ -85,6 +87,17 @@ def test_the_wheel_loads_nothing_from_where_it_was_built(machine):
     assert any(library.endswith("torch/lib/libgomp.so.1") for library in libraries)
     assert [library for library in libraries if "/envs/wheel-" in library] == []
     assert list(machine.site.glob("baton_train/licenses/libcurl-*/COPYING"))
+
+
+def test_the_wheel_reads_tables_with_its_extra(machine, gpu_check):
+    pq.write_table(pa.table({"text": ["ab"]}), machine.folder / "a.parquet")
+    assert "baton-train[tables]" in the_error(machine("baton", "tokenize", "a.parquet", status=2))
+    (wheel,) = gpu_check.glob("wheels/baton_train-*")
+    machine("pip", "install", f"{wheel}[tables]")
+    result = machine("baton", "tokenize", "a.parquet", env={"LD_DEBUG": "libs"})
+    assert result.stdout == "97 98\n"
+    assert f"calling init: {machine.site}/pyarrow/libparquet.so" in result.stderr
+    machine("pip", "uninstall", "--yes", "pyarrow")
 
 
 def test_a_sites_own_open_mpi_brings_its_library(machine, text_file):
