@@ -58,9 +58,13 @@ std::shared_ptr<const Kernels> checked_kernels(Job& job, const Config& config, a
   std::vector<KernelCheck> checks;
   together(world, [&] {
     checks = check_kernels(*kernels, device, compute_dtype(config.precision));
-    KernelCheck& attention = *std::ranges::find(checks, "attention", &KernelCheck::name);
-    if (attention.passed() && config.model.head_dim > 0)
-      attention = check_attention(*kernels, device, compute_dtype(config.precision), config.model.head_dim);
+    for (KernelCheck& check : checks) {
+      const bool is_used = check.name == "attention" ||
+                           (check.name == "window_attention" && config.model.sliding_window.size > 0);
+      if (is_used && check.passed() && config.model.head_dim > 0)
+        check = check_attention(*kernels, device, compute_dtype(config.precision), config.model.head_dim,
+                                check.name);
+    }
     require_usable(device, checks);
   });
   release_kept_memory(device);

@@ -70,12 +70,11 @@ std::vector<KernelCheck> check_kernels(const Kernels& kernels, c10::Device devic
 }
 
 KernelCheck check_attention(const Kernels& kernels, c10::Device device, c10::ScalarType dtype,
-                            int64_t head_dim) {
+                            int64_t head_dim, std::string_view name) {
   // Whole rows and packed documents, each with a key head for every query head and with shared ones.
   std::vector<Trial> trials;
   for (const int seed : {0, 16, 1, 33}) trials.push_back({seed, cases::Sizes::Large, head_dim});
-  const auto attention =
-      std::ranges::find(cases::kernel_cases(), std::string_view("attention"), &cases::KernelCase::name);
+  const auto attention = std::ranges::find(cases::kernel_cases(), name, &cases::KernelCase::name);
   return check_kernel(*attention, kernels, device, dtype, trials);
 }
 

@@ -28,6 +28,6 @@ std::vector<KernelCheck> check_kernels(const Kernels& kernels, c10::Device devic
 
 // Likewise for attention alone, with heads of this size. A GPU has another fused kernel for each size.
 KernelCheck check_attention(const Kernels& kernels, c10::Device device, c10::ScalarType dtype,
-                            int64_t head_dim);
+                            int64_t head_dim, std::string_view name = "attention");
 
 }  // namespace baton
