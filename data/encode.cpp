@@ -36,7 +36,8 @@ class ChunkEncoder {
     out_ = {.is_text = chunk.format != Format::TfRecord};
     if (chunk.format == Format::Text) {
       if (chunk.first == 1) begin_document();
-      encoder_->encode(chunk.bytes, out_.tokens);
+      chunk.first == 1 ? encoder_->encode(chunk.bytes, out_.tokens)
+                       : encoder_->encode_rest(chunk.bytes, out_.tokens);
       if (chunk.last) end_document();
     } else if (chunk.format == Format::Jsonl) {
       chunk.for_each_record([&](std::string_view line) { add_line(line); });

@@ -37,6 +37,7 @@ AddedTokenFinder::AddedTokenFinder(std::vector<AddedToken> tokens) : tokens_(std
       if (token.single_word)
         inseparable_.set(pair_index(other, text.front())).set(pair_index(text.back(), other));
     }
+    ends_.set(static_cast<unsigned char>(text.back()));
     if (token.rstrip) rstrip_ends_.set(static_cast<unsigned char>(text.back()));
     any_lstrip_ |= token.lstrip;
   }
@@ -93,6 +94,11 @@ void AddedTokenFinder::split(std::string_view text, const std::function<void(Tok
     done = end;
   }
   if (done < text.size()) plain(text.substr(done));
+}
+
+bool AddedTokenFinder::could_end(std::string_view text) const {
+  return ends_[static_cast<unsigned char>(text.back())] ||
+         (rstrip_ends_.any() && class_of(last_character(text).code) == CharClass::Space);
 }
 
 bool AddedTokenFinder::allows_cut(std::string_view before, std::string_view after) const {

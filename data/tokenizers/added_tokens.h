@@ -34,6 +34,10 @@ class AddedTokenFinder {
   // Whether the same tokens are found when a text is cut between these parts, each one character or more.
   bool allows_cut(std::string_view before, std::string_view after) const;
 
+  // Whether an added token, or the white space that one swallows, could end with the last character of
+  // `text`.
+  bool could_end(std::string_view text) const;
+
  private:
   struct Node {
     std::vector<std::pair<char, size_t>> children;
@@ -48,6 +52,7 @@ class AddedTokenFinder {
   std::vector<Node> trie_{1};
   BytePairs openings_;     // The first two bytes of a token, or its only byte and any other.
   BytePairs inseparable_;  // Neighbouring bytes that a cut must not part.
+  std::bitset<256> ends_;
   std::bitset<256> rstrip_ends_;
   bool any_lstrip_ = false;
 };

@@ -4,6 +4,7 @@
 
 #include <array>
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <unordered_map>
@@ -29,13 +30,42 @@ struct TextHash {
 template <typename Value>
 using TextMap = std::unordered_map<std::string, Value, TextHash, std::equal_to<>>;
 
+// The pairs of characters that a merge can bring into one token. A few others may pass for such pairs.
+class JoinedPairs {
+ public:
+  void add(char32_t left, char32_t right) { bits_[place(left, right)] = true; }
+  bool contains(char32_t left, char32_t right) const { return bits_[place(left, right)]; }
+
+ private:
+  static constexpr int kPlaceBits = 21;
+
+  static size_t place(uint64_t left, uint64_t right) {
+    return (left << 21 | right) * 0x9E3779B97F4A7C15 >> (64 - kPlaceBits);
+  }
+
+  std::vector<bool> bits_ = std::vector<bool>(size_t{1} << kPlaceBits);
+};
+
 struct BpeModel {
+  bool by_character = false;            // A word starts as characters, as in SentencePiece, and not as bytes.
+  std::vector<Token> character_tokens;  // By code point. A character without one falls back on its bytes.
   std::array<Token, 256> byte_tokens{};  // kNoToken for a byte that the vocabulary lacks.
   std::vector<Merge> merges;             // By rank: an earlier one is applied first.
   std::vector<uint32_t> token_sizes;     // By id: the bytes of a word that the token takes.
   TextMap<Token> whole_words;            // Words that are one token whatever the merges say.
-  Token unknown = kNoToken;              // Stands for a lacking byte; without it, such bytes are dropped.
+  Token unknown = kNoToken;              // Stands for what the vocabulary lacks, which is otherwise dropped.
   bool fuse_unknown = false;             // One `unknown` for a run of them.
+  bool covers_all_text = false;          // No character is unknown.
+  std::optional<JoinedPairs> joined;     // Nothing if the characters alone do not tell.
+
+  Token token_of(char32_t code) const {
+    return code < character_tokens.size() ? character_tokens[code] : kNoToken;
+  }
+
+  // Whether every word has the same tokens when it is cut between these characters.
+  bool separates(char32_t left, char32_t right) const {
+    return joined && !joined->contains(left, right) && (covers_all_text || token_of(right) != kNoToken);
+  }
 };
 
 // Which merge, if any, joins two tokens.
@@ -87,8 +117,11 @@ class WordEncoder {
     int32_t next;
   };
 
+  void look_up(std::string_view word, std::vector<Token>& tokens);
   void merge(std::string_view word, std::vector<Token>& tokens);
-  void start_symbols(std::string_view word);
+  void add_symbol(Token token);
+  void start_with_bytes(std::string_view word);
+  void start_with_characters(std::string_view word);
   void rank_pair(int32_t left);
 
   const BpeModel& model_;

@@ -1,15 +1,11 @@
-// A byte-level BPE tokenizer, in the stages that Hugging Face's `tokenizers` has. Added tokens are found in
+// A BPE tokenizer, in the stages that Hugging Face's `tokenizers` has. Added tokens are found in
 // the raw text. The text between them is normalised and searched for the remaining added tokens. What is left
 // is split into words by the pre-tokenizer, and BPE encodes each word.
 
 #include "data/tokenizers/bpe_tokenizer.h"
 
-#include <algorithm>
-#include <ranges>
 #include <utility>
 
-#include "base/checksum.h"
-#include "data/tokenizers/nfc.h"
 #include "data/tokenizers/unicode.h"
 
 namespace baton {
@@ -18,31 +14,14 @@ namespace {
 // The added tokens that are looked for before normalisation, or those that are looked for after it.
 AddedTokenFinder finder_for(const BpeDefinition& definition, bool normalized) {
   std::vector<AddedToken> tokens;
-  NfcNormalizer normalizer;
+  Normalizer normalizer(definition.normalizer);
   for (const AddedToken& token : definition.added_tokens) {
     if (token.normalized != normalized) continue;
     tokens.push_back(token);
-    if (normalized && definition.nfc) tokens.back().content = normalizer.normalize(token.content);
+    if (normalized) tokens.back().content = normalizer.normalize(token.content);
+    if (tokens.back().content.empty()) tokens.pop_back();
   }
   return AddedTokenFinder(std::move(tokens));
-}
-
-std::string fingerprint_of(const BpeDefinition& definition) {
-  Checksum hash;
-  const BpeModel& model = definition.model;
-  hash.add_fields(definition.nfc, model.whole_words.size(), model.unknown, model.fuse_unknown,
-                  definition.end_of_text.value_or(kNoToken), definition.begin_of_text.value_or(kNoToken));
-  hash.add_fields(definition.added_tokens.size(), definition.rules.size(), model.merges.size());
-  for (const AddedToken& token : definition.added_tokens) {
-    // Without a normalizer, `normalized` only decides which added tokens are looked for first. That makes no
-    // difference if there is only one.
-    const bool normalized = token.normalized && (definition.nfc || definition.added_tokens.size() > 1);
-    hash.add_fields(token.id, token.single_word, token.lstrip, token.rstrip, normalized);
-  }
-  for (const SplitRule& rule : definition.rules) hash.add_fields(static_cast<int>(rule.kind), rule.pattern);
-  for (const Merge& merge : model.merges) hash.add_fields(merge.left, merge.right);
-  for (const std::string& bytes : definition.token_bytes) hash.add_fields(bytes);
-  return hash.text128();
 }
 
 class BpeTokenizer final : public Tokenizer {
@@ -66,8 +45,15 @@ class BpeTokenizer final : public Tokenizer {
 
   std::string decode(std::span<const Token> tokens) const override {
     std::string text;
+    bool is_first = true;
     for (const Token token : tokens) {
-      if (token >= 0 && token < vocab_size()) text += definition_.token_bytes[token];
+      if (token < 0 || token >= vocab_size()) continue;
+      if (!definition_.model.by_character) {
+        text += definition_.token_bytes[token];
+      } else {
+        text +=
+            (std::exchange(is_first, false) ? definition_.first_token_texts : definition_.token_texts)[token];
+      }
     }
     return text;
   }
@@ -75,7 +61,10 @@ class BpeTokenizer final : public Tokenizer {
   int64_t vocab_size() const override { return std::ssize(definition_.token_bytes); }
   std::optional<Token> end_of_text() const override { return definition_.end_of_text; }
   std::optional<Token> begin_of_text() const override { return definition_.begin_of_text; }
-  std::string_view kind() const override { return encodes_bytes(definition_) ? "bytes" : "byte-level BPE"; }
+  std::string_view kind() const override {
+    if (definition_.model.by_character) return "SentencePiece BPE";
+    return encodes_bytes(definition_) ? "bytes" : "byte-level BPE";
+  }
   std::string fingerprint() const override { return fingerprint_; }
 
  private:
@@ -84,6 +73,7 @@ class BpeTokenizer final : public Tokenizer {
    public:
     explicit Pipeline(const BpeTokenizer& tokenizer)
         : tokenizer_(tokenizer),
+          normalizer_(tokenizer.definition_.normalizer),
           words_(tokenizer.definition_.model, tokenizer.merge_index_),
           splitter_(tokenizer.definition_.rules, [this](std::string_view word) { encode_word(word); }) {}
 
@@ -93,8 +83,15 @@ class BpeTokenizer final : public Tokenizer {
       run(text, tokens, &offsets);
     }
 
+    void encode_rest(std::string_view text, std::vector<Token>& tokens) override {
+      run(text, tokens, nullptr, Place::AfterCut);
+    }
+
    private:
-    void run(std::string_view text, std::vector<Token>& tokens, std::vector<ByteRange>* offsets) {
+    using Place = PreTokenizer::Place;
+
+    void run(std::string_view text, std::vector<Token>& tokens, std::vector<ByteRange>* offsets,
+             Place place = Place::Start) {
       text_ = text;
       tokens_ = &tokens;
       offsets_ = offsets;
@@ -102,10 +99,12 @@ class BpeTokenizer final : public Tokenizer {
         tokens_->push_back(token);
         if (offsets_ != nullptr) add_offsets(part);
       };
+      const auto add_plain = [&](std::string_view plain) {
+        splitter_.split(plain, normalizer_.origin(plain).data() == text_.data() ? place : Place::Later);
+      };
       tokenizer_.raw_tokens_.split(text, add_token, [&](std::string_view raw) {
-        tokenizer_.normalized_tokens_.split(tokenizer_.definition_.nfc ? normalizer_.normalize(raw) : raw,
-                                            add_token,
-                                            [this](std::string_view plain) { splitter_.split(plain); });
+        const bool is_rest = place == Place::AfterCut && raw.data() == text.data();
+        tokenizer_.normalized_tokens_.split(normalizer_.normalize(raw, is_rest), add_token, add_plain);
       });
     }
 
@@ -123,7 +122,7 @@ class BpeTokenizer final : public Tokenizer {
     }
 
     const BpeTokenizer& tokenizer_;
-    NfcNormalizer normalizer_;
+    Normalizer normalizer_;
     WordEncoder words_;
     PreTokenizer splitter_;
     // Of the call in progress.
@@ -132,22 +131,33 @@ class BpeTokenizer final : public Tokenizer {
     std::vector<ByteRange>* offsets_ = nullptr;
   };
 
-  // Each stage decides from the two characters on either side of the cut, so normalisation must leave those
-  // unchanged.
+  // Each stage decides from the characters on either side of the cut, as the stages before it have left them.
   bool allows_cut(std::string_view before, std::string_view after) const {
     const Character right = first_character(after);
     if (right.code == kNotUtf8) return false;  // Inside a character, or at one that is still incomplete.
-    const Character left = last_character(before);
-    if (!encodes_bytes(definition_) && !always_splits(definition_.rules, left.code, right.code)) return false;
-    if (definition_.nfc) {
-      const char32_t next =
-          after.size() > right.size ? first_character(after.substr(right.size)).code : kNotUtf8;
-      if (next == kNotUtf8 || !is_nfc_stable(left.code) || !is_nfc_stable(right.code) ||
-          !is_nfc_stable(next)) {
-        return false;
-      }
-    }
-    return raw_tokens_.allows_cut(before, after) && normalized_tokens_.allows_cut(before, after);
+    const char32_t left = last_character(before).code;
+    CutCharacters around{
+        left, right.code,
+        after.size() > right.size ? first_character(after.substr(right.size)).code : kNotUtf8};
+    if (!normalize_around_cut(definition_.normalizer, around)) return false;
+
+    CutCharacters in_word = around;
+    const Boundary boundary = boundary_between(definition_.rules, in_word[0], in_word[1]);
+    if (boundary == Boundary::Unknown) return false;
+    if (boundary == Boundary::Never && !definition_.model.separates(in_word[0], in_word[1]) &&
+        !encodes_bytes(definition_))
+      return false;
+
+    std::string new_left;
+    std::string new_right;
+    if (around[0] != left) append_utf8(around[0], new_left);
+    append_utf8(around[1], new_right);
+    const auto allows = [&](const AddedTokenFinder& tokens, std::string_view first, std::string_view second) {
+      return tokens.allows_cut(first, second) &&
+             !(prepends_after_tokens(definition_) && tokens.could_end(first));
+    };
+    return allows(raw_tokens_, before, after) &&
+           allows(normalized_tokens_, new_left.empty() ? before : new_left, new_right);
   }
 
   BpeDefinition definition_;
@@ -158,12 +168,6 @@ class BpeTokenizer final : public Tokenizer {
 };
 
 }  // namespace
-
-bool encodes_bytes(const BpeDefinition& definition) {
-  return definition.rules.empty() && !definition.nfc && definition.model.merges.empty() &&
-         definition.model.whole_words.empty() &&
-         std::ranges::equal(definition.model.byte_tokens, std::views::iota(0, 256));
-}
 
 std::shared_ptr<const Tokenizer> bpe_tokenizer(BpeDefinition definition, TokenizerSettings settings,
                                                TokenizerFiles files) {

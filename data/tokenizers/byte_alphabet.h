@@ -40,4 +40,14 @@ inline std::optional<std::string> bytes_spelled_by(std::string_view spelling) {
   return bytes;
 }
 
+// A vocabulary of characters spells the bytes that it falls back on as "<0x0A>".
+inline std::optional<unsigned char> fallback_byte(std::string_view spelling) {
+  if (spelling.size() != 6 || !spelling.starts_with("<0x") || !spelling.ends_with('>')) return std::nullopt;
+  constexpr std::string_view kDigits = "0123456789ABCDEF";
+  const size_t high = kDigits.find(spelling[3]);
+  const size_t low = kDigits.find(spelling[4]);
+  if (high == std::string_view::npos || low == std::string_view::npos) return std::nullopt;
+  return high << 4 | low;
+}
+
 }  // namespace baton

@@ -7,10 +7,26 @@ namespace baton {
 
 namespace fs = std::filesystem;
 
+namespace {
+
+[[noreturn]] void refuse_sentencepiece_model(const fs::path& folder) {
+  throw InputError(
+      "{0} has its tokenizer as a SentencePiece .model file, and Baton reads tokenizer.json. With "
+      "transformers, sentencepiece and protobuf installed, this writes one: "
+      "AutoTokenizer.from_pretrained({0:?}).save_pretrained({0:?})",
+      folder.empty() ? "." : folder.string());
+}
+
+}  // namespace
+
 std::shared_ptr<const Tokenizer> load_tokenizer(const fs::path& path, const fs::path& merges) {
   std::error_code ignored;
   const bool folder = fs::is_directory(path, ignored);
   const fs::path file = folder ? path / kTokenizerFile : path;
+  if (folder ? !fs::exists(file, ignored) && fs::exists(path / "tokenizer.model", ignored)
+             : path.extension() == ".model") {
+    refuse_sentencepiece_model(folder ? path : path.parent_path());
+  }
   if (folder && !fs::exists(file, ignored)) {
     throw InputError(
         "{} has no tokenizer.json. If it holds vocab.json and merges.txt, name them in data.tokenizer and "

@@ -4,6 +4,8 @@
 
 #include <algorithm>
 #include <array>
+#include <functional>
+#include <optional>
 #include <utility>
 
 #include "data/tokenizers/unicode.h"
@@ -39,9 +41,12 @@ void append_decomposed(char32_t code, std::vector<int32_t>& codes) {
 }
 
 // utf8proc's own ordering of marks takes quadratic time on a long run of them.
-void order_marks(std::vector<int32_t>& codes) {
-  const auto is_mark = [](int32_t code) { return combining_class(code) != 0; };
-  const auto precedes = [](int32_t a, int32_t b) { return combining_class(a) < combining_class(b); };
+template <typename Item, typename CodeOf = std::identity>
+void order_marks(std::vector<Item>& codes, CodeOf code_of = {}) {
+  const auto is_mark = [&](Item item) { return combining_class(code_of(item)) != 0; };
+  const auto precedes = [&](Item a, Item b) {
+    return combining_class(code_of(a)) < combining_class(code_of(b));
+  };
   for (auto end = codes.begin(); end != codes.end();) {
     const auto begin = std::find_if(end, codes.end(), is_mark);
     end = std::find_if_not(begin, codes.end(), is_mark);
@@ -81,26 +86,68 @@ NfcRole role_of(char32_t code) {
   return code < kTableSize ? roles[code] : NfcRole::Inert;
 }
 
-}  // namespace
+// A character of a decomposed text.
+struct Part {
+  int32_t code;
+  bool is_first;  // Of the character that it came from.
+  bool is_taken = false;
+};
 
-bool is_nfc_stable(char32_t code) { return role_of(code) != NfcRole::Unstable; }
+std::vector<Part> ordered_parts(std::string_view text) {
+  std::vector<Part> parts;
+  std::vector<int32_t> codes;
+  for (; !text.empty(); text.remove_prefix(first_character(text).size)) {
+    codes.clear();
+    append_decomposed(first_character(text).code, codes);
+    for (size_t i = 0; i < codes.size(); ++i) parts.push_back({codes[i], i == 0});
+  }
+  order_marks(parts, [](const Part& part) { return part.code; });
+  return parts;
+}
 
-// As in `tokenizers`, the new characters stand for the old ones in turn, so a composed one stands for its
-// base.
-void NfcNormalizer::replace_run(std::string_view text, ByteRange run) {
-  ByteRange origin{run.begin, run.begin};
-  for (const int32_t code : codes_) {
-    if (origin.end < run.end)
-      origin = {origin.end, origin.end + first_character(text.substr(origin.end)).size};
+// Puts `codes` in place of the `run` of `text`. As in `tokenizers`, each new character uses up as many old
+// ones as it has first parts of, and stands for the first of those, or else for the last one that was used
+// up.
+void replace_run(std::string_view text, ByteRange run, const std::vector<int32_t>& codes,
+                 RewrittenText& result) {
+  std::vector<Part> parts = ordered_parts(text.substr(run.begin, run.end - run.begin));
+  auto first_free = parts.begin();
+  ByteRange used{run.begin, run.begin};
+  std::vector<int32_t> own;
+  for (const int32_t code : codes) {
+    own.clear();
+    append_decomposed(code, own);
+    std::optional<ByteRange> origin;
+    for (const int32_t wanted : own) {
+      first_free = std::ranges::find(first_free, parts.end(), false, &Part::is_taken);
+      const auto part = std::find_if(first_free, parts.end(),
+                                     [&](const Part& p) { return !p.is_taken && p.code == wanted; });
+      if (part == parts.end()) continue;
+      part->is_taken = true;
+      if (!part->is_first) continue;
+      used = {used.end, used.end + first_character(text.substr(used.end)).size};
+      if (!origin) origin = used;
+    }
     std::string character;
     append_utf8(code, character);
-    result_.replace(run, character, origin);
+    result.replace(run, character, origin.value_or(used));
     run.begin = run.end;
   }
 }
 
-std::string_view NfcNormalizer::normalize(std::string_view text) {
-  result_.start(text);
+bool spells(std::string_view text, const std::vector<int32_t>& codes) {
+  for (const int32_t code : codes) {
+    if (text.empty() || first_character(text).code != static_cast<char32_t>(code)) return false;
+    text.remove_prefix(first_character(text).size);
+  }
+  return text.empty();
+}
+
+}  // namespace
+
+bool is_nfc_stable(char32_t code) { return role_of(code) != NfcRole::Unstable; }
+
+void NfcNormalizer::normalize(std::string_view text, RewrittenText& result) {
   for (size_t at = 0; at < text.size();) {
     Character next = first_character({text.data() + at, text.size() - at});
     if (next.code < kFirstUnstable || role_of(next.code) != NfcRole::Unstable) {
@@ -123,9 +170,8 @@ std::string_view NfcNormalizer::normalize(std::string_view text) {
     }
     order_marks(codes_);
     compose(codes_);
-    replace_run(text, {begin, at});
+    if (!spells(text.substr(begin, at - begin), codes_)) replace_run(text, {begin, at}, codes_, result);
   }
-  return result_.finish();
 }
 
 }  // namespace baton

@@ -29,9 +29,16 @@ void RewrittenText::replace(ByteRange replaced, std::string_view text, ByteRange
   edits_.push_back({{text_.size() - text.size(), text_.size()}, origin, replaced.end});
 }
 
-void RewrittenText::start_with_prefix(std::string_view prefix, std::string_view source) {
-  start(source);
-  replace({0, 0}, prefix, {0, first_character(source).size});
+void RewrittenText::replace_all(std::string_view pattern, std::string_view text) {
+  const size_t last = last_character(pattern).size;
+  for (size_t at = 0; (at = source_.find(pattern, at)) != std::string_view::npos; at += pattern.size()) {
+    const size_t end = at + pattern.size();
+    replace({at, end}, text, {end - last, end});
+  }
+}
+
+void RewrittenText::prepend(std::string_view prefix) {
+  replace({0, 0}, prefix, {0, first_character(source_).size});
 }
 
 std::string_view RewrittenText::finish() {
@@ -54,7 +61,7 @@ std::string_view RewrittenText::origin(std::string_view part) const {
   if (precedes(part.data(), text_.data()) || !precedes(part.data(), text_.data() + text_.size())) return part;
   const size_t at = part.data() - text_.data();
   const size_t begin = origin_of_byte(at).begin;
-  return source_.substr(begin, origin_of_byte(at + part.size() - 1).end - begin);
+  return source_.substr(begin, std::max(origin_of_byte(at + part.size() - 1).end, begin + 1) - begin);
 }
 
 ByteRange character_range(std::string_view text, std::string_view part) {

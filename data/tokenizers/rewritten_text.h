@@ -2,6 +2,7 @@
 
 // Tracing a part of a normalised text back to the text that it was made from.
 
+#include <ranges>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -19,8 +20,11 @@ class RewrittenText {
   // then stands for.
   void replace(ByteRange replaced, std::string_view text, ByteRange origin);
 
-  // Starts anew with `prefix` before `source`, which is not empty. It stands for the first character.
-  void start_with_prefix(std::string_view prefix, std::string_view source);
+  // Replaces each `pattern` in the source. `text` then stands for the last character of it.
+  void replace_all(std::string_view pattern, std::string_view text);
+
+  // Before any replacement, and only if the source is not empty. `prefix` stands for its first character.
+  void prepend(std::string_view prefix);
 
   // The source itself if nothing was replaced. Otherwise it lasts until the next `start`.
   std::string_view finish();
@@ -41,6 +45,12 @@ class RewrittenText {
   std::string text_;
   std::vector<Edit> edits_;
 };
+
+// Follows `part` back through texts of which each was made from an earlier one.
+inline std::string_view origin_through(const std::vector<RewrittenText>& texts, std::string_view part) {
+  for (const RewrittenText& text : std::views::reverse(texts)) part = text.origin(part);
+  return part;
+}
 
 // Where `part` lies in `text`, widened to whole characters.
 ByteRange character_range(std::string_view text, std::string_view part);

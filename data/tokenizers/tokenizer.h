@@ -45,6 +45,9 @@ class Encoder {
   // Also appends the part of `text` that each token stands for, as `tokenizers` does when it does not trim.
   // A token that holds part of a character gets the whole character, so neighbours may overlap.
   virtual void encode(std::string_view text, std::vector<Token>& tokens, std::vector<ByteRange>& offsets) = 0;
+
+  // For what follows a `safe_cut`. Some tokenizers put a space before a text, but not before the rest of one.
+  virtual void encode_rest(std::string_view text, std::vector<Token>& tokens) { encode(text, tokens); }
 };
 
 class Tokenizer;
@@ -74,11 +77,12 @@ class Tokenizer {
   virtual std::unique_ptr<Encoder> encoder() const = 0;
 
   // Finds where a long text may be cut without changing its tokens. Returns an n, as large as it can find,
-  // such that encoding the first n bytes and the rest separately gives the same tokens as encoding them
-  // together, however `text` goes on. Returns 0 if it finds no such place.
+  // such that `encode` of the first n bytes and `encode_rest` of the others give the same tokens as encoding
+  // them together, however `text` goes on. Returns 0 if it finds no such place.
   virtual size_t safe_cut(std::string_view text) const = 0;
 
   // The bytes that the tokens stand for. An id beyond the vocabulary (a padding row) gives nothing.
+  // A tokenizer that puts a space before a text takes it off again, so a continuation needs a `decoder`.
   virtual std::string decode(std::span<const Token> tokens) const = 0;
 
   virtual int64_t vocab_size() const = 0;
@@ -87,7 +91,7 @@ class Tokenizer {
   // What the tokenizer's template puts before a text, such as Llama-3's begin-of-text token.
   virtual std::optional<Token> begin_of_text() const = 0;
 
-  // For people: "bytes", "byte-level BPE", "words".
+  // For people: "bytes", "byte-level BPE", "SentencePiece BPE", "words".
   virtual std::string_view kind() const = 0;
 
   const TokenizerSettings& settings() const { return settings_; }

@@ -62,6 +62,13 @@ Character last_character(std::string_view text) {
   return {kNotUtf8, 1};
 }
 
+bool contains_character(std::string_view text, char32_t code) {
+  for (; !text.empty(); text.remove_prefix(first_character(text).size)) {
+    if (first_character(text).code == code) return true;
+  }
+  return false;
+}
+
 size_t utf8_prefix(std::string_view text) {
   size_t at = 0;
   while (at < text.size()) {

@@ -28,6 +28,13 @@ inline Character first_character(std::string_view text) {
 }
 Character last_character(std::string_view text);
 
+// The code point of a text that is one character, and kNotUtf8 for any other text.
+inline char32_t only_character(std::string_view text) {
+  return !text.empty() && first_character(text).size == text.size() ? first_character(text).code : kNotUtf8;
+}
+
+bool contains_character(std::string_view text, char32_t code);
+
 // The length of the longest start of `text` that is UTF-8.
 size_t utf8_prefix(std::string_view text);
 

@@ -1,15 +1,21 @@
-"""`baton tokenize` gives the ids of Hugging Face `tokenizers`."""
+"""Baton's tokenizers give the ids, offsets and text of Hugging Face `tokenizers`, and transformers' settings."""
 
+import functools
+import importlib.util
+import itertools
+import json
 import os
 import random
+import shutil
 import subprocess
 import sys
+import tempfile
 import unicodedata
 from pathlib import Path
 
 import pytest
-from tokenizers import AddedToken, Regex, Tokenizer, models, normalizers, trainers
-from tokenizers.pre_tokenizers import ByteLevel, Digits, Sequence, Split, WhitespaceSplit
+from tokenizers import AddedToken, Regex, Tokenizer, decoders, models, normalizers, trainers
+from tokenizers.pre_tokenizers import ByteLevel, Digits, Metaspace, Sequence, Split, WhitespaceSplit
 
 LLAMA3 = (
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*"
@@ -54,6 +60,42 @@ def assert_same_ids(tokenizer: Path, text: str, folder: Path) -> None:
         pytest.fail(f"the ids differ at token {at}, in {text[max(offset - 20, 0) : offset + 20]!a}")
 
 
+def trace(tokenizer: Path | str, texts: list[str], *arguments) -> dict:
+    """Runs tests/data/tokenizers/trace_tokenizer.cpp."""
+    command = ["trace_tokenizer", tokenizer, *arguments]
+    result = subprocess.run(command, input=json.dumps(texts), capture_output=True, text=True, timeout=120)
+    assert result.returncode == 0, result.stderr
+    return json.loads(result.stdout)
+
+
+def assert_same_traces(file: Path, texts: list[str], *, offsets=True, decoded=True) -> int:
+    """Returns how many safe cuts were tried."""
+    reference = Tokenizer.from_file(str(file))
+    traces = trace(file, texts)["texts"]
+    for text, ours in zip(texts, traces, strict=True):
+        theirs = reference.encode(text, add_special_tokens=False)
+        assert ours["ids"] == ours["in_parts"] == theirs.ids, ascii(text)
+        if offsets:
+            byte_of = [0, *itertools.accumulate(len(character.encode()) for character in text)]
+            assert ours["offsets"] == [[byte_of[a], byte_of[b]] for a, b in theirs.offsets], ascii(text)
+        if decoded:
+            expected = reference.decode(theirs.ids, skip_special_tokens=False)
+            assert ours["decoded"] == ours["streamed"] == expected, ascii(text)
+    return sum(ours["cuts"] for ours in traces)
+
+
+def short_texts(extra=()) -> list[str]:
+    """Unlike `random_text`, these may start with anything."""
+    rng = random.Random(4)
+    pieces = [*FRAGMENTS, *extra]
+    return [
+        "".join(
+            chr(rng.choice(CODE_POINTS)) if rng.random() < 0.05 else rng.choice(pieces) for _ in range(n % 14)
+        )
+        for n in range(600)
+    ]
+
+
 def save(tokenizer: Tokenizer, folder: Path) -> Path:
     tokenizer.save(str(folder / "tokenizer.json"))
     return folder / "tokenizer.json"
@@ -95,7 +137,9 @@ STYLES = {
     "neox": lambda: train([GPT2], nfc=True, added=SPACE_RUNS),
     "smollm2": lambda: train([Digits(individual_digits=True), GPT2], all_bytes=False),
     "llama3": lambda: train([Split(Regex(LLAMA3), "isolated"), BYTES], ignore_merges=True),
-    "other pattern": lambda: train([Split(Regex(LLAMA3.replace("{1,3}", "")), "isolated"), BYTES], nfc=True),
+    "qwen": lambda: train([Split(Regex(LLAMA3.replace("{1,3}", "")), "isolated"), BYTES], nfc=True),
+    "olmo2": lambda: train([Split(Regex(LLAMA3), "removed", invert=True), BYTES]),
+    "other pattern": lambda: train([Split(Regex(LLAMA3.replace("1,3", "1,2")), "isolated"), BYTES], nfc=True),
     "pattern with gaps": lambda: train([Split(Regex(r"\p{Lu}+|\s*"), "isolated"), GPT2]),
     "prefix space": lambda: train([ByteLevel(add_prefix_space=True)], added=FLAGGED[:2]),
     "prefix space after digits": lambda: train([Digits(), ByteLevel(add_prefix_space=True)]),
@@ -112,7 +156,11 @@ def sample(name: str) -> Path:
 
 @pytest.mark.parametrize("style", STYLES)
 def test_trained_tokenizers_on_random_unicode(style: str, tmp_path: Path) -> None:
-    assert_same_ids(save(STYLES[style](), tmp_path), random_text(1, 20_000), tmp_path)
+    file = save(STYLES[style](), tmp_path)
+    assert_same_ids(file, random_text(1, 20_000), tmp_path)
+    # After a byte that it drops, `tokenizers` gives the offsets of other bytes. Its trainer also lets the
+    # unknown token merge, which no real tokenizer does.
+    assert_same_traces(file, short_texts(), offsets=style not in ("smollm2", "unknown bytes"), decoded=False)
 
 
 @pytest.mark.parametrize("name", ["gpt2-tokenizer.json", "neox-20B-tokenizer.json"])
@@ -164,6 +212,7 @@ def test_word_tokenizer(tmp_path: Path) -> None:
     plain = Tokenizer(tokenizer.model)  # Without the added token that training makes of "<unk>".
     plain.normalizer, plain.pre_tokenizer = tokenizer.normalizer, tokenizer.pre_tokenizer
     assert_same_ids(save(plain, tmp_path), text, tmp_path)
+    assert_same_traces(tmp_path / "tokenizer.json", short_texts(), decoded=False)
 
 
 def test_another_kind_is_refused_by_name(tmp_path: Path) -> None:
@@ -171,3 +220,166 @@ def test_another_kind_is_refused_by_name(tmp_path: Path) -> None:
     result = run_tokenize(unigram, "text", tmp_path)
     assert result.returncode == 2
     assert "Unigram" in result.stderr
+
+
+PROSE = [
+    "The harbour was quiet at 5:30, and the boats' lamps had gone out.\n\n    for boat in boats:\n\tmoor(boat)",
+    "Über den Dächern hängt Nebel; ça ne fait rien, señor. Người đi đường không vội.",
+    "Утром в гавани было тихо. Το λιμάνι ήταν ήσυχο το πρωί.",
+    "清晨的港口很安静，船上的灯都熄了。朝の港は静かで、カモメだけが鳴いていた。아침의 항구는 조용했다.",
+    "كان الميناء هادئا في الصباح. הנמל היה שקט בבוקר. सुबह बंदरगाह शांत था। ท่าเรือเงียบสงบในตอนเช้า ⚓🌅",
+]
+MARK = "\u2581"
+MARKED = [MARK, MARK * 2, "<s>", "</s>", "<unk>", "[INST]", "<0x41>", " the", "\r\n"]
+UNMARK = [decoders.Replace(MARK, " "), decoders.ByteFallback(), decoders.Fuse()]
+STRIPPING = decoders.Sequence([*UNMARK, decoders.Strip(" ", 1, 0)])
+REPLACE = normalizers.Replace(" ", MARK)
+PREPEND = normalizers.Sequence([normalizers.Prepend(MARK), REPLACE])
+
+# The normalizer, the pre-tokenizer, the decoder and further added tokens.
+SPELLINGS = {
+    "llama2": (PREPEND, None, STRIPPING, []),
+    "mistral": (None, Metaspace(MARK, "first", False), STRIPPING, []),
+    "gemma": (
+        REPLACE,
+        Split(" ", "merged_with_previous"),
+        decoders.Sequence(UNMARK),
+        ["\n", "\n\n", MARK * 2],
+    ),
+    "phi3": (PREPEND, None, STRIPPING, FLAGGED),
+    "always": (None, Metaspace(MARK, "always", False), STRIPPING, FLAGGED),
+    "first, split": (
+        normalizers.NFC(),
+        Metaspace(MARK, "first", True),
+        decoders.Metaspace(MARK, "first"),
+        FLAGGED,
+    ),
+    "never, split": (None, Metaspace(MARK, "never", True), decoders.Metaspace(MARK, "never"), []),
+    "digits first": (None, Sequence([Digits(), Metaspace(MARK, "always", True)]), None, []),
+    "plain splits": (
+        normalizers.Sequence([normalizers.Replace("at", "@"), normalizers.Replace("=", ""), REPLACE]),
+        Sequence(
+            [Split(MARK, "merged_with_previous"), Split("he", "isolated"), Split("l", "merged_with_next")]
+        ),
+        STRIPPING,
+        [],
+    ),
+}
+
+
+@functools.cache
+def converted(model: str) -> str:
+    """The tokenizer.json that transformers makes of one of Mistral's SentencePiece models."""
+    from transformers import LlamaTokenizer
+
+    package = Path(importlib.util.find_spec("mistral_common").origin).parent
+    with tempfile.TemporaryDirectory() as folder:
+        shutil.copy(package / "data" / model, Path(folder, "tokenizer.model"))
+        return LlamaTokenizer.from_pretrained(folder, add_bos_token=True).backend_tokenizer.to_str()
+
+
+def spelled(spelling: str, model: str = "tokenizer.model.v1") -> Tokenizer:
+    tokenizer = Tokenizer.from_str(converted(model))
+    normalizer, pre_tokenizer, decoder, added = SPELLINGS[spelling]
+    tokenizer.normalizer, tokenizer.pre_tokenizer, tokenizer.decoder = normalizer, pre_tokenizer, decoder
+    tokenizer.add_tokens(added)
+    return Tokenizer.from_str(tokenizer.to_str())
+
+
+@pytest.mark.parametrize("spelling", SPELLINGS)
+def test_sentencepiece_models(spelling: str, tmp_path: Path) -> None:
+    model = "mistral_instruct_tokenizer_240323.model.v3" if spelling == "mistral" else "tokenizer.model.v1"
+    file = save(spelled(spelling, model), tmp_path)
+    assert assert_same_traces(file, [*PROSE, *short_texts(MARKED)]) > 1000
+
+
+@pytest.mark.parametrize("lacking", ["<0xF0>", "fallback", "unknown"])
+@pytest.mark.parametrize("fuse", [False, True])
+def test_characters_without_a_token(lacking: str, fuse: bool, tmp_path: Path) -> None:
+    tokenizer = Tokenizer(models.BPE())
+    special = ["<unk>", *(f"<0x{byte:02X}>" for byte in range(256) if f"<0x{byte:02X}>" != lacking)]
+    trainer = trainers.BpeTrainer(
+        vocab_size=900, special_tokens=special, limit_alphabet=40, show_progress=False
+    )
+    tokenizer.train_from_iterator(short_texts(), trainer)
+    root = json.loads(tokenizer.to_str()) | {"added_tokens": []}
+    root["model"] |= {"byte_fallback": lacking == "<0xF0>", "fuse_unk": fuse}
+    root["model"]["unk_token"] = None if lacking == "unknown" else "<unk>"
+    file = save(Tokenizer.from_str(json.dumps(root)), tmp_path)
+    assert_same_traces(file, short_texts(), offsets=lacking == "fallback")
+
+
+def test_a_long_document_is_cut_though_nothing_splits_it(tmp_path: Path) -> None:
+    # With no space in the text, each part but the first must go without the space that a text starts with.
+    assert_same_ids(save(spelled("llama2"), tmp_path), PROSE[3].replace(" ", "") * 5000, tmp_path)
+
+
+REPORT = """
+import json, sys, transformers
+tokenizer = transformers.AutoTokenizer.from_pretrained(sys.argv[1])
+print(json.dumps({
+    "ids": [tokenizer(text).input_ids for text in json.load(sys.stdin)],
+    "special_tokens": {k: v for k, v in tokenizer.special_tokens_map.items() if isinstance(v, str)},
+    "chat_templates": tokenizer.chat_template,
+    "limits": [tokenizer.model_max_length, tokenizer.padding_side],
+    "all_special": tokenizer.all_special_tokens,
+}))
+"""
+
+
+@pytest.mark.parametrize("version", [4, 5])
+def test_an_export_loses_nothing(version: int, tmp_path: Path) -> None:
+    source, extended, out = tmp_path / "source", tmp_path / "extended", tmp_path / "out"
+    source.mkdir()
+    extended.mkdir()
+    save(spelled("llama2"), source)
+    tool = {"content": "<|tool|>", "special": True, "normalized": False, "rstrip": True}
+    config = {
+        "tokenizer_class": "LlamaTokenizer",
+        "legacy": False,
+        "bos_token": {"__type": "AddedToken", "content": "<s>"},
+        "eos_token": "</s>",
+        "pad_token": "<unk>",
+        "extra_special_tokens": ["<|tool|>"],
+        "added_tokens_decoder": {"32000": tool},
+        "chat_template": [{"name": "default", "template": "old"}, {"name": "rag", "template": "documents"}],
+        "model_max_length": 512,
+        "padding_side": "left",
+    }
+    (source / "tokenizer_config.json").write_text(json.dumps(config))
+    generation = {"eos_token_id": [32000, 2], "do_sample": True, "temperature": 0.6}
+    (source / "generation_config.json").write_text(json.dumps(generation))
+    texts = [" a<|tool|> b</s>c<|turn|>", *PROSE]
+    ours = trace(source, texts, json.dumps({"chat_template": "new", "end_token": "<|turn|>"}), extended)
+    assert ours["end_tokens"] == [2, 32000, 32001]
+
+    (tmp_path / "text.txt").write_text("\n".join(PROSE))
+    run = {
+        "model": {"num_layers": 1, "hidden_size": 8, "num_attention_heads": 1, "seq_length": 8},
+        "data": {"train": "text.txt", "tokenizer": "./extended", "cache_dir": "cache"},
+        "train_steps": 1,
+        "train_batch_size": 1,
+        "output_dir": "run",
+    }
+    (tmp_path / "run.json").write_text(json.dumps(run))
+    for command in (["train", "run.json"], ["export", "run", "--out", "out"]):
+        subprocess.run(["baton", *command], cwd=tmp_path, check=True, timeout=120)
+
+    ids = {"bos_token_id": 1, "pad_token_id": 0, "eos_token_id": [32000, 2, 32001]}
+    assert json.loads((out / "config.json").read_text()).items() >= ids.items()
+    assert json.loads((out / "generation_config.json").read_text()).items() >= (generation | ids).items()
+    environment = {**os.environ, "USE_TORCH": "0"}
+    if version == 4:
+        environment["PYTHONPATH"] = os.environ["BATON_TRANSFORMERS_4"]
+    command = [sys.executable, "-c", REPORT, out]
+    theirs = json.loads(subprocess.check_output(command, input=json.dumps(texts), text=True, env=environment))
+    assert theirs["ids"] == [[ours["begin_of_text"], *text["ids"]] for text in ours["texts"]]
+    assert theirs["special_tokens"] == ours["special_tokens"]
+    assert theirs["chat_templates"] == ours["chat_templates"] == {"default": "new", "rag": "documents"}
+    assert theirs["limits"] == [512, "left"]
+    assert {"<|tool|>", "<|turn|>"} <= set(theirs["all_special"])
+
+
+def test_bytes_with_an_added_token(tmp_path: Path) -> None:
+    trace("bytes", [], json.dumps({"end_token": "<|endoftext|>"}), tmp_path)
+    assert assert_same_traces(tmp_path / "tokenizer.json", short_texts()) > 1000

@@ -1,6 +1,7 @@
 // Builds the kind of tokenizer that a source describes.
 
 #include "base/error.h"
+#include "data/tokenizers/bpe_tokenizer.h"
 #include "data/tokenizers/byte_tokenizer.h"
 #include "data/tokenizers/files/definition.h"
 #include "data/tokenizers/files/settings.h"

@@ -4,40 +4,12 @@
 
 #include "base/error.h"
 #include "data/tokenizers/byte_alphabet.h"
+#include "data/tokenizers/files/steps.h"
 
 namespace baton::tokenizer_files {
 namespace {
 
 constexpr size_t kMaxUnusedIds = 1 << 16;
-
-std::vector<SplitRule> read_rules(const json& root) {
-  using Kind = SplitRule::Kind;
-  std::vector<SplitRule> rules;
-  bool byte_level = false;
-  for (const json* entry : steps_of(root, "pre_tokenizer", "pretokenizers")) {
-    const json& step = *entry;
-    const std::string& type = text_of(step.at("type"));
-    if (byte_level) refuse("after \"ByteLevel\", the pre-tokenizer", type);
-    if (type == "ByteLevel") {
-      byte_level = true;
-      if (flag(step, "add_prefix_space", true)) rules.push_back({Kind::PrefixSpace});
-      if (flag(step, "use_regex", true)) rules.push_back({Kind::Gpt2});
-    } else if (type == "Digits") {
-      rules.push_back({flag(step, "individual_digits", false) ? Kind::EachDigit : Kind::DigitRuns});
-    } else if (type == "Split") {
-      if (!step.at("pattern").contains("Regex")) refuse("the \"Split\" pattern", step.at("pattern"));
-      rules.push_back(SplitRule::isolating(text_of(step.at("pattern").at("Regex"))));
-      // The well-known patterns match all of a text, so keeping only the matches loses nothing.
-      const std::string& behavior = text_of(step.at("behavior"));
-      const bool keeps_all = behavior == "Removed" && flag(step, "invert", false) && !rules.back().regex;
-      if (behavior != "Isolated" && !keeps_all) refuse("the \"Split\" behavior", behavior);
-    } else {
-      refuse("the pre-tokenizer", type);
-    }
-  }
-  if (!byte_level) refuse("BPE without the pre-tokenizer", "ByteLevel");
-  return rules;
-}
 
 Merge read_merge(const json& merge, const TextMap<Token>& ids) {
   std::string_view left;
@@ -59,30 +31,62 @@ Merge read_merge(const json& merge, const TextMap<Token>& ids) {
   return {id(left), id(right), id(std::string(left).append(right))};
 }
 
-// Returns the id of each spelling.
-TextMap<Token> read_model(const json& model, BpeDefinition& definition) {
-  for (const char* key : {"dropout", "byte_fallback", "continuing_subword_prefix", "end_of_word_suffix"}) {
-    const json& value = member(model, key);
-    const bool off =
-        value.is_null() || value == 0 || value == false || (value.is_string() && text_of(value).empty());
-    if (!off) refuse(fmt::format("BPE with \"{}\":", key), value);
-  }
-  BpeModel& bpe = definition.model;
-  bpe.byte_tokens.fill(kNoToken);
-  const bool ignore_merges = flag(model, "ignore_merges", false);
-  definition.token_bytes = read_vocabulary(model.at("vocab"));
-  TextMap<Token> ids(definition.token_bytes.size());
-  for (Token id = 0; id < std::ssize(definition.token_bytes); ++id) {
-    std::string& token = definition.token_bytes[id];
-    if (token.empty()) continue;
-    ids.emplace(token, id);
-    if (auto bytes = bytes_spelled_by(token)) {
+void index_bytes(std::vector<std::string>& tokens, bool ignore_merges, BpeModel& bpe) {
+  for (Token id = 0; id < std::ssize(tokens); ++id) {
+    std::string& token = tokens[id];
+    if (auto bytes = bytes_spelled_by(token); bytes && !token.empty()) {
       token = std::move(*bytes);
       if (token.size() == 1) bpe.byte_tokens[static_cast<unsigned char>(token[0])] = id;
       if (ignore_merges) bpe.whole_words.emplace(token, id);
     }
+    bpe.token_sizes.push_back(token.size());
   }
-  for (const std::string& token : definition.token_bytes) bpe.token_sizes.push_back(token.size());
+}
+
+void index_characters(const std::vector<std::string>& tokens, bool byte_fallback, BpeModel& bpe) {
+  for (Token id = 0; id < std::ssize(tokens); ++id) {
+    const auto byte = byte_fallback ? fallback_byte(tokens[id]) : std::nullopt;
+    if (byte) bpe.byte_tokens[*byte] = id;
+    bpe.token_sizes.push_back(byte ? 1 : tokens[id].size());
+    if (const char32_t code = only_character(tokens[id]); code != kNotUtf8) {
+      if (code >= bpe.character_tokens.size()) bpe.character_tokens.resize(code + 1, kNoToken);
+      bpe.character_tokens[code] = id;
+    }
+  }
+}
+
+// Nothing if a merge takes a token that can stand for other characters than it spells.
+std::optional<JoinedPairs> joined_pairs(const std::vector<std::string>& tokens, const BpeModel& bpe) {
+  JoinedPairs pairs;
+  for (const Merge& merge : bpe.merges) {
+    for (const Token token : {merge.left, merge.right}) {
+      if (token == bpe.unknown || fallback_byte(tokens[token])) return std::nullopt;
+    }
+    pairs.add(last_character(tokens[merge.left]).code, first_character(tokens[merge.right]).code);
+  }
+  return pairs;
+}
+
+bool covers_all_text(const BpeModel& bpe) {
+  for (char32_t byte = 0; byte < bpe.byte_tokens.size(); ++byte) {
+    if (bpe.byte_tokens[byte] == kNoToken && (byte >= 0x80 || bpe.token_of(byte) == kNoToken)) return false;
+  }
+  return true;
+}
+
+// Returns the id of each spelling.
+TextMap<Token> read_model(const json& model, BpeDefinition& definition) {
+  for (const char* key : {"dropout", "continuing_subword_prefix", "end_of_word_suffix"}) {
+    const json& value = member(model, key);
+    const bool off = value.is_null() || value == 0 || (value.is_string() && text_of(value).empty());
+    if (!off) refuse(fmt::format("BPE with \"{}\":", key), value);
+  }
+  std::vector<std::string>& tokens = definition.token_bytes = read_vocabulary(model.at("vocab"));
+  TextMap<Token> ids(tokens.size());
+  for (Token id = 0; id < std::ssize(tokens); ++id) {
+    if (!tokens[id].empty()) ids.emplace(tokens[id], id);
+  }
+  BpeModel& bpe = definition.model;
   for (const json& merge : model.at("merges").get_ref<const json::array_t&>()) {
     bpe.merges.push_back(read_merge(merge, ids));
   }
@@ -90,6 +94,20 @@ TextMap<Token> read_model(const json& model, BpeDefinition& definition) {
       unknown.is_string() && ids.contains(text_of(unknown))) {
     bpe.unknown = ids.at(text_of(unknown));
     bpe.fuse_unknown = flag(model, "fuse_unk", false);
+  }
+
+  bpe.byte_tokens.fill(kNoToken);
+  const bool ignore_merges = flag(model, "ignore_merges", false);
+  const bool byte_fallback = flag(model, "byte_fallback", false);
+  bpe.by_character ? index_characters(tokens, byte_fallback, bpe) : index_bytes(tokens, ignore_merges, bpe);
+  bpe.covers_all_text = covers_all_text(bpe);
+  if (!bpe.by_character) {
+    if (byte_fallback && !bpe.covers_all_text)
+      refuse("with bytes missing from \"ByteLevel\",", "byte_fallback");
+  } else if (ignore_merges) {
+    bpe.whole_words = ids;
+  } else if (bpe.covers_all_text || bpe.unknown != kNoToken) {  // A dropped character would hide a pair.
+    bpe.joined = joined_pairs(tokens, bpe);
   }
   return ids;
 }
@@ -149,13 +167,15 @@ std::vector<std::string> read_vocabulary(const json& vocab) {
 }
 
 TextMap<Token> read_definition(const json& root, BpeDefinition& definition) {
-  for (const json* step : steps_of(root, "normalizer", "normalizers")) {
-    if (text_of(step->at("type")) != "NFC") refuse("the normalizer", step->at("type"));
-    definition.nfc = true;
-  }
+  definition.normalizer = read_normalizer(root);
   definition.rules = read_rules(root);
+  definition.model.by_character = !is_byte_level(root);
   TextMap<Token> ids = read_model(root.at("model"), definition);
   read_added_tokens(member(root, "added_tokens"), ids, definition);
+  if (definition.model.by_character) {
+    definition.token_texts = decode_each(root, definition.token_bytes, /*as_first=*/false);
+    definition.first_token_texts = decode_each(root, definition.token_bytes, /*as_first=*/true);
+  }
   definition.begin_of_text = read_begin_of_text(root, definition.token_bytes.size());
   return ids;
 }

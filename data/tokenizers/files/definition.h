@@ -1,8 +1,8 @@
 #pragma once
 
-// Reads the stages of a tokenizer.json.
+// Reads the vocabulary, the merges and the added tokens of a tokenizer.json.
 
-#include "data/tokenizers/bpe_tokenizer.h"
+#include "data/tokenizers/bpe_definition.h"
 #include "data/tokenizers/files/json.h"
 
 namespace baton::tokenizer_files {

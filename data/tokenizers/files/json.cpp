@@ -79,7 +79,8 @@ std::vector<const json*> steps_of(const json& root, const char* key, const char*
 
 [[noreturn]] void refuse(std::string_view what, const json& value) {
   throw InputError(
-      "{} {} is not supported; Baton reads byte-level BPE, as GPT-2, GPT-NeoX, SmolLM2 and Llama-3 have",
+      "{} {} is not supported; Baton reads byte-level BPE, as GPT-2, Llama-3 and Qwen have, and "
+      "SentencePiece BPE, as Llama-2, Mistral and Gemma have",
       what, value.dump());
 }
 

@@ -2,7 +2,7 @@
 
 // The special tokens, chat templates and end tokens of a tokenizer, and the files that state them.
 
-#include "data/tokenizers/bpe_tokenizer.h"
+#include "data/tokenizers/bpe_definition.h"
 #include "data/tokenizers/files/source.h"
 
 namespace baton::tokenizer_files {

@@ -6,6 +6,7 @@
 #include <sstream>
 
 #include "base/error.h"
+#include "data/tokenizers/unicode.h"
 
 namespace baton::tokenizer_files {
 namespace {
@@ -61,6 +62,10 @@ void merge_chat_templates(const fs::path& folder, json& config) {
       const fs::path& file = entry.path();
       if (file.extension() == ".jinja") templates[file.stem().string()] = read_text(file);
     }
+  }
+  for (const auto& [name, source] : templates) {
+    if (utf8_prefix(source) < source.size())
+      throw InputError("the chat template {:?} beside it is not UTF-8", name);
   }
   if (templates.empty()) templates = chat_templates_of(config);
   if (templates.empty()) templates = chat_templates_of(read_object_if_there(folder / "chat_template.json"));

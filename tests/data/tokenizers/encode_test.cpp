@@ -20,7 +20,7 @@ std::vector<std::string> words(const SplitRule& rule, std::string_view text) {
 
 TEST(PreTokenizer, ScannersAgreeWithTheirPatterns) {
   std::mt19937 random(1);
-  for (const std::string_view pattern : {kGpt2Pattern, kLlama3Pattern}) {
+  for (const std::string_view pattern : {kGpt2Pattern, kLlama3Pattern, kQwenPattern}) {
     const SplitRule scanner = SplitRule::isolating(pattern);
     const SplitRule regex = SplitRule::isolating(fmt::format("(?:{})", pattern));
     ASSERT_TRUE(regex.regex && !scanner.regex);
@@ -74,7 +74,7 @@ void expect_exact_cuts(const Tokenizer& tokenizer) {
       ASSERT_LE(cut, seen);
       Tokens apart;
       encoder->encode(text.substr(0, cut), apart);
-      encoder->encode(text.substr(cut), apart);
+      encoder->encode_rest(text.substr(cut), apart);
       ASSERT_EQ(apart, together) << fmt::format("{:?} cut at {}", text, cut);
       ++cuts;
     }
@@ -90,6 +90,7 @@ TEST(SafeCut, IsExactForEveryPipeline) {
       sequence(R"({"type": "Digits", "individual_digits": true})", false, true),
       sequence(R"({"type": "Digits"})", true, true),
       sequence(llama3, false, false),
+      sequence(split_step(kQwenPattern), false, false),
       sequence(llama3, true, true)};
   Example example = sensitive_example();
   for (const std::string& pre_tokenizer : pre_tokenizers) {

@@ -92,8 +92,23 @@ TEST(Load, RefusesByName) {
       {R"({"model": {"type": "Unigram"}})", "\"Unigram\" is not supported"},
       {R"({"model": {"type": "WordLevel", "vocab": {"a": 0}}})", "\"WordLevel\" is not supported"},
       {Example{.normalizer = R"({"type": "Sequence", "normalizers": [{"type": "NFKC"}]})"}.json(), "NFKC"},
-      {Example{.pre_tokenizer = R"({"type": "Metaspace"})"}.json(), "Metaspace"},
-      {Example{.pre_tokenizer = "null"}.json(), "ByteLevel"},
+      {Example{.pre_tokenizer = R"({"type": "Whitespace"})"}.json(), "Whitespace"},
+      {Example{.pre_tokenizer = R"({"type": "Metaspace", "replacement": "ab"})"}.json(), "replacement"},
+      {Example{.pre_tokenizer = R"({"type": "Metaspace", "replacement": "_", "prepend_scheme": "last"})"}
+           .json(),
+       "last"},
+      {Example{.pre_tokenizer = R"({"type": "Split", "pattern": {"String": " "}, "behavior": "Removed"})"}
+           .json(),
+       "Removed"},
+      {Example{.normalizer = R"({"type": "Replace", "pattern": {"Regex": " +"}, "content": " "})"}.json(),
+       "Regex"},
+      {Example{.normalizer = R"({"type": "Replace", "pattern": {"String": ""}, "content": " "})"}.json(),
+       "pattern"},
+      {Example{.normalizer = fmt::format(
+                   R"({{"type": "Replace", "pattern": {{"String": "a"}}, "content": "{:a<2000}"}})", "")}
+           .json(),
+       "times as long"},
+      {R"({"model": {"vocab": {"a": 0}, "merges": []}, "decoder": {"type": "CTC"}})", "CTC"},
       {split("a", "MergedWithNext"), "MergedWithNext"},
       {split("(a", "Isolated"), "malformed"},
       {split(R"(\pL+)", "Isolated"), R"("\pL")"},
@@ -102,7 +117,7 @@ TEST(Load, RefusesByName) {
       {split("[a&&b]", "Isolated"), "\"&&\""},
       {split(R"(\p{L}+|\p{N}{1,3}+)", "Isolated"), "\"}+\""},
       {Example{.more_model = R"(, "dropout": 0.1)"}.json(), "dropout"},
-      {Example{.more_model = R"(, "byte_fallback": true)"}.json(), "byte_fallback"},
+
       {Example{.merges = R"("a b")"}.json(), "needs \"ab\""},
       {Example{.merges = R"("ab")"}.json(), "not a pair"},
       {Example{.merges = "7"}.json(), "damaged"},
@@ -118,6 +133,8 @@ TEST(Load, RefusesByName) {
   };
   const TempDir dir;
   EXPECT_TRUE(refuses([&] { load_tokenizer(dir.path()); }, {"has no tokenizer.json"}));
+  dir.write("tokenizer.model", "");
+  EXPECT_TRUE(refuses([&] { load_tokenizer(dir.path()); }, {"SentencePiece", "save_pretrained"}));
   EXPECT_TRUE(refuses([&] { load_tokenizer(dir / "mine.json"); }, {"mine.json", "No such file"}));
   for (const auto& [json, cause] : cases) {
     const auto file = dir.write("mine.json", json);
