@@ -5,8 +5,8 @@
 PYTHON has `tokenizers`. The corpus is of distinct text files from the FOLDERs, such as source code and
 manuals. Baton is timed from its start to a synced token file; `encode_batch` on texts already in memory.
 
-TOKENIZER is a tokenizer.json, or a SentencePiece model such as mistral-common's tokenizer.model.v1. transformers
-converts that, and it is timed as Llama 2, Mistral and Gemma each spell their tokenizer.json.
+TOKENIZER is a tokenizer.json, or a SentencePiece model such as mistral-common's tokenizer.model.v1.
+transformers converts that, and it is timed as Llama 2, Mistral and Gemma each spell their tokenizer.json.
 """
 
 import argparse

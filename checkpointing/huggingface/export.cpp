@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <nlohmann/json.hpp>
 
 #include "checkpointing/huggingface/config.h"
 #include "checkpointing/huggingface/export_folder.h"

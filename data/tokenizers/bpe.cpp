@@ -71,8 +71,7 @@ WordEncoder::WordEncoder(const BpeModel& model, const MergeIndex& index)
 
 // Often nothing has split the text into words. It then falls apart wherever no merge can join two characters,
 // into parts that are short and recur, as words do.
-void WordEncoder::encode(std::string_view word, std::vector<Token>& tokens) {
-  if (!model_.joined) return look_up(word, tokens);
+void WordEncoder::look_up_parts(std::string_view word, std::vector<Token>& tokens) {
   size_t done = 0;
   char32_t previous = kNotUtf8;
   for (size_t at = 0; at < word.size();) {

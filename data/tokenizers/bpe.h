@@ -95,7 +95,9 @@ class WordEncoder {
  public:
   WordEncoder(const BpeModel& model, const MergeIndex& index);
 
-  void encode(std::string_view word, std::vector<Token>& tokens);
+  void encode(std::string_view word, std::vector<Token>& tokens) {
+    model_.joined ? look_up_parts(word, tokens) : look_up(word, tokens);
+  }
 
   // Takes from the start of `rest`, what is left of a word, the bytes that its next token stands for.
   std::string_view take(std::string_view& rest, Token token) const;
@@ -117,6 +119,7 @@ class WordEncoder {
     int32_t next;
   };
 
+  void look_up_parts(std::string_view word, std::vector<Token>& tokens);
   void look_up(std::string_view word, std::vector<Token>& tokens);
   void merge(std::string_view word, std::vector<Token>& tokens);
   void add_symbol(Token token);

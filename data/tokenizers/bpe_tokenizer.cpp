@@ -75,7 +75,9 @@ class BpeTokenizer final : public Tokenizer {
         : tokenizer_(tokenizer),
           normalizer_(tokenizer.definition_.normalizer),
           words_(tokenizer.definition_.model, tokenizer.merge_index_),
-          splitter_(tokenizer.definition_.rules, [this](std::string_view word) { encode_word(word); }) {}
+          splitter_(tokenizer.definition_.rules, [this](std::string_view word) {
+            offsets_ == nullptr ? words_.encode(word, *tokens_) : encode_with_offsets(word);
+          }) {}
 
     void encode(std::string_view text, std::vector<Token>& tokens) override { run(text, tokens, nullptr); }
 
@@ -108,8 +110,7 @@ class BpeTokenizer final : public Tokenizer {
       });
     }
 
-    void encode_word(std::string_view word) {
-      if (offsets_ == nullptr) return words_.encode(word, *tokens_);
+    void encode_with_offsets(std::string_view word) {
       const size_t first = tokens_->size();
       words_.encode(word, *tokens_);
       for (const Token token : std::span(*tokens_).subspan(first)) {

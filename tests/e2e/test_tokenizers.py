@@ -1,4 +1,4 @@
-"""Baton's tokenizers give the ids, offsets and text of Hugging Face `tokenizers`, and transformers' settings."""
+"""Baton gives the ids, offsets and text of Hugging Face `tokenizers`, and the settings of transformers."""
 
 import functools
 import importlib.util
@@ -223,7 +223,7 @@ def test_another_kind_is_refused_by_name(tmp_path: Path) -> None:
 
 
 PROSE = [
-    "The harbour was quiet at 5:30, and the boats' lamps had gone out.\n\n    for boat in boats:\n\tmoor(boat)",
+    "The harbour was quiet at 5:30, and the boats' lamps were out.\n\n    for boat in boats:\n\tmoor(boat)",
     "Über den Dächern hängt Nebel; ça ne fait rien, señor. Người đi đường không vội.",
     "Утром в гавани было тихо. Το λιμάνι ήταν ήσυχο το πρωί.",
     "清晨的港口很安静，船上的灯都熄了。朝の港は静かで、カモメだけが鳴いていた。아침의 항구는 조용했다.",

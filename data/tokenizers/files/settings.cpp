@@ -33,9 +33,9 @@ constexpr const char* kDroppedKeys[] = {"add_eos_token",
                                         "tokenizer_file",
                                         "vocab_file"};
 
-const json& content_of(const json& token) { return token.is_object() ? member(token, "content") : token; }
+json content_of(const json& token) { return token.is_object() ? member(token, "content") : token; }
 
-const std::string& text_of_token(const json& token, const char* key) {
+std::string text_of_token(const json& token, const char* key) {
   if (!content_of(token).is_string())
     throw InputError("\"{}\" beside it has {} in place of a token", key, token.dump());
   return text_of(content_of(token));
@@ -113,7 +113,7 @@ void unify_special_tokens(json& config) {
     const json tokens = member(config, key);
     config.erase(key);
     for (const auto& [name, token] : tokens.items()) {
-      const std::string& text = text_of_token(token, key);
+      const std::string text = text_of_token(token, key);
       if (tokens.is_object()) {
         named[name] = text;
       } else if (std::find(listed.begin(), listed.end(), text) == listed.end()) {
@@ -151,7 +151,7 @@ void merge_added_tokens(const json& config, json& added) {
   std::map<std::pair<size_t, std::string>, const json*> by_id;  // Shorter numbers come first.
   for (const auto& [id, token] : member(config, kDecoder).items()) by_id[{id.size(), id}] = &token;
   for (const auto& [id, token] : by_id) {
-    const std::string& content = text_of_token(*token, kDecoder);
+    const std::string content = text_of_token(*token, kDecoder);
     json& entry = add(content, token->is_object() ? flag(*token, "special", false) : is_special(content));
     for (const char* key : {"single_word", "lstrip", "rstrip", "normalized", "special"}) {
       if (token->contains(key)) entry[key] = token->at(key);
