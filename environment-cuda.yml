@@ -5,6 +5,7 @@ dependencies:
   - libtorch=2.10.0=cuda130_mkl*
   - cuda-version=13.0
   - nccl=2
+  - libparquet=24.0
   - cuda-nvcc
   - cuda-cudart-dev
   - cuda-nvrtc-dev

@@ -111,7 +111,8 @@ size_t url_end(std::string_view text, size_t scheme_end) {
 
 std::string redact_url(std::string_view url) {
   const size_t scheme_end = url.find(kSchemeEnd);
-  if (scheme_end == std::string_view::npos) return std::string(url);
+  const bool is_hub_glob = url.starts_with("hf://datasets/") && url.find('=') == std::string_view::npos;
+  if (scheme_end == std::string_view::npos || is_hub_glob) return std::string(url);
   std::string result(url.substr(0, scheme_end + kSchemeEnd.size()));
   std::string_view rest = url.substr(result.size());
 

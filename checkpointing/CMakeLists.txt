@@ -1,6 +1,6 @@
 baton_library(baton_checkpointing
   SOURCES
-    floats.cpp json.cpp
+    floats.cpp grown_tensors.cpp json.cpp
     safetensors.cpp safetensors_header.cpp safetensors_reader.cpp
     checkpoint_tensors.cpp manifest.cpp run_lock.cpp shape.cpp store.cpp stored_model.cpp
     gguf/architecture.cpp gguf/bpe_file.cpp gguf/byte_level.cpp gguf/export.cpp gguf/export_file.cpp gguf/header.cpp

@@ -6,6 +6,8 @@ add_subdirectory(tokenizers)
 baton_library(baton_data
   SOURCES blend_state.cpp corpus.cpp encode.cpp order.cpp prepare.cpp remote.cpp samples.cpp selection.cpp
           source_kind.cpp sources.cpp token_file.cpp token_stream.cpp vocabulary.cpp
+          chunk_encoder.cpp dataset.cpp packed_samples.cpp packing.cpp sample_source.cpp stream_samples.cpp
+          records/chat_format.cpp records/example_encoder.cpp records/messages.cpp records/prompts.cpp records/record.cpp
           cache/cache.cpp cache/content.cpp mapped_tokens.cpp
           formats/chunks.cpp formats/file_name.cpp formats/foreign.cpp formats/gzip_stream.cpp formats/jsonl.cpp
           formats/megatron_index.cpp formats/text_stream.cpp formats/tfrecord.cpp formats/unpack.cpp

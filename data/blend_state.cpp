@@ -24,7 +24,8 @@ bool is_same_blend(const BlendState& a, const BlendState& b) {
   const Blend first(weights);
   const Blend second(b.weights());
   for (size_t i = 0; i < weights.size(); ++i) {
-    if (a.sources[i].digest != b.sources[i].digest || std::abs(first.share(i) - second.share(i)) > 1e-12)
+    if (a.sources[i].digest != b.sources[i].digest || a.sources[i].samples != b.sources[i].samples ||
+        std::abs(first.share(i) - second.share(i)) > 1e-12)
       return false;
   }
   return true;

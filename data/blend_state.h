@@ -45,6 +45,9 @@ class BlendedDataset : public Dataset {
 
   // The same sources, read from the places that `state` gives. It must list them in the same order.
   virtual std::shared_ptr<const BlendedDataset> with_state(BlendState state) const = 0;
+
+  // The same samples, in the order of their sources.
+  virtual std::shared_ptr<const Dataset> unshuffled() const = 0;
 };
 
 // The state for a run that changes from the blend `earlier` to the blend `fresh` at `position`. A source that

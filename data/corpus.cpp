@@ -32,7 +32,7 @@ class CorpusOpener {
                const DataObserver& observer)
       : config_(config),
         observer_(observer),
-        encoding_{tokenizer, record_fields(config.data), tokenizer.end_of_text(),
+        encoding_{tokenizer, record_fields(config.data), document_rules(config.data, tokenizer),
                   config.model.vocab_size > 0 ? config.model.vocab_size : tokenizer.vocab_size(), unreadable},
         cache_(config.data.cache_dir, observer.notify) {}
 
@@ -45,6 +45,8 @@ class CorpusOpener {
     Corpus corpus = make_corpus(train, validation);
     if (has_lost_files && !resumed.empty() && corpus.train->fingerprint() != resumed)
       corpus.former_fingerprint = make_corpus(listed, {}).train->fingerprint();
+    if (!resumed.empty() && corpus.train->fingerprint() != resumed && corpus.former_fingerprint != resumed)
+      notify_if_tables_were_text(listed, observer_.notify);
     return corpus;
   }
 
@@ -86,10 +88,10 @@ class CorpusOpener {
 
     Corpus corpus;
     for (const StreamSlice& slice : train) corpus.source.append(slice.stream->source());
+    corpus.trains_on_examples = corpus.source.examples > 0;
     for (const StreamSlice& slice : validation) corpus.source.append(slice.stream->source());
-    const int64_t length = config_.model.seq_length;
-    corpus.train = make_dataset(std::move(train), length, mix(config_.seed, kEpochOrder));
-    if (!validation.empty()) corpus.validation = make_dataset(std::move(validation), length, std::nullopt);
+    corpus.train = make_dataset(train, config_, mix(config_.seed, kEpochOrder), observer_);
+    if (!validation.empty()) corpus.validation = make_dataset(validation, config_, std::nullopt, observer_);
     return corpus;
   }
 
@@ -100,16 +102,31 @@ class CorpusOpener {
       return {train.name, own, 0, own->size(), train.weight};
     }
     StreamSlice held = train;
-    held.end = tokens_before(train.size(), test_share);
-    held.begin = train.end = tokens_before(train.size(), validation_share + test_share);
+    held.end = boundary_before(train, tokens_before(train.size(), test_share));
+    held.begin = tokens_before(train.size(), validation_share + test_share);
+    if (validation_share > 0 && keeps_examples_whole(train, config_.data))
+      held.begin = std::min(held.begin, std::max<int64_t>(held.end - 1, 0));
+    held.begin = train.end = boundary_before(train, held.begin);
     held.name = "the end of " + train.name;
     return held;
+  }
+
+  // `position` itself, or the start of the example that it would cut in two.
+  int64_t boundary_before(const StreamSlice& slice, int64_t position) const {
+    if (position == slice.stream->size() || !keeps_examples_whole(slice, config_.data)) return position;
+    const bool is_example = config_.data.packing != Packing::Auto || slice.stream->example_at(position);
+    return is_example ? slice.stream->document_at(position).begin : position;
   }
 
   void require_sample(const std::vector<StreamSlice>& slices, std::string_view use,
                       std::string_view advice) const {
     const int64_t length = config_.model.seq_length;
     for (const StreamSlice& slice : slices) {
+      if (keeps_examples_whole(slice, config_.data)) {
+        if (slice.size() > 0) continue;
+        throw InputError("{} has no example left for {}. Give more examples, or hold out a smaller share.",
+                         slice.name, use);
+      }
       if (slice.size() > length) continue;
       throw InputError(
           "{} is too short: it has {} for {}, and one sample needs {} (model.seq_length {} + 1). {}",
@@ -157,7 +174,23 @@ std::shared_ptr<const Dataset> open_evaluation_data(const Config& config, const 
     if (slice.size() < 2)
       throw InputError("{} is too short: it has 1 token, and scoring needs 2.", slice.name);
   }
-  return make_dataset(std::move(slices), config.model.seq_length, std::nullopt);
+  return make_dataset(slices, config, std::nullopt, observer);
+}
+
+DataSurvey survey_data(const Config& config, const Tokenizer& tokenizer, const DataObserver& observer) {
+  CorpusOpener opener(config, tokenizer, Unreadable::Refuse, observer);
+  DataSurvey survey;
+  for (const StreamSlice& slice : opener.open(opener.list(Split::Train), Split::Train)) {
+    survey.tokens += slice.size();
+    survey.source.append(slice.stream->source());
+    for (int64_t at = 0; at < slice.end && slice.stream->source().examples > 0;) {
+      const TokenSpan document = slice.document_at(at);
+      if (slice.stream->example_at(at))
+        survey.longest_example = std::max(survey.longest_example, document.size());
+      at = document.end;
+    }
+  }
+  return survey;
 }
 
 void tokenize_file(const std::filesystem::path& file, const Tokenizer& tokenizer,
@@ -167,7 +200,7 @@ void tokenize_file(const std::filesystem::path& file, const Tokenizer& tokenizer
   Meter meter(observer, "tokenizing " + file.string(), unknown ? 0 : bytes);
   const InputFile input{file};
   encode_files(
-      {&input, 1}, {tokenizer, record_fields({}), std::nullopt, std::numeric_limits<Token>::max()}, meter,
+      {&input, 1}, {tokenizer, record_fields({}), {}, std::numeric_limits<Token>::max()}, meter,
       [&](const EncodedChunk& chunk) { emit(chunk.tokens); },
       [&](const FileNote& note) { observer.notify(file.string() + note.text); });
 }

@@ -17,6 +17,7 @@ struct Corpus {
   std::shared_ptr<const BlendedDataset> train;
   std::shared_ptr<const Dataset> validation;  // Null if the config asks for none.
   TokenSource source;                         // Of both.
+  bool trains_on_examples = false;
 
   // The fingerprint that `train` would have if the validation files had not been left out of it. It is
   // computed only for a resumed run whose stored fingerprint differs from that of `train`.
@@ -32,15 +33,23 @@ struct Corpus {
 Corpus open_corpus(const Config& config, const Tokenizer& tokenizer, const DataObserver& observer,
                    std::string_view resumed = {});
 
-// `config.data.validation` alone, for scoring a model: its whole samples, or, where it does not fill even
-// one, a single sample that is padded with ignored targets.
+// `config.data.validation` alone, for scoring a model: the samples that training would make. A stream that
+// does not fill even one gives a single sample that is padded with ignored targets.
 std::shared_ptr<const Dataset> open_evaluation_data(const Config& config, const Tokenizer& tokenizer,
                                                     const DataObserver& observer);
+
+// What `config.data.train` holds, whatever the sequence length.
+struct DataSurvey {
+  int64_t tokens = 0;
+  int64_t longest_example = 0;  // In tokens.
+  TokenSource source;
+};
+DataSurvey survey_data(const Config& config, const Tokenizer& tokenizer, const DataObserver& observer);
 
 // The "words" tokenizer of `data.train`.
 std::shared_ptr<const Tokenizer> build_word_tokenizer(const DataConfig& data, const DataObserver& observer);
 
-// Passes the tokens of each document of one file to `emit`, a piece at a time, with no end-of-text token.
+// Passes the tokens of each document of one file to `emit`, a piece at a time, with no begin or end token.
 void tokenize_file(const std::filesystem::path& file, const Tokenizer& tokenizer,
                    const DataObserver& observer, const std::function<void(std::span<const Token>)>& emit);
 

@@ -10,9 +10,10 @@
 #include <deque>
 #include <future>
 #include <mutex>
+#include <set>
 #include <thread>
 
-#include "data/formats/tfrecord.h"
+#include "data/chunk_encoder.h"
 
 namespace baton {
 namespace {
@@ -26,91 +27,6 @@ size_t usable_cores() {
   return std::max(1U, std::thread::hardware_concurrency());
 }
 
-// Encodes chunks. Each thread has its own.
-class ChunkEncoder {
- public:
-  explicit ChunkEncoder(const Encoding& encoding)
-      : encoding_(encoding), encoder_(encoding.tokenizer.encoder()), parser_(encoding.fields) {}
-
-  EncodedChunk encode(const FileChunk& chunk) {
-    out_ = {.is_text = chunk.format != Format::TfRecord};
-    if (chunk.format == Format::Text) {
-      if (chunk.first == 1) begin_document();
-      chunk.first == 1 ? encoder_->encode(chunk.bytes, out_.tokens)
-                       : encoder_->encode_rest(chunk.bytes, out_.tokens);
-      if (chunk.last) end_document();
-    } else if (chunk.format == Format::Jsonl) {
-      chunk.for_each_record([&](std::string_view line) { add_line(line); });
-    } else {
-      chunk.for_each_record([&](std::string_view record) { add_tfrecord(record); });
-    }
-    summarize();
-    check_token(out_.largest, encoding_.vocab_size, chunk.name);
-    return std::move(out_);
-  }
-
- private:
-  void begin_document() { out_.document_starts.push_back(std::ssize(out_.tokens)); }
-
-  // Adds text that the model reads but is not trained to predict.
-  void add_masked(std::string_view text) {
-    const int64_t begin = std::ssize(out_.tokens);
-    if (!text.empty()) encoder_->encode(text, out_.tokens);
-    if (std::ssize(out_.tokens) > begin) out_.masked.push_back({begin, std::ssize(out_.tokens)});
-  }
-
-  void end_document() {
-    if (encoding_.end_of_text) out_.tokens.push_back(*encoding_.end_of_text);
-  }
-
-  void add_line(std::string_view line) {
-    const std::optional<TextRecord> record = parser_.parse(line);
-    if (!record) return;
-    begin_document();
-    add_masked(record->prompt);
-    encoder_->encode(record->text, out_.tokens);
-    end_document();
-  }
-
-  // A record holds packed documents, and need not continue the record before it.
-  void add_tfrecord(std::string_view record) {
-    ids_.clear();
-    read_example(tfrecord_payload(record), encoding_.fields.text, ids_);
-    bool at_boundary = true;
-    for (const int64_t id : ids_) {
-      check_token(id, encoding_.vocab_size, "it");
-      if (at_boundary) begin_document();
-      out_.tokens.push_back(static_cast<Token>(id));
-      at_boundary = id == encoding_.end_of_text;
-    }
-  }
-
-  void summarize() {
-    TokenDigest digest;
-    Token largest = 0;
-    int64_t at = 0;
-    const auto add_until = [&](int64_t end, bool counted) {
-      for (; at < end; ++at) {
-        digest.add(out_.tokens[at], counted);
-        largest = std::max(largest, out_.tokens[at]);
-      }
-    };
-    for (const TokenSpan& span : out_.masked) {
-      add_until(span.begin, true);
-      add_until(span.end, false);
-    }
-    add_until(std::ssize(out_.tokens), true);
-    out_.digest = digest;
-    out_.largest = largest;
-  }
-
-  const Encoding& encoding_;
-  std::unique_ptr<Encoder> encoder_;
-  JsonlParser parser_;
-  std::vector<int64_t> ids_;
-  EncodedChunk out_;
-};
-
 // A pool that starts another thread whenever work is waiting. Destroying it drops the work that has not
 // begun.
 class EncoderPool {
@@ -118,12 +34,12 @@ class EncoderPool {
   EncoderPool(const Encoding& encoding, size_t most_threads)
       : encoding_(encoding), most_threads_(most_threads) {}
 
-  std::future<EncodedChunk> submit(FileChunk chunk) {
+  std::future<ChunkEncoder::Result> submit(FileChunk chunk) {
     Task task([this, work = std::move(chunk)](std::optional<ChunkEncoder>& encoder) {
       if (!encoder) encoder.emplace(encoding_);  // Here, so that a failure reaches the future.
       return encoder->encode(work);
     });
-    std::future<EncodedChunk> result = task.get_future();
+    std::future<ChunkEncoder::Result> result = task.get_future();
     const std::scoped_lock lock(mutex_);
     tasks_.push_back(std::move(task));
     if (tasks_.size() > idle_ && threads_.size() < most_threads_) {
@@ -134,7 +50,7 @@ class EncoderPool {
   }
 
  private:
-  using Task = std::packaged_task<EncodedChunk(std::optional<ChunkEncoder>&)>;
+  using Task = std::packaged_task<ChunkEncoder::Result(std::optional<ChunkEncoder>&)>;
 
   void serve(const std::stop_token& stop) {
     std::optional<ChunkEncoder> encoder;
@@ -168,15 +84,22 @@ void encode_files(std::span<const InputFile> files, const Encoding& encoding, Me
   const size_t cores = usable_cores();
   EncoderPool pool(encoding, cores);
   struct Pending {
-    std::future<EncodedChunk> result;
+    std::future<ChunkEncoder::Result> result;
     size_t bytes;
     int64_t file;
   };
   std::deque<Pending> ahead;
   size_t bytes_ahead = 0;
+  const auto note_line = [&](int64_t file, const std::string& line) {
+    note({file, line.substr(files[file].path.native().size())});
+  };
+  std::set<std::string> topics;
   const auto emit_oldest = [&] {
-    EncodedChunk chunk = ahead.front().result.get();
+    auto [chunk, remarks] = ahead.front().result.get();
     chunk.file = ahead.front().file;
+    for (const auto& [topic, line] : remarks) {
+      if (topic.empty() || topics.insert(topic).second) note_line(chunk.file, line);
+    }
     emit(chunk);
     bytes_ahead -= ahead.front().bytes;
     ahead.pop_front();
@@ -195,7 +118,7 @@ void encode_files(std::span<const InputFile> files, const Encoding& encoding, Me
         .unreadable = encoding.unreadable,
         .safe_cut = [&](std::string_view text) { return encoding.tokenizer.safe_cut(text); },
         .emit = [&](FileChunk chunk) { submit(std::move(chunk), i); },
-        .notify = [&](const std::string& line) { note({i, line.substr(files[i].path.native().size())}); },
+        .notify = [&](const std::string& line) { note_line(i, line); },
         .count = [&](int64_t bytes) { meter.advance(bytes); }};
     reader.read(files[i]);
   }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <functional>
 #include <optional>
@@ -9,31 +10,21 @@
 
 #include "data/cache/token_digest.h"
 #include "data/formats/chunks.h"
-#include "data/formats/jsonl.h"
 #include "data/io/meter.h"
+#include "data/records/example_encoder.h"
 #include "data/token_stream.h"
 #include "data/tokenizers/tokenizer.h"
 
 namespace baton {
 
-// The tokens of one chunk of a file. Any tokens before its first document start belong to the last document
-// of the previous chunk.
-struct EncodedChunk {
-  std::vector<Token> tokens;
-  std::vector<int64_t> document_starts;
-  std::vector<TokenSpan> masked;  // The tokens that do not count in the loss, in order and without overlap.
-  TokenDigest digest;
-  Token largest = 0;
-  int64_t file = 0;
-  bool is_text = true;  // False if its file holds ids.
-};
+// Where a document begins. The cache stores it as it is.
+struct DocumentEntry {
+  static constexpr std::array<std::string_view, 3> kUnits{"line", "row", "record"};
 
-struct Encoding {
-  const Tokenizer& tokenizer;
-  RecordFields fields;
-  std::optional<Token> end_of_text;  // Goes after each document that is not already tokens.
-  int64_t vocab_size = 0;            // Any token beyond it is refused.
-  Unreadable unreadable = Unreadable::Refuse;
+  int64_t start = 0;
+  uint64_t counted : 28 = 0;  // The tokens of an example that count in the loss; 0 for any other document.
+  uint64_t unit : 2 = 0;      // With `number`, the place of an example in its file.
+  uint64_t number : 34 = 0;
 };
 
 // A notice about one input file, such as that a part of it was skipped. The text omits the file's path, which
@@ -41,6 +32,26 @@ struct Encoding {
 struct FileNote {
   int64_t file = 0;
   std::string text;
+};
+
+// The tokens of one chunk of a file. Any tokens before its first document start belong to the last document
+// of the previous chunk.
+struct EncodedChunk {
+  std::vector<Token> tokens;
+  std::vector<DocumentEntry> documents;
+  std::vector<TokenSpan> masked;  // The tokens that do not count in the loss, in order and without overlap.
+  TokenDigest digest;
+  TokenSource source;
+  Token largest = 0;
+  int64_t file = 0;
+};
+
+struct Encoding {
+  const Tokenizer& tokenizer;
+  RecordFields fields;
+  DocumentRules rules;     // For documents that are not already tokens.
+  int64_t vocab_size = 0;  // Any token beyond it is refused.
+  Unreadable unreadable = Unreadable::Refuse;
 };
 
 // Reads on the calling thread and encodes on every core that the process may use. The callbacks run on the

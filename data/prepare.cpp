@@ -1,6 +1,6 @@
 // Turns the files of each source into token streams, through the cache. Files are grouped into entries. An
-// entry is named by a hash of its files' content, the tokenizer and the record fields, and is tokenized only
-// if the cache lacks it.
+// entry is named by a hash of its files' content, the tokenizer and the rules for records, and is tokenized
+// only if the cache lacks it.
 
 #include "data/prepare.h"
 
@@ -17,7 +17,7 @@ namespace {
 namespace fs = std::filesystem;
 
 // Raise this whenever the same files would give a different cache entry.
-constexpr int64_t kCacheVersion = 3;
+constexpr int64_t kCacheVersion = 4;
 
 // Small files share a cache entry up to this size. A million files then open quickly, and a changed shard or
 // an interruption still costs only one entry.
@@ -47,11 +47,23 @@ void write_entry(const fs::path& entry, const FileStamps& group, const Encoding&
   meter.report();
 }
 
+// Adds all that decides the tokens of a file, apart from its content and the fields that are read.
+void add_encoding(const Encoding& encoding, Checksum& key) {
+  const DocumentRules& rules = encoding.rules;
+  const TokenizerSettings& settings = encoding.tokenizer.settings();
+  key.add_fields(encoding.tokenizer.fingerprint(), token_width(encoding.vocab_size));
+  key.add_fields(rules.begin.value_or(-1), rules.begins_conversations, static_cast<int64_t>(rules.train_on));
+  for (const Token token : settings.end_tokens) key.add_fields(token);
+  for (const std::string& text : settings.special_texts) key.add_fields(text);
+  for (const auto& [name, text] : settings.special_tokens) key.add_fields(name, text);
+  for (const auto& [name, source] : settings.chat_templates) key.add_fields(name, source);
+  if (encoding.unreadable == Unreadable::Skip) key.add_fields("without unreadable files");
+}
+
 std::shared_ptr<const TokenFile> open_entry(const FileStamps& group, const Encoding& encoding, Cache& cache,
                                             const DataObserver& observer) {
   Checksum key = cache_key(group.content_hash(cache, observer), encoding.fields);
-  key.add_fields(encoding.tokenizer.fingerprint(), token_width(encoding.vocab_size));
-  if (encoding.unreadable == Unreadable::Skip) key.add_fields("without unreadable files");
+  add_encoding(encoding, key);
   const std::string name = key.text128() + ".tokens";
   for (const fs::path& entry : cache.find(name)) {
     if (auto file = TokenFile::open(entry, observer)) return file;
@@ -86,7 +98,7 @@ class StreamBuilder {
     }
     for (const std::string& line : notices_) observer_.notify(line);
     if (const int64_t more = notice_count_ - std::ssize(notices_); more > 0)
-      observer_.notify(fmt::format("the data has {} like these.", plural(more, "more file")));
+      observer_.notify(fmt::format("the data has {} like these.", plural(more, "more notice")));
 
     std::vector<TokenStreamPtr> joined(parts_.size());
     std::ranges::transform(parts_, joined.begin(), concatenate);
@@ -113,7 +125,7 @@ class StreamBuilder {
         pending_.push_back(file.input);
         pending_sources_.push_back(sources_.size() - 1);
       } else {
-        add_tokens(map_tokens(file, encoding_.vocab_size, encoding_.end_of_text));
+        add_tokens(map_tokens(file, encoding_.vocab_size, encoding_.rules.end));
         observer_.progress("opening " + file.bin.string(), 0, 0);
       }
     }
@@ -153,13 +165,15 @@ class StreamBuilder {
 
     int64_t first = 0;
     FileSummary part;
+    std::map<int64_t, std::string> names;
     for (int64_t file = 0; file < std::ssize(owners); ++file) {
       Source& source = sources_[owners[file]];
       const FileSummary summary = entry->summary(file);
       source.tokens += summary.tokens;
+      if (summary.source.examples > 0) names[first + part.tokens] = group.files()[file].path;
       part.append(summary);
       if (file + 1 < std::ssize(owners) && sources_[owners[file + 1]].stream == source.stream) continue;
-      parts_[source.stream].push_back(part_of(entry, first, part));
+      parts_[source.stream].push_back(part_of(entry, first, part, std::exchange(names, {})));
       first += std::exchange(part, {}).tokens;
     }
   }
@@ -179,13 +193,14 @@ class StreamBuilder {
 
 RecordFields record_fields(const DataConfig& data) {
   return {data.text_field, data.prompt_field, data.completion_field,
-          data.text_field != DataConfig().text_field};
+          data.text_field != DataConfig().text_field, data.packing == Packing::Stream};
 }
 
 Checksum cache_key(const std::string& content_hash, const RecordFields& fields) {
   Checksum key;
   key.add_fields(kCacheVersion, content_hash);
-  key.add_fields(fields.text, fields.prompt, fields.completion, fields.prefer_text);
+  key.add_fields(fields.text, fields.prompt, fields.completion, fields.text_before_pair,
+                 fields.text_before_chat);
   return key;
 }
 

@@ -1,7 +1,4 @@
-// Cuts token streams into samples for next-token prediction, as GPT-2 and Megatron do. With a sequence length
-// of S, sample j is the S + 1 tokens from position jS: the first S are the inputs, and the last S the
-// targets. Samples run across the ends of documents, so none needs padding unless its whole source is too
-// short.
+// Blends the samples of several sources, and shuffles each source anew in each of its epochs.
 
 #include "data/samples.h"
 
@@ -9,7 +6,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <numeric>
 
 #include "base/checksum.h"
 #include "base/units.h"
@@ -18,104 +14,116 @@
 namespace baton {
 namespace {
 
-// Fills `document_starts` and `positions`, if they are wanted. Padding belongs to the last token's document.
-void mark_documents(const TokenStream& stream, int64_t first, int64_t length, const SampleRows& rows) {
-  for (int64_t begin = 0; begin < std::ssize(rows.inputs);) {
-    int64_t end = stream.document_at(first + begin).end - first;
-    if (end > length) end = std::ssize(rows.inputs);
-    if (!rows.document_starts.empty())
-      std::ranges::fill(rows.document_starts.subspan(begin, end - begin), static_cast<int32_t>(begin));
-    if (!rows.positions.empty()) std::iota(rows.positions.begin() + begin, rows.positions.begin() + end, 0);
-    begin = end;
-  }
-}
+struct Source {
+  StreamSlice slice;
+  std::shared_ptr<const SampleSource> samples;
+};
 
-// Fills the rows from the `length` + 1 tokens at `first`, and pads the rest. Target i is the token after
-// input i.
-void read_sample(const TokenStream& stream, int64_t first, int64_t length, const SampleRows& rows) {
-  stream.read(first, rows.inputs.first(length));
-  stream.read(first + 1, rows.targets.first(length));
-  std::ranges::fill(rows.inputs.subspan(length), 0);
-
-  std::vector<uint8_t> loss_mask(rows.targets.size(), 0);
-  stream.read_loss_mask(first + 1, std::span(loss_mask).first(length));
-  for (size_t i = 0; i < loss_mask.size(); ++i) {
-    if (loss_mask[i] == 0) rows.targets[i] = kIgnoredTarget;
-  }
-  if (!rows.document_starts.empty() || !rows.positions.empty()) mark_documents(stream, first, length, rows);
-}
-
-class Samples final : public BlendedDataset {
+class BlendedSamples final : public BlendedDataset {
  public:
-  Samples(std::vector<StreamSlice> slices, BlendState state, int64_t seq_length, std::optional<uint64_t> seed)
-      : slices_(std::move(slices)), state_(std::move(state)), seq_length_(seq_length), seed_(seed) {}
+  BlendedSamples(std::vector<Source> sources, BlendState state, std::optional<uint64_t> seed)
+      : sources_(std::move(sources)), state_(std::move(state)), seed_(seed) {}
 
   int64_t size() const override { return size_; }
   const BlendState& state() const override { return state_; }
 
   std::shared_ptr<const BlendedDataset> with_state(BlendState state) const override {
-    return std::make_shared<Samples>(slices_, std::move(state), seq_length_, seed_);
+    return std::make_shared<BlendedSamples>(sources_, std::move(state), seed_);
+  }
+
+  std::shared_ptr<const Dataset> unshuffled() const override {
+    return std::make_shared<BlendedSamples>(sources_, state_, std::nullopt);
   }
 
   // Training never reads a position before the blend's start. Trial steps may, and get some valid sample.
-  void read(int64_t position, const SampleRows& rows) const override {
+  TokenSample sample(int64_t position) const override {
     const Blend::Pick pick = blend_.pick(position < state_.start ? position : position - state_.start);
-    const StreamSlice& slice = slices_[pick.source];
     const BlendState::Source& source = state_.sources[pick.source];
     const int64_t consumed = source.consumed + pick.position;
-    int64_t sample = consumed % source.samples;
+    int64_t index = consumed % source.samples;
     if (seed_)
-      sample = permute(sample, source.samples, mix(mix(*seed_, source.shuffle), consumed / source.samples));
-    read_sample(*slice.stream, slice.begin + sample * seq_length_, std::min(seq_length_, slice.size() - 1),
-                rows);
+      index = permute(index, source.samples, mix(mix(*seed_, source.shuffle), consumed / source.samples));
+    return sources_[pick.source].samples->sample(index);
+  }
+
+  Isolation isolation() const override {
+    Isolation most = Isolation::None;
+    for (const Source& source : sources_) most = std::max(most, source.samples->isolation());
+    return most;
   }
 
   std::string describe() const override {
-    constexpr size_t kShown = 4;
-    std::string names;
-    int64_t tokens = 0;
-    for (size_t i = 0; i < slices_.size(); ++i) {
-      tokens += slices_[i].size();
-      if (i < kShown) names += (i == 0 ? "" : ", ") + slices_[i].name;
-      if (i < kShown && slices_.size() > 1) names += fmt::format(" ({:.3g}%)", 100 * blend_.share(i));
+    SampleCounts sum;
+    double counted = 0;  // Shares of the positions that a run goes through.
+    double padding = 0;
+    for (size_t i = 0; i < sources_.size(); ++i) {
+      const SampleCounts& counts = sources_[i].samples->counts();
+      sum.tokens += counts.tokens;
+      sum.examples += counts.examples;
+      const double per_position = blend_.share(i) / static_cast<double>(counts.samples * state_.seq_length);
+      counted += static_cast<double>(counts.counted) * per_position;
+      padding += static_cast<double>(counts.padding) * per_position;
     }
-    if (slices_.size() > kShown) names += fmt::format(" and {} more", slices_.size() - kShown);
-    return fmt::format("{}: {}, {}", names, plural(tokens, "token"), plural(size_, "sample"));
+    const std::string sizes = fmt::format("{}, {}", plural(sum.tokens, "token"), plural(size_, "sample"));
+    if (sum.examples == 0) return fmt::format("{}: {}", names(), sizes);
+    return fmt::format("{}: {}, {}; {:.1f}% counted, {:.1f}% padding", names(),
+                       plural(sum.examples, "example"), sizes, 100 * counted, 100 * padding);
   }
 
   std::string fingerprint() const override {
     Checksum checksum;
-    for (size_t i = 0; i < slices_.size(); ++i) {
-      checksum.add_fields(static_cast<int64_t>(slices_[i].stream->digest().value()));
-      checksum.add_fields(slices_[i].begin, slices_[i].end, std::llround(blend_.share(i) * 1e9));
+    for (size_t i = 0; i < sources_.size(); ++i) {
+      const StreamSlice& slice = sources_[i].slice;
+      checksum.add_fields(static_cast<int64_t>(slice.stream->digest().value()));
+      checksum.add_fields(slice.begin, slice.end, std::llround(blend_.share(i) * 1e9));
     }
     return checksum.text128();
   }
 
  private:
-  std::vector<StreamSlice> slices_;
+  std::string names() const {
+    constexpr size_t kShown = 4;
+    std::string names;
+    for (size_t i = 0; i < std::min(kShown, sources_.size()); ++i) {
+      names += (i == 0 ? "" : ", ") + sources_[i].slice.name;
+      if (sources_.size() > 1) names += fmt::format(" ({:.3g}%)", 100 * blend_.share(i));
+    }
+    return sources_.size() > kShown ? fmt::format("{} and {} more", names, sources_.size() - kShown) : names;
+  }
+
+  std::vector<Source> sources_;
   BlendState state_;
   Blend blend_{state_.weights()};
   int64_t size_ = state_.epoch();
-  int64_t seq_length_;
   std::optional<uint64_t> seed_;
 };
 
 }  // namespace
 
-std::shared_ptr<const BlendedDataset> make_dataset(std::vector<StreamSlice> slices, int64_t seq_length,
-                                                   std::optional<uint64_t> seed) {
-  BlendState state{.seq_length = seq_length};
+bool keeps_examples_whole(const StreamSlice& slice, const DataConfig& data) {
+  return data.packing == Packing::Auto ? slice.stream->source().examples > 0
+                                       : data.packing != Packing::Stream;
+}
+
+std::shared_ptr<const BlendedDataset> make_dataset(const std::vector<StreamSlice>& slices,
+                                                   const Config& config, std::optional<uint64_t> seed,
+                                                   const DataObserver& observer) {
+  const int64_t length = config.model.seq_length;
+  std::vector<Source> sources;
+  BlendState state{.seq_length = length};
   for (const StreamSlice& slice : slices) {
+    sources.push_back({slice, keeps_examples_whole(slice, config.data)
+                                  ? pack_examples(slice, length, config.data, observer)
+                                  : cut_stream(slice, length, config.data.isolate_documents)});
     Checksum digest;
     digest.add_fields(static_cast<int64_t>(slice.stream->digest().value()), slice.begin, slice.end);
     state.sources.push_back({.name = slice.name,
                              .digest = digest.text128(),
-                             .samples = std::max<int64_t>(1, (slice.size() - 1) / seq_length),
+                             .samples = sources.back().samples->counts().samples,
                              .weight = slice.weight,
                              .shuffle = state.sources.size()});
   }
-  return std::make_shared<Samples>(std::move(slices), std::move(state), seq_length, seed);
+  return std::make_shared<BlendedSamples>(std::move(sources), std::move(state), seed);
 }
 
 }  // namespace baton

@@ -1,30 +1,24 @@
 #pragma once
 
+#include <baton/config.h>
+
 #include <cstdint>
 #include <memory>
 #include <optional>
-#include <string>
 #include <vector>
 
 #include "data/blend_state.h"
-#include "data/token_stream.h"
+#include "data/sample_source.h"
 
 namespace baton {
 
-// The tokens [begin, end) of a stream, as one source of samples.
-struct StreamSlice {
-  std::string name;
-  TokenStreamPtr stream;
-  int64_t begin = 0;
-  int64_t end = 0;
-  double weight = 1;
+// Whether `data.packing` keeps the examples of this slice whole.
+bool keeps_examples_whole(const StreamSlice& slice, const DataConfig& data);
 
-  int64_t size() const { return end - begin; }
-};
-
-// Cuts each slice, of at least two tokens, into samples, and blends them. A slice too short for one sample
-// gives one that is padded with ignored targets. Without a seed, samples come in the streams' own order.
-std::shared_ptr<const BlendedDataset> make_dataset(std::vector<StreamSlice> slices, int64_t seq_length,
-                                                   std::optional<uint64_t> seed);
+// Makes samples of each slice as `config.data` says, and blends them. Without a seed, samples come in the
+// streams' own order.
+std::shared_ptr<const BlendedDataset> make_dataset(const std::vector<StreamSlice>& slices,
+                                                   const Config& config, std::optional<uint64_t> seed,
+                                                   const DataObserver& observer);
 
 }  // namespace baton

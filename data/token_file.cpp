@@ -42,8 +42,9 @@ std::string_view narrow(const std::vector<Token>& tokens, std::vector<T>&& room)
 
 class EntryPart final : public TokenStream {
  public:
-  EntryPart(std::shared_ptr<const TokenFile> entry, int64_t first, const FileSummary& files)
-      : entry_(std::move(entry)), first_(first), files_(files) {}
+  EntryPart(std::shared_ptr<const TokenFile> entry, int64_t first, const FileSummary& files,
+            std::map<int64_t, std::string> names)
+      : entry_(std::move(entry)), first_(first), files_(files), names_(std::move(names)) {}
 
   int64_t size() const override { return files_.tokens; }
   void read(int64_t first, std::span<int64_t> tokens) const override { entry_->read(first_ + first, tokens); }
@@ -57,6 +58,15 @@ class EntryPart final : public TokenStream {
     return entry_->document_at(first_ + position).shifted(-first_);
   }
 
+  std::optional<int64_t> example_at(int64_t position) const override {
+    return entry_->example_at(first_ + position);
+  }
+
+  std::string place_of(int64_t position) const override {
+    const std::string place = entry_->place_of(first_ + position);
+    return place.empty() ? place : std::prev(names_.upper_bound(first_ + position))->second + ", " + place;
+  }
+
   TokenDigest digest() const override { return files_.digest; }
   TokenSource source() const override { return files_.source; }
 
@@ -64,6 +74,7 @@ class EntryPart final : public TokenStream {
   std::shared_ptr<const TokenFile> entry_;
   int64_t first_;
   FileSummary files_;
+  std::map<int64_t, std::string> names_;
 };
 
 }  // namespace
@@ -81,18 +92,14 @@ void TokenFileWriter::add(const EncodedChunk& chunk) {
   if (footer_.width == 2) write(narrow<uint16_t>(chunk.tokens, {}));
   if (footer_.width == 4) write(bytes_of(chunk.tokens.data(), chunk.tokens.size()));
 
-  std::vector<int64_t> documents = chunk.document_starts;
-  for (int64_t& start : documents) start += footer_.whole.tokens;
+  std::vector<DocumentEntry> documents = chunk.documents;
+  for (DocumentEntry& document : documents) document.start += footer_.whole.tokens;
   documents_.file().write(bytes_of(documents.data(), documents.size()));
   std::vector<TokenSpan> masked = chunk.masked;
   for (TokenSpan& span : masked) span = span.shifted(footer_.whole.tokens);
   masked_spans_.file().write(bytes_of(masked.data(), masked.size()));
 
-  const int64_t tokens = std::ssize(chunk.tokens);
-  const FileSummary summary{
-      tokens,
-      chunk.is_text ? TokenSource{.text_tokens = tokens} : TokenSource{.largest_given_id = chunk.largest},
-      chunk.digest};
+  const FileSummary summary{std::ssize(chunk.tokens), chunk.source, chunk.digest};
   files_[chunk.file].append(summary);
   footer_.whole.append(summary);
   footer_.documents += std::ssize(documents);
@@ -109,7 +116,7 @@ void TokenFileWriter::commit(Meter& meter) {
     write(block);
     meter.advance(0);
   };
-  read_blocks(documents_.file(), footer_.documents * sizeof(int64_t), copy);
+  read_blocks(documents_.file(), footer_.documents * sizeof(DocumentEntry), copy);
   read_blocks(masked_spans_.file(), footer_.masked_spans * sizeof(TokenSpan), copy);
   write(bytes_of(files_.data(), files_.size()));
   write(notes_);
@@ -162,7 +169,7 @@ TokenFile::TokenFile(const OpenFile& file, const TokenFileFooter& footer)
     : footer_(footer),
       mapped_(file),
       tokens_{mapped_.bytes().substr(0, footer.whole.tokens * footer.width), footer.width},
-      documents_(mapped_.bytes().substr(tokens_.bytes.size(), footer.documents * sizeof(int64_t))),
+      documents_(mapped_.bytes().substr(tokens_.bytes.size(), footer.documents * sizeof(DocumentEntry))),
       masked_spans_(documents_.end(), footer.masked_spans * sizeof(TokenSpan)),
       files_(masked_spans_.end(), footer.files * sizeof(FileSummary)),
       notes_(files_.end(), mapped_.bytes().end() - kFooterBytes) {}
@@ -214,14 +221,39 @@ void TokenFile::read_loss_mask(int64_t first, std::span<uint8_t> mask) const {
 }
 
 TokenSpan TokenFile::document_at(int64_t position) const {
-  const auto start = [&](int64_t document) { return load_element<int64_t>(documents_, document); };
+  const auto start = [&](int64_t document) {
+    return load_element<DocumentEntry>(documents_, document).start;
+  };
   TokenSpan document;
   mapped_.read([&] { document = find_document(position, footer_.documents, size(), start); });
   return document;
 }
 
-TokenStreamPtr part_of(std::shared_ptr<const TokenFile> entry, int64_t first, const FileSummary& files) {
-  return std::make_shared<EntryPart>(std::move(entry), first, files);
+DocumentEntry TokenFile::entry_at(int64_t position) const {
+  const auto entry = [&](int64_t document) { return load_element<DocumentEntry>(documents_, document); };
+  DocumentEntry found;
+  mapped_.read([&] {
+    const int64_t next = places_up_to(position, footer_.documents, [&](int64_t i) { return entry(i).start; });
+    if (next > 0) found = entry(next - 1);
+  });
+  return found;
+}
+
+std::optional<int64_t> TokenFile::example_at(int64_t position) const {
+  const int64_t counted = entry_at(position).counted;
+  return counted > 0 ? std::optional(counted) : std::nullopt;
+}
+
+std::string TokenFile::place_of(int64_t position) const {
+  const DocumentEntry entry = entry_at(position);
+  return entry.counted > 0
+             ? RecordPlace{DocumentEntry::kUnits.at(entry.unit), static_cast<int64_t>(entry.number)}.text()
+             : "";
+}
+
+TokenStreamPtr part_of(std::shared_ptr<const TokenFile> entry, int64_t first, const FileSummary& files,
+                       std::map<int64_t, std::string> names) {
+  return std::make_shared<EntryPart>(std::move(entry), first, files, std::move(names));
 }
 
 }  // namespace baton

@@ -2,13 +2,14 @@
 
 // A tokenized stream as the cache stores it. The file holds, in this order:
 //   the tokens, of 1, 2 or 4 bytes each
-//   the position of each document's first token
+//   where each document begins, and where each example came from
 //   the spans of tokens that do not count in the loss
 //   a summary of each input file
 //   the notes on those files
 //   a footer
 
 #include <filesystem>
+#include <map>
 #include <memory>
 #include <string>
 #include <vector>
@@ -96,10 +97,14 @@ class TokenFile final : public TokenStream {
   void read(int64_t first, std::span<int64_t> tokens) const override;
   void read_loss_mask(int64_t first, std::span<uint8_t> mask) const override;
   TokenSpan document_at(int64_t position) const override;
+  std::optional<int64_t> example_at(int64_t position) const override;
+  std::string place_of(int64_t position) const override;  // Without the file, which an entry does not know.
   TokenDigest digest() const override { return footer_.whole.digest; }
   TokenSource source() const override { return footer_.whole.source; }
 
  private:
+  DocumentEntry entry_at(int64_t position) const;
+
   TokenFileFooter footer_;
   MappedFile mapped_;
   TokenArray tokens_;
@@ -110,7 +115,8 @@ class TokenFile final : public TokenStream {
 };
 
 // The part of a cache entry that came from some consecutive input files. It begins at the entry's token
-// `first`.
-TokenStreamPtr part_of(std::shared_ptr<const TokenFile> entry, int64_t first, const FileSummary& files);
+// `first`. `names` has the path of each file with examples, by the entry's token at which the file begins.
+TokenStreamPtr part_of(std::shared_ptr<const TokenFile> entry, int64_t first, const FileSummary& files,
+                       std::map<int64_t, std::string> names);
 
 }  // namespace baton

@@ -29,6 +29,16 @@ class Concatenation final : public TokenStream {
     return parts_[part]->document_at(position - starts_[part]).shifted(starts_[part]);
   }
 
+  std::optional<int64_t> example_at(int64_t position) const override {
+    const size_t part = part_at(position);
+    return parts_[part]->example_at(position - starts_[part]);
+  }
+
+  std::string place_of(int64_t position) const override {
+    const size_t part = part_at(position);
+    return parts_[part]->place_of(position - starts_[part]);
+  }
+
   TokenDigest digest() const override {
     TokenDigest digest;
     for (const TokenStreamPtr& part : parts_) digest.append(part->digest());

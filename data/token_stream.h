@@ -4,7 +4,9 @@
 #include <cstdint>
 #include <filesystem>
 #include <memory>
+#include <optional>
 #include <span>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -17,6 +19,7 @@ struct TokenSpan {
   int64_t begin = 0;
   int64_t end = 0;
 
+  int64_t size() const { return end - begin; }
   TokenSpan shifted(int64_t offset) const { return {begin + offset, end + offset}; }
 };
 
@@ -24,12 +27,16 @@ struct TokenSpan {
 struct TokenSource {
   int64_t text_tokens = 0;
   int64_t largest_given_id = -1;  // Of those that have been looked at.
+  int64_t examples = 0;           // The documents that are a prompt with its completion, or a conversation.
+  int64_t conversations = 0;
 
   bool has_text() const { return text_tokens > 0; }
   bool has_given_ids() const { return largest_given_id >= 0; }
 
   void append(const TokenSource& other) {
     text_tokens += other.text_tokens;
+    examples += other.examples;
+    conversations += other.conversations;
     largest_given_id = std::max(largest_given_id, other.largest_given_id);
   }
 };
@@ -49,6 +56,12 @@ class TokenStream {
 
   // The document that holds the token at `position`.
   virtual TokenSpan document_at(int64_t position) const = 0;
+
+  // If that document is an example: how many of its tokens count in the loss.
+  virtual std::optional<int64_t> example_at(int64_t /*position*/) const { return std::nullopt; }
+
+  // Where that example came from, as in "a.jsonl, line 7". Empty if that is not known.
+  virtual std::string place_of(int64_t /*position*/) const { return {}; }
 
   virtual TokenDigest digest() const = 0;
   virtual TokenSource source() const = 0;

@@ -35,17 +35,22 @@ std::vector<InputFile> text_files(const DataConfig& data, Cache& cache, const Da
   return files;
 }
 
+void count_record(const Record& record, WordCounter& counter) {
+  if (const auto* text = std::get_if<TextRecord>(&record.content)) return counter.add(text->text);
+  if (const auto* pair = std::get_if<PairRecord>(&record.content))
+    return counter.add(std::string(pair->prompt).append(pair->completion));
+  throw InputError("it is a conversation, whose template needs another data.tokenizer than \"words\".");
+}
+
 std::shared_ptr<const Tokenizer> count_words(const FileStamps& text, const RecordFields& fields,
                                              const DataObserver& observer) {
   WordCounter counter;
-  JsonlParser parser(fields);
+  RecordParser parser(fields);
   const auto add = [&](const FileChunk& chunk) {
     if (chunk.format == Format::Text) return counter.add(chunk.bytes);
     if (chunk.format == Format::TfRecord) refuse_tokens(chunk.name);
     chunk.for_each_record([&](std::string_view line) {
-      const TextRecord record = parser.parse(line).value_or(TextRecord{});
-      counter.add(record.prompt);
-      counter.add(record.text);
+      if (const auto record = parser.parse(line, chunk.from_table)) count_record(*record, counter);
     });
   };
   const auto splitter = WordCounter().tokenizer();

@@ -43,24 +43,17 @@ Evaluation evaluate(Model& model, const Config& config, const Dataset& dataset, 
   return {sum / static_cast<double>(tokens), tokens};
 }
 
-std::vector<Token> encode_prompt(const std::string& prompt, const Tokenizer& tokenizer,
-                                 const ModelConfig& model, const Notify& notify) {
-  std::vector<Token> tokens = tokenizer.encode(prompt);
-  if (const auto begin = tokenizer.begin_of_text()) tokens.insert(tokens.begin(), *begin);
-  if (tokens.empty() && tokenizer.end_of_text()) tokens = {*tokenizer.end_of_text()};
-  if (tokens.empty()) tokens = tokenizer.encode("\n");
-  if (tokens.empty()) tokens = {0};
-
-  if (const Token highest = std::ranges::max(tokens); highest >= model.vocab_size) {
+std::vector<Token> fit_prompt(std::vector<Token> prompt, const ModelConfig& model, const Notify& notify) {
+  if (const Token highest = std::ranges::max(prompt); highest >= model.vocab_size) {
     throw InputError("the prompt has token {}, but the model knows only {}. Use the model's own tokenizer.",
                      highest, model.vocab_size);
   }
-  if (std::ssize(tokens) > model.max_positions) {
+  if (std::ssize(prompt) > model.max_positions) {
     notify(fmt::format("the prompt has {} tokens, so it is cropped to its last {}, the model's context",
-                       tokens.size(), model.max_positions));
-    tokens.erase(tokens.begin(), tokens.end() - model.max_positions);
+                       prompt.size(), model.max_positions));
+    prompt.erase(prompt.begin(), prompt.end() - model.max_positions);
   }
-  return tokens;
+  return prompt;
 }
 
 std::vector<float> next_token_logits(Model& model, const std::vector<Token>& text) {
@@ -68,32 +61,32 @@ std::vector<float> next_token_logits(Model& model, const std::vector<Token>& tex
   return model.decode(as_row(text), states);
 }
 
-void generate(Model& model, const ModelConfig& config, const Tokenizer& tokenizer, std::vector<Token> text,
-              int64_t count, const SamplingOptions& sampling,
-              const std::function<void(const std::string&)>& emit) {
-  std::vector<DecodeState> states;
-  size_t cached = 0;
+bool TextGenerator::generate(std::vector<Token> text, int64_t count, const SamplingOptions& sampling,
+                             const Emit& emit) {
+  Decoder decoder = tokenizer_.decoder(text);
+  bool has_ended = false;
   for (int64_t draw = 0; draw < count; ++draw) {
-    if (std::ssize(text) > config.max_positions) {
-      // Dropping tokens shifts every position, which invalidates the KV cache. Dropping a quarter of the
-      // context at once makes that rare.
-      text.erase(text.begin(), text.end() - (config.max_positions - config.max_positions / 4));
-      states.clear();
-      cached = 0;
-    }
-    if (!kv_cache_stays_valid(config, static_cast<int64_t>(cached), std::ssize(text))) {
-      states.clear();
-      cached = 0;
-    }
-    std::vector<float> logits = model.decode(as_row(std::span(text).subspan(cached)), states);
-    cached = text.size();
-    logits.resize(std::min(std::ssize(logits), tokenizer.vocab_size()));  // Padding rows stand for no text.
+    // Dropping tokens shifts every position, which invalidates the KV cache. Dropping a quarter of the
+    // context at once makes that rare.
+    if (std::ssize(text) > config_.max_positions)
+      text.erase(text.begin(), text.end() - (config_.max_positions - config_.max_positions / 4));
+    std::vector<float> logits = logits_after(text);
+    logits.resize(std::min(std::ssize(logits), tokenizer_.vocab_size()));  // Padding rows stand for no text.
 
-    const auto token = static_cast<Token>(sample_token(logits, sampling, draw));
-    if (token == tokenizer.end_of_text()) return;
-    text.push_back(token);
-    emit(tokenizer.decode({&token, 1}));
+    text.push_back(static_cast<Token>(sample_token(logits, sampling, draw)));
+    has_ended = std::ranges::count(tokenizer_.settings().end_tokens, text.back()) > 0;
+    if (has_ended || !emit(decoder.push(text.back()))) break;
   }
+  emit(decoder.finish());
+  return has_ended;
+}
+
+std::vector<float> TextGenerator::logits_after(const std::vector<Token>& text) {
+  int64_t kept = std::min(std::ranges::mismatch(text, cached_).in1 - text.begin(), std::ssize(text) - 1);
+  if (!kv_cache_stays_valid(config_, std::ssize(cached_), std::ssize(text))) kept = 0;
+  for (DecodeState& state : states_) state.position = kept;
+  cached_ = text;
+  return model_.decode(as_row(std::span(text).subspan(kept)), states_);
 }
 
 }  // namespace baton

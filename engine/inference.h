@@ -22,15 +22,33 @@ struct Evaluation {
 Evaluation evaluate(Model& model, const Config& config, const Dataset& dataset, int64_t samples,
                     const std::function<void(int64_t)>& progress = {});
 
-// The tokens that a generation starts from: never none, and cropped, with a notice, to the model's context.
-std::vector<Token> encode_prompt(const std::string& prompt, const Tokenizer& tokenizer,
-                                 const ModelConfig& model, const Notify& notify);
+// Crops a prompt, with a notice, to the model's context. Throws InputError for a token that the model lacks.
+std::vector<Token> fit_prompt(std::vector<Token> prompt, const ModelConfig& model, const Notify& notify);
 
 std::vector<float> next_token_logits(Model& model, const std::vector<Token>& text);
 
-// Continues `text` until end-of-text or for `count` tokens, passing each one's bytes to `emit`.
-void generate(Model& model, const ModelConfig& config, const Tokenizer& tokenizer, std::vector<Token> text,
-              int64_t count, const SamplingOptions& sampling,
-              const std::function<void(const std::string&)>& emit);
+// Generates text. It keeps its KV cache from one call to the next, so a prompt costs only the tokens after
+// those that it shares with the text before.
+class TextGenerator {
+ public:
+  // Receives the text in pieces of whole characters, and returns whether to go on.
+  using Emit = std::function<bool(const std::string&)>;
+
+  TextGenerator(Model& model, const ModelConfig& config, const Tokenizer& tokenizer)
+      : model_(model), config_(config), tokenizer_(tokenizer) {}
+
+  // Continues `text` for at most `count` tokens. Returns whether it came to one of the tokenizer's end
+  // tokens.
+  bool generate(std::vector<Token> text, int64_t count, const SamplingOptions& sampling, const Emit& emit);
+
+ private:
+  std::vector<float> logits_after(const std::vector<Token>& text);
+
+  Model& model_;
+  const ModelConfig& config_;
+  const Tokenizer& tokenizer_;
+  std::vector<Token> cached_;  // The text that `states_` hold.
+  std::vector<DecodeState> states_;
+};
 
 }  // namespace baton

@@ -21,13 +21,14 @@ MicroBatch read_micro_batch(const Dataset& dataset, const Config& config, int64_
     return at::empty({config.batch.micro, config.model.seq_length}, type);
   };
   MicroBatch micro{.inputs = rows(at::kLong), .targets = rows(at::kLong), .first_sample = first};
-  if (config.data.isolate_documents) micro.document_starts = rows(at::kInt);
+  if (dataset.isolation() >= Isolation::Attention) micro.document_starts = rows(at::kInt);
+  if (dataset.isolation() >= Isolation::Positions) micro.position_ids = rows(at::kLong);
 
   for (int64_t row = 0; row < config.batch.micro; ++row) {
     const std::span targets = row_of<int64_t>(micro.targets.tensor(), row);
-    dataset.read(
-        first + std::max<int64_t>(0, std::min(row, count - 1)),
-        {row_of<int64_t>(micro.inputs.tensor(), row), targets, row_of<int32_t>(micro.document_starts, row)});
+    dataset.sample(first + std::max<int64_t>(0, std::min(row, count - 1)))
+        .write_to({row_of<int64_t>(micro.inputs.tensor(), row), targets,
+                   row_of<int32_t>(micro.document_starts, row), row_of<int64_t>(micro.position_ids, row)});
     if (row >= count) std::ranges::fill(targets, kIgnoredTarget);
   }
   return micro;

@@ -14,16 +14,12 @@ struct ChatTemplate::State {
   chat::Renderer renderer;
   chat::TurnFormat turn_format;
 
-  // Returns what is left out by design.
-  std::string check_omissions(const chat::Rendering& rendering) const {
-    const chat::Omissions omissions = chat::find_omissions(rendering, source);
-    if (!omissions.essential.empty()) {
-      throw InputError(
-          "the chat template {} leaves out {}. Name another template in data.chat_template, such as chatml, "
-          "or remove that part from the conversation.",
-          name, omissions.essential);
-    }
-    return omissions.incidental;
+  void refuse_omission(std::string_view part) const {
+    if (part.empty()) return;
+    throw InputError(
+        "the chat template {} leaves out {}. Name another template in data.chat_template, such as chatml, "
+        "or remove that part from the conversation.",
+        name, part);
   }
 };
 
@@ -41,7 +37,9 @@ ChatTemplate::ChatTemplate(std::string source, std::string name,
 std::string ChatTemplate::render(const Conversation& conversation, bool add_generation_prompt,
                                  std::chrono::sys_seconds now) const {
   chat::Rendering rendering = state_->renderer.render(conversation, add_generation_prompt, now);
-  state_->check_omissions(rendering);
+  const chat::Omissions omissions = chat::find_omissions(rendering, state_->source);
+  state_->refuse_omission(omissions.essential);
+  state_->refuse_omission(omissions.context);
   return std::move(rendering.text);
 }
 
@@ -49,7 +47,9 @@ ChatTemplate::Marked ChatTemplate::render_for_training(const Conversation& conve
                                                        size_t first_counted_message) const {
   const chat::Renderer& renderer = state_->renderer;
   chat::Rendering rendering = renderer.render(conversation, false, kTrainingDate);
-  Marked marked{.omitted = state_->check_omissions(rendering)};
+  const chat::Omissions omissions = chat::find_omissions(rendering, state_->source);
+  state_->refuse_omission(omissions.essential);
+  Marked marked{.omitted = omissions.context.empty() ? omissions.incidental : omissions.context};
   if (renderer.program.has_generation_blocks()) {
     marked.counted = chat::counted_blocks(rendering, first_counted_message);
   } else {

@@ -47,7 +47,7 @@ class ChatTemplate {
   struct Marked {
     std::string text;
     std::vector<ByteRange> counted;  // In order. None is empty, and none overlaps another.
-    // What the template left out by design, such as "the assistant's reasoning", for a notice. Mostly empty.
+    // What the template has no place for, such as "the tools" or "the assistant's reasoning", for a notice.
     std::string omitted;
   };
 

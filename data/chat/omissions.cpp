@@ -48,9 +48,11 @@ Omissions find_omissions(const Rendering& rendering, std::string_view template_s
     const bool missing = input.bytes_written == 0 && !input.blank;
     const size_t number = input.message + 1;
     if (input.type == Input::Type::Tool && missing) {
-      found.essential = input.index == 0 ? "the tools" : fmt::format("tool {}", input.index + 1);
+      if (found.context.empty())
+        found.context = input.index == 0 ? "the tools" : fmt::format("tool {}", input.index + 1);
     } else if (input.type == Input::Type::Document && missing) {
-      found.essential = input.index == 0 ? "the documents" : fmt::format("document {}", input.index + 1);
+      if (found.context.empty())
+        found.context = input.index == 0 ? "the documents" : fmt::format("document {}", input.index + 1);
     } else if (input.type == Input::Type::ToolCall && missing) {
       found.essential = fmt::format("tool call {} of message {}", input.index + 1, number);
     } else if (input.type == Input::Type::Reasoning && missing && number > after_last_user) {
@@ -62,8 +64,12 @@ Omissions find_omissions(const Rendering& rendering, std::string_view template_s
       continue;
     } else if (const Role role = roles[input.message]; role != Role::Assistant) {
       if (!missing || is_switch(input.text, template_source)) continue;
-      const std::string_view kind = role == Role::System ? "system" : role == Role::Tool ? "tool" : "user";
-      found.essential = fmt::format("the content of message {} (a {} message)", number, kind);
+      if (role == Role::System) {
+        found.context = "the system message";
+      } else {
+        found.essential = fmt::format("the content of message {} (a {} message)", number,
+                                      role == Role::Tool ? "tool" : "user");
+      }
     } else if (lost_reasoning(input)) {
       if (number > after_last_user) found.incidental = "the assistant's reasoning";
     } else if (missing && input.text.find(kEndOfReasoning) == std::string_view::npos) {

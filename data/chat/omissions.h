@@ -11,7 +11,9 @@ namespace baton::chat {
 
 // Each is a phrase, such as "the tools", or is empty.
 struct Omissions {
-  std::string essential;   // Without it, the example means something else.
+  std::string essential;  // A turn or a tool call, without which the conversation makes no sense.
+  std::string
+      context;  // The tools, the documents or the system message: many templates have no place for them.
   std::string incidental;  // Templates leave it out by design: reasoning, or the text beside a tool call.
 };
 

@@ -5,19 +5,34 @@
 #include "base/wording.h"
 
 namespace baton {
+namespace {
 
-std::string plain_name(std::string_view name) {
+constexpr std::string_view kOtherChatFields[] = {"instruction", "input",     "output",
+                                                 "history",     "system",    "tools",
+                                                 "functions",   "documents", "chat_template_kwargs"};
+
+std::string_view without_blanks(std::string_view name) {
   name.remove_prefix(std::min(name.find_first_not_of(" \t"), name.size()));
-  return lower_case(name.substr(0, name.find_last_not_of(" \t") + 1));
+  return name.substr(0, name.find_last_not_of(" \t") + 1);
+}
+
+}  // namespace
+
+std::string plain_name(std::string_view name) { return lower_case(without_blanks(name)); }
+
+bool is_spelling_of(std::string_view given, std::string_view name) {
+  return given == name || (without_blanks(given).size() == without_blanks(name).size() &&
+                           plain_name(given) == plain_name(name));
+}
+
+bool is_spelling_of_any(std::string_view given, std::span<const std::string_view> names) {
+  return std::ranges::any_of(names, [&](std::string_view name) { return is_spelling_of(given, name); });
 }
 
 bool is_record_field(std::string_view name, const RecordFields& fields) {
-  constexpr std::string_view kFixedNames[] = {
-      "messages", "conversations", "conversation", "instruction", "input",     "output",
-      "history",  "system",        "tools",        "functions",   "documents", "chat_template_kwargs"};
-  const std::string plain = plain_name(name);
-  return plain == plain_name(fields.text) || plain == plain_name(fields.prompt) ||
-         plain == plain_name(fields.completion) || std::ranges::count(kFixedNames, plain) > 0;
+  return is_spelling_of(name, fields.text) || is_spelling_of(name, fields.prompt) ||
+         is_spelling_of(name, fields.completion) || is_spelling_of_any(name, kMessageFields) ||
+         is_spelling_of_any(name, kOtherChatFields);
 }
 
 }  // namespace baton

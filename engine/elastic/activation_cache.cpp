@@ -15,6 +15,7 @@ namespace {
 SampleKey key_of_row(const MicroBatch& batch, int64_t row) {
   Tensors seen = batch.inputs.tensors;
   if (batch.document_starts.defined()) seen.push_back(batch.document_starts);
+  if (batch.position_ids.defined()) seen.push_back(batch.position_ids);
   std::vector<std::span<const std::byte>> parts;
   for (at::Tensor& tensor : seen) {
     tensor = tensor[row].contiguous();

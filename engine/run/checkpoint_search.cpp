@@ -40,6 +40,10 @@ std::optional<IntactCheckpoint> verify(const fs::path& path, const Communicator&
       verify_share(path, checkpoint.manifest.files, world);
       checkpoint.config =
           stored_config(checkpoint.manifest.config_json, path / kManifestName, ModelSection::Optional);
+      if (DataConfig& data = checkpoint.config.data; checkpoint.manifest.format == 1 && !data.train.empty()) {
+        data.packing = Packing::Stream;  // Format 1 lacks these two keys, and this is what its runs did.
+        data.add_bos = false;
+      }
     } catch (const DamagedFile& error) {
       damage = error.what();
     } catch (const ReadFailure& error) {

@@ -16,6 +16,15 @@ Correction validation_is_left_out(const Resumption& run) {
   return {"the validation files that lie among the training files are no longer trained on"};
 }
 
+Correction examples_are_whole(const Resumption& run) {
+  if (!run.has_examples) return {};
+  return {fmt::format("a prompt and its completion are tokenized as one text{}",
+                      run.config.data.packing == Packing::Stream
+                          ? ""
+                          : ", and examples are packed whole, each seeing only itself"),
+          {"data.packing", "data.overlong", "data.add_bos"}};
+}
+
 Correction rate_suits_fine_tuning(const Resumption& run) {
   const double before = run.earlier.optimizer.lr;
   const double now = run.config.optimizer.lr;
@@ -89,10 +98,15 @@ struct Rule {
 };
 
 constexpr std::array kRules{
-    Rule{2, validation_is_left_out},  Rule{2, rate_suits_fine_tuning},
-    Rule{2, stated_rate_is_the_peak}, Rule{2, warmup_fits_the_run},
-    Rule{2, lamb_follows_deepspeed},  Rule{2, auxiliary_loss_follows_its_source},
-    Rule{2, epochs_count_samples},    Rule{2, ids_are_not_bytes},
+    Rule{2, examples_are_whole},
+    Rule{2, validation_is_left_out},
+    Rule{2, rate_suits_fine_tuning},
+    Rule{2, stated_rate_is_the_peak},
+    Rule{2, warmup_fits_the_run},
+    Rule{2, lamb_follows_deepspeed},
+    Rule{2, auxiliary_loss_follows_its_source},
+    Rule{2, epochs_count_samples},
+    Rule{2, ids_are_not_bytes},
 };
 
 }  // namespace

@@ -30,6 +30,10 @@ std::string how_to_branch(const Config& config) {
 }
 
 bool has_other_data(const Resumption& run) {
+  // Format 1 tokenized examples by other rules, so only their names can show that they are the same.
+  if (run.saved.format == 1 && run.has_examples &&
+      std::ranges::count(changes(run.earlier, run.config), "data.train", &Change::key) == 0)
+    return false;
   const std::string& saved = run.saved.data_fingerprint;
   return saved != run.current.data_fingerprint &&
          (run.former_data_fingerprint.empty() || saved != run.former_data_fingerprint);

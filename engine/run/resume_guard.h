@@ -27,6 +27,7 @@ struct Resumption {
   std::string former_data_fingerprint;
 
   bool has_text = true;  // Otherwise the data is all ids, and the tokenizer only goes into the checkpoints.
+  bool has_examples = false;  // Among the training data.
 };
 
 // The sizes of a vocabulary and of experts follow from other keys, by rules that were once wrong. Stored

@@ -3,6 +3,7 @@
 #include <array>
 
 #include "base/units.h"
+#include "data/records/prompts.h"
 #include "engine/device/memory.h"
 #include "engine/inference.h"
 #include "engine/run/step_metrics.h"
@@ -117,7 +118,7 @@ void Trainer::report(StepMetrics metrics) {
   if (metrics.counted_tokens == 0 && !std::exchange(told_of_empty_steps_, true)) {
     parts_.console.warning(
         fmt::format("step {} holds only prompts, so it has nothing to learn from and logs a loss of 0. If "
-                    "many do, raise model.seq_length or train_batch_size",
+                    "many do, set data.packing to whole",
                     metrics.step));
   }
   progress_.show(metrics);
@@ -136,13 +137,19 @@ double Trainer::validate() {
 }
 
 void Trainer::show_sample() {
-  Model& model = parts_.engine.model();
   std::string text = config_.generate_prompt;
-  const auto prompt = encode_prompt(text, parts_.tokenizer, config_.model, parts_.console.notifier());
+  const bool is_chat = parts_.corpus.source.conversations > 0;
+  const auto prompt = fit_prompt(
+      PromptEncoder(parts_.tokenizer, config_.data).encode(is_chat ? Prompt(user_turn(text)) : text),
+      config_.model, parts_.console.notifier());
+  if (is_chat) text += '\n';
   try {
-    generate(model, config_.model, parts_.tokenizer, prompt, config_.generate_length,
-             {.temperature = 0.8, .top_k = 40, .seed = config_.seed},
-             [&](const std::string& bytes) { text += bytes; });
+    TextGenerator(parts_.engine.model(), config_.model, parts_.tokenizer)
+        .generate(prompt, config_.generate_length, {.temperature = 0.8, .top_k = 40, .seed = config_.seed},
+                  [&](const std::string& piece) {
+                    text += piece;
+                    return true;
+                  });
     parts_.console.line(fmt::format("--- sample at step {} ---\n{}\n---", state_.step, printable(text)));
   } catch (const NonFiniteLogits& error) {
     parts_.console.warning(fmt::format("no sample at step {}: {}", state_.step, error.what()));

@@ -8,6 +8,7 @@
 #include <filesystem>
 #include <ranges>
 
+#include "base/wording.h"
 #include "launcher/runtime/version.h"
 
 namespace baton {
@@ -170,6 +171,12 @@ int64_t Arguments::integer(std::string_view option, int64_t otherwise, int64_t l
 
 double Arguments::number(std::string_view option, double otherwise, double least, double most) const {
   return parse_number(*this, option, otherwise, least, most);
+}
+
+size_t Arguments::index_in(std::string_view option, std::span<const std::string_view> names) const {
+  const auto found = std::ranges::find(names, string(option));
+  if (found != names.end()) return found - names.begin();
+  throw InputError("--{} is \"{}\", but must be {}.", option, string(option), listed(names, "or"));
 }
 
 Arguments parse_command_line(std::span<const Command> commands, std::span<char* const> words) {

@@ -53,6 +53,13 @@ struct Arguments {
   std::string string(std::string_view option, std::string_view otherwise = {}) const;
   int64_t integer(std::string_view option, int64_t otherwise, int64_t least, int64_t most = INT64_MAX) const;
   double number(std::string_view option, double otherwise, double least, double most) const;
+
+  // `names` are those of the enum's values, in their order.
+  template <typename Enum>
+  Enum choice(std::string_view option, Enum otherwise, std::span<const std::string_view> names) const {
+    return has(option) ? static_cast<Enum>(index_in(option, names)) : otherwise;
+  }
+  size_t index_in(std::string_view option, std::span<const std::string_view> names) const;
 };
 
 // The first of `commands` is the one meant when none is named.

@@ -2,19 +2,33 @@
 
 #include "configs/layout.h"
 #include "configs/names.h"
+#include "launcher/cli/data_options.h"
 #include "launcher/runtime/model_builder.h"
 #include "launcher/runtime/tokenizers.h"
 
 namespace baton {
+namespace {
+
+// How a run has read its records and made its samples. Its template and added tokens are in its tokenizer.
+DataConfig data_rules_of(const StoredModel& model) {
+  if (!model.manifest) return {};
+  const DataConfig run = stored_config(model.manifest->config_json, model.folder).data;
+  return {.text_field = run.text_field,
+          .prompt_field = run.prompt_field,
+          .completion_field = run.completion_field,
+          .isolate_documents = run.isolate_documents,
+          .packing = run.packing,
+          .overlong = run.overlong,
+          .add_bos = run.add_bos,
+          .train_on = run.train_on};
+}
+
+}  // namespace
 
 DeviceChoice device_option(Job& job, const Arguments& arguments) {
-  const std::string word = arguments.string("device", "auto");
-  const auto* const choice = std::ranges::find(kDeviceNames, word);
-  together(job.world(), [&] {
-    if (choice == kDeviceNames.end())
-      throw InputError("--device is \"{}\", but must be auto, cpu or cuda.", word);
-  });
-  return static_cast<DeviceChoice>(choice - kDeviceNames.begin());
+  DeviceChoice device{};
+  together(job.world(), [&] { device = arguments.choice("device", DeviceChoice::Auto, kDeviceNames); });
+  return device;
 }
 
 ModelForInference open_for_inference(Job& job, const Arguments& arguments) {
@@ -22,8 +36,13 @@ ModelForInference open_for_inference(Job& job, const Arguments& arguments) {
   ModelForInference opened{fetch_model(job, arguments.operands[0], ModelParts::Weights)};
   opened.config.device = device;
   opened.config.model = opened.stored.model;
-  opened.config.data.tokenizer = arguments.string("tokenizer");
-  opened.tokenizer = fetch_tokenizer(job, opened.config.data, opened.stored);
+  DataConfig& data = opened.config.data;
+  together(job.world(), [&] {
+    data = data_rules_of(opened.stored);
+    data.tokenizer = arguments.string("tokenizer");
+    apply_data_options(arguments, data);
+  });
+  opened.tokenizer = fetch_tokenizer(job, data, opened.stored);
   return opened;
 }
 

@@ -5,6 +5,7 @@
 
 #include "configs/settings.h"
 #include "launcher/runtime/origin.h"
+#include "launcher/runtime/sources.h"
 
 namespace baton {
 namespace {
@@ -30,8 +31,21 @@ OriginRecord follow_checkpoint(Job& job, const IntactCheckpoint& saved,
                                Config& config) {
   OriginRecord record = require_same_origin(job, saved, config, origin);
   if (!states("checkpoint.keep")) config.checkpoint.keep = saved.config.checkpoint.keep;
+  if (!states("data.packing")) config.data.packing = saved.config.data.packing;
+  if (!states("data.add_bos")) config.data.add_bos = saved.config.data.add_bos;
   keep_derived_sizes(config, saved.config, saved.manifest, states, job.notifier());
   return record;
+}
+
+Corpus fetch_resumed_corpus(Job& job, const IntactCheckpoint& saved, const Tokenizer& tokenizer,
+                            const States& states, Config& config) {
+  Corpus corpus = fetch_corpus(job, config, tokenizer, saved.manifest.data_fingerprint);
+  DataConfig& data = config.data;
+  const DataConfig kept = data;
+  if (corpus.trains_on_examples && !states("data.packing")) data.packing = Packing::Auto;
+  if (corpus.trains_on_examples && !states("data.add_bos")) data.add_bos.reset();
+  if (data.packing == kept.packing && data.add_bos == kept.add_bos) return corpus;
+  return fetch_corpus(job, config, tokenizer, saved.manifest.data_fingerprint);
 }
 
 void continue_data(const IntactCheckpoint& saved, Corpus& corpus) {

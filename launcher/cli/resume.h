@@ -14,11 +14,17 @@
 
 namespace baton {
 
-// Refuses an `origin` other than the run's, and gives `config` the run's `checkpoint.keep` and derived sizes
-// unless the user states them. Returns the origin to record in later checkpoints. All ranks call it together.
+// Refuses an `origin` other than the run's, and gives `config` the run's `checkpoint.keep`, `data.packing`,
+// `data.add_bos` and derived sizes unless the user states them. Returns the origin to record in later
+// checkpoints. All ranks call it together.
 OriginRecord follow_checkpoint(Job& job, const IntactCheckpoint& saved,
                                const std::optional<StoredModel>& origin, const States& states,
                                Config& config);
+
+// Only a run on plain text keeps the `data.packing` and `data.add_bos` that `follow_checkpoint` gave it, so
+// that it stays on its curve. For one on examples, this puts the defaults back. All ranks call it together.
+Corpus fetch_resumed_corpus(Job& job, const IntactCheckpoint& saved, const Tokenizer& tokenizer,
+                            const States& states, Config& config);
 
 // Makes each source of the training blend go on from where the checkpoint left it.
 void continue_data(const IntactCheckpoint& saved, Corpus& corpus);

@@ -14,6 +14,7 @@
 #include "engine/transport/stream_transport.h"
 #include "launcher/runtime/kernel_choice.h"
 #include "launcher/runtime/machine.h"
+#include "launcher/runtime/mpirun.h"
 #include "launcher/runtime/version.h"
 #include "layers/kernels/cpu/cpu_kernels.h"
 #include "layers/kernels/kernels.h"
@@ -25,8 +26,7 @@ namespace {
 int64_t default_threads(Job& job) {
   const int64_t cores = cores_per_rank(job.world());
   const int64_t fair_share = machine_cores() / job.world().split_by_node().size();
-  if (cores < fair_share && std::getenv("OMPI_COMM_WORLD_SIZE") != nullptr &&
-      std::getenv("SLURM_JOB_ID") == nullptr) {
+  if (cores < fair_share && started_by_mpirun() && std::getenv("SLURM_JOB_ID") == nullptr) {
     job.console().notice(fmt::format(
         "each rank is bound to {}, of the {} that it could have; `mpirun --bind-to none` lifts a binding",
         plural(cores, "core"), fair_share));

@@ -46,10 +46,12 @@ int width_of(int descriptor) {
 
 }  // namespace
 
+bool started_by_mpirun() { return std::getenv("OMPI_COMM_WORLD_SIZE") != nullptr; }
+
 int terminal_width(int descriptor) {
   const char* term = std::getenv("TERM");
   if (term != nullptr && std::string_view(term) == "dumb") return 0;
-  if (std::getenv("OMPI_COMM_WORLD_SIZE") == nullptr) return width_of(descriptor);
+  if (!started_by_mpirun()) return width_of(descriptor);
 
   // mpirun gives every rank a terminal wherever its own output goes, so it is mpirun's that counts.
   const std::string output =

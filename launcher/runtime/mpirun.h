@@ -6,6 +6,8 @@
 
 namespace baton {
 
+bool started_by_mpirun();
+
 // The columns of the terminal on which the user reads `descriptor`, or 0 if that is a file or a pipe.
 int terminal_width(int descriptor);
 

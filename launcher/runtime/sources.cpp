@@ -1,6 +1,7 @@
 #include "launcher/runtime/sources.h"
 
 #include "base/files.h"
+#include "checkpointing/grown_tensors.h"
 #include "checkpointing/store.h"
 #include "configs/resolve.h"
 #include "engine/run/checkpoint_search.h"
@@ -111,17 +112,30 @@ std::unique_ptr<TensorSource> fetch_tensors(const Communicator& ranks, const Sto
   return tensors;
 }
 
+std::unique_ptr<TensorSource> fetch_initial_tensors(const Communicator& ranks, const StoredModel& origin,
+                                                    int64_t vocab_size) {
+  ModelConfig grown = origin.model;
+  grown.vocab_size = vocab_size;
+  std::unique_ptr<TensorSource> tensors = fetch_tensors(ranks, origin);
+  return vocab_size > origin.model.vocab_size ? grow_rows(std::move(tensors), weight_shapes(grown))
+                                              : std::move(tensors);
+}
+
 void settle_vocabulary(Job& job, Config& config) {
   constexpr int64_t kUsualVocabulary = 50304;
-  int64_t size = config.model.vocab_size;
+  int64_t& rows = config.model.vocab_size;
   try {
-    if (size == 0) size = fetch_tokenizer(job, config.data, std::nullopt)->vocab_size();
+    if (rows == 0 || adds_tokens(config.data)) {
+      DataConfig data = config.data;
+      if (data.tokenizer.empty()) data.tokenizer = config.init_from;
+      rows = std::max(rows, fetch_tokenizer(job, data, std::nullopt)->vocab_size());
+    }
   } catch (const AgreedExit& failure) {
-    size = kUsualVocabulary;
+    if (rows == 0) rows = kUsualVocabulary;
     job.console().notice(fmt::format("model.vocab_size is taken to be {}, for want of the tokenizer: {}",
-                                     size, failure.what()));
+                                     rows, failure.what()));
   }
-  resolve_vocabulary(config.model, size);
+  resolve_vocabulary(config.model, rows);
 }
 
 Corpus fetch_corpus(Job& job, const Config& config, const Tokenizer& tokenizer, std::string_view resumed) {

@@ -24,6 +24,10 @@ StoredModel fetch_model(Job& job, const std::string& name, ModelParts parts,
                         ModelSection section = ModelSection::Required);
 std::unique_ptr<TensorSource> fetch_tensors(const Communicator& ranks, const StoredModel& model);
 
+// The same for the model that a run starts from, whose vocabulary grows to `vocab_size`.
+std::unique_ptr<TensorSource> fetch_initial_tensors(const Communicator& ranks, const StoredModel& origin,
+                                                    int64_t vocab_size);
+
 // Settles model.vocab_size for a command that reads no text. If the tokenizer is not on this machine, a usual
 // size is assumed, with a notice.
 void settle_vocabulary(Job& job, Config& config);

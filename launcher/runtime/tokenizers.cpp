@@ -3,7 +3,10 @@
 #include <algorithm>
 
 #include "base/files.h"
+#include "base/units.h"
 #include "checkpointing/store.h"
+#include "configs/resolve.h"
+#include "data/records/chat_format.h"
 #include "data/source_kind.h"
 #include "data/tokenizers/fit.h"
 #include "launcher/runtime/sources.h"
@@ -87,14 +90,7 @@ void require_fit(const Tokenizer& named, const std::string& name, const StoredMo
     refuse("its tokenizer.json is of another kind");
 }
 
-}  // namespace
-
-TokenizerPtr own_tokenizer(const StoredModel& model) {
-  if (!has_tokenizer_file(model) || data_behind_stored_tokenizer(model) != SourceKind::Text) return nullptr;
-  return load_tokenizer(model.folder);
-}
-
-TokenizerPtr fetch_tokenizer(Job& job, const DataConfig& data, const std::optional<StoredModel>& model) {
+TokenizerPtr fetch_unextended(Job& job, const DataConfig& data, const std::optional<StoredModel>& model) {
   job.activity().begin("loading the tokenizer");
   require_readable_choice(data);
   if (!model) return fetch_named(job, data);
@@ -115,6 +111,38 @@ TokenizerPtr fetch_tokenizer(Job& job, const DataConfig& data, const std::option
   return named;
 }
 
+// A run's embedding has no rows for tokens that its tokenizer has gained since it began. Format 1 also
+// overlooked those that only tokenizer_config.json has. Such a run keeps the tokenizer of its checkpoint.
+TokenizerPtr without_new_tokens(TokenizerPtr named, const Config& config, const IntactCheckpoint& checkpoint,
+                                const Notify& notify) {
+  const DataConfig& before = checkpoint.config.data;
+  if (named->fingerprint() == checkpoint.manifest.tokenizer_fingerprint ||
+      config.data.tokenizer != before.tokenizer || config.data.add_tokens != before.add_tokens ||
+      config.data.chat_template != before.chat_template)
+    return named;
+  TokenizerPtr own = own_tokenizer(checkpoint.model());
+  if (!own || own->vocab_size() >= named->vocab_size() || vocabulary_conflict(*own, *named)) return named;
+  notify(fmt::format("the tokenizer \"{}\" has {} that this run began without, so the run keeps its own copy",
+                     config.data.tokenizer, plural(named->vocab_size() - own->vocab_size(), "token")));
+  return own;
+}
+
+TokenizerPtr extended(Job& job, TokenizerPtr tokenizer, const DataConfig& data) {
+  together(job.world(), [&] { tokenizer = extend_as_configured(tokenizer, data); });
+  return tokenizer;
+}
+
+}  // namespace
+
+TokenizerPtr own_tokenizer(const StoredModel& model) {
+  if (!has_tokenizer_file(model) || data_behind_stored_tokenizer(model) != SourceKind::Text) return nullptr;
+  return load_tokenizer(model.folder);
+}
+
+TokenizerPtr fetch_tokenizer(Job& job, const DataConfig& data, const std::optional<StoredModel>& model) {
+  return extended(job, fetch_unextended(job, data, model), data);
+}
+
 TokenizerPtr fetch_resumed_tokenizer(Job& job, const Config& config, const IntactCheckpoint& checkpoint) {
   job.activity().begin("loading the tokenizer");
   require_readable_choice(config.data);
@@ -124,18 +152,39 @@ TokenizerPtr fetch_resumed_tokenizer(Job& job, const Config& config, const Intac
       !on_first(job.world(), [&] { return is_taken(expand_home(name)) ? name : ""; }).empty();
   const bool is_unchanged =
       name == checkpoint.config.data.tokenizer && !name.empty() && name != "bytes" && !is_local;
-  if (!is_inherited && !is_unchanged && name != "words") return fetch_named(job, config.data);
+  if (!is_inherited && !is_unchanged && name != "words") {
+    TokenizerPtr named = fetch_tokenizer(job, config.data, std::nullopt);
+    together(job.world(), [&] { named = without_new_tokens(named, config, checkpoint, job.notifier()); });
+    return named;
+  }
   TokenizerPtr tokenizer;
   together(job.world(), [&] {
     const StoredModel model = checkpoint.model();
     tokenizer =
         has_tokenizer_file(model) ? load_tokenizer(model.folder) : no_tokenizer(model.model.vocab_size);
   });
-  return name == "words" && tokenizer->kind() != name ? fetch_named(job, config.data) : tokenizer;
+  if (name == "words" && tokenizer->kind() != name) return fetch_tokenizer(job, config.data, std::nullopt);
+  // The checkpoint's tokenizer has the run's template, whose own file may be gone by now.
+  DataConfig data = config.data;
+  if (data.chat_template == checkpoint.config.data.chat_template &&
+      !is_taken(expand_home(data.chat_template)))
+    data.chat_template.clear();
+  return extended(job, tokenizer, data);
+}
+
+bool adds_tokens(const DataConfig& data) { return !data.add_tokens.empty() || data.chat_template == kChatml; }
+
+void fit_vocabulary(Config& config, const Tokenizer& tokenizer) {
+  int64_t& rows = config.model.vocab_size;
+  if (adds_tokens(config.data)) rows = std::max(rows, tokenizer.vocab_size());
+  // A model's own tokenizer may have ids that its embedding lacks, such as Gemma 3's for an image.
+  const bool is_own = !config.init_from.empty() && config.data.tokenizer.empty();
+  resolve_vocabulary(config.model, is_own ? std::min(rows, tokenizer.vocab_size()) : tokenizer.vocab_size());
 }
 
 TokenizerPtr tokenizer_of_run(TokenizerPtr tokenizer, const Config& config, const TokenSource& data,
                               const Config* earlier) {
+  if (data.conversations > 0) tokenizer = with_end_of_turn(tokenizer);
   if (!data.has_given_ids()) return tokenizer;
   const int64_t ids = data.largest_given_id + 1;
   const bool is_assumed = config.data.tokenizer.empty() && config.init_from.empty();

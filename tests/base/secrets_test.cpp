@@ -24,6 +24,7 @@ TEST(Secrets, NoFormOfSecretSurvivesInAUrlOrInText) {
 }
 
 TEST(Secrets, HarmlessUrlsAndOtherTextStayAsTheyAre) {
+  EXPECT_EQ(redact_url("hf://datasets/a/b/part-?.csv"), "hf://datasets/a/b/part-?.csv");
   for (const char* text :
        {"see https://host:8080.", "http://[::1]:80/a@b", "https://host/get?id=1234&download=true",
         "\"a://\" and a://", "hf://datasets/a/b@main", "who? me@host"}) {

@@ -58,7 +58,7 @@ int count_holding(const std::vector<std::string>& lines, std::string_view part) 
 
 Sample read_sample(const Dataset& data, int64_t position, int64_t seq_length) {
   Sample sample{Ids(seq_length, -7), Ids(seq_length, -7), std::vector<int32_t>(seq_length, -7)};
-  data.read(position, {sample.inputs, sample.targets, sample.document_starts});
+  data.sample(position).write_to({sample.inputs, sample.targets, sample.document_starts});
   return sample;
 }
 
@@ -86,6 +86,7 @@ DataTest::DataTest()
     : observer{[this](const std::string& line) { notices.push_back(line); },
                [this](std::string_view activity, int64_t, int64_t) { activities.emplace_back(activity); }} {
   config.data.cache_dir = dir / "cache";
+  config.data.isolate_documents = true;
   config.model.seq_length = 4;
 }
 
@@ -110,6 +111,7 @@ Corpus DataTest::open() { return open_corpus(config, *tokenizer, observer); }
 Sample DataTest::read_all(const std::string& source) {
   Config whole = config;
   whole.data.validation = {{source}};
+  whole.data.packing = Packing::Stream;
   whole.model.seq_length = 1;
   whole.model.seq_length = open_evaluation_data(whole, *tokenizer, observer)->size();
   return read_sample(*open_evaluation_data(whole, *tokenizer, {}), 0, whole.model.seq_length);

@@ -148,12 +148,13 @@ TEST_F(Sampling, EvaluationPadsOnlyWhatFillsNoSample) {
   EXPECT_EQ(open_evaluation_data(config, *tokenizer, observer)->size(), 1);
   config.data.validation = {{write_ramp(65, 3)}};
   EXPECT_EQ(read_sample(*open_evaluation_data(config, *tokenizer, observer), 0, 4),
-            (Sample{{65, 66, 0, 0}, {66, 67, kNo, kNo}, {0, 0, 0, 0}}));
+            (Sample{{65, 66, 0, 0}, {66, 67, kNo, kNo}, {0, 0, 2, 2}}));
   config.data.validation = {{write_ramp(65, 1)}};
   EXPECT_TRUE(refuses([&] { open_evaluation_data(config, *tokenizer, observer); }, {"1 token", "needs 2"}));
 }
 
-TEST_F(Sampling, OnlyCompletionsCountAndDocumentsAreKept) {
+TEST_F(Sampling, InAStreamOnlyCompletionsCountAndDocumentsAreKept) {
+  config.data.packing = Packing::Stream;
   use_end_of_text('$');
   const std::string file = write("a.jsonl", R"({"completion": "a", "prompt": "QQ"}
 {"text": "bb", "prompt": null, "completion": null}
@@ -176,22 +177,6 @@ TEST_F(Sampling, DocumentsNeedNoEndOfTextToken) {
   EXPECT_EQ(read_all(folder), (Sample{ids_of("abcde"), ids_of("bcdef"), {0, 0, 2, 3, 3}}));
   config.data.validation = {{write("4.txt", "xy")}, {folder}};
   EXPECT_EQ(read_sample(*open(folder).validation, 0, 4).document_starts, (std::vector<int32_t>{0, 0, 2, 2}));
-}
-
-TEST_F(Sampling, PositionsRestartWithEachDocumentAndEachSample) {
-  const auto positions_of = [](const Dataset& data, int64_t sample) {
-    Ids inputs(4), targets(4), positions(4, -7);
-    data.read(sample, {.inputs = inputs, .targets = targets, .positions = positions});
-    return positions;
-  };
-  config.data.validation = {{write({{"1.txt", "abc"}, {"2.txt", "def"}, {"3.txt", "g"}, {"4.txt", "hi"}})}};
-  const auto data = open_evaluation_data(config, *tokenizer, observer);
-  EXPECT_EQ(positions_of(*data, 0), (Ids{0, 1, 2, 0}));  // abc d
-  EXPECT_EQ(positions_of(*data, 1), (Ids{0, 1, 0, 0}));  // ef g h
-
-  config.data.validation = {
-      {write({{"1.txt", "a"}, {"2.txt", "bc"}})}};  // Padding continues the last document.
-  EXPECT_EQ(positions_of(*open_evaluation_data(config, *tokenizer, observer), 0), (Ids{0, 0, 1, 2}));
 }
 
 TEST_F(Sampling, MasksHoldAcrossChunksAndFiles) {

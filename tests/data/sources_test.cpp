@@ -43,7 +43,7 @@ TEST_F(Sources, AFolderIsReadInByteOrderAndSaysWhatItSkips) {
   }
   for (int i = 0; i < 9; ++i) fs::copy(folder + "/a/c.png", fmt::format("{}/{}.png", folder, i));
   text_of(folder);
-  EXPECT_EQ(noticed("has 9 more files like these"), 1);
+  EXPECT_EQ(noticed("has 9 more notices like these"), 1);
 }
 
 TEST_F(Sources, AFolderLeavesOutBatonsOwnFiles) {
@@ -137,7 +137,7 @@ TEST_F(Sources, AStoredUrlFindsItsFileInTheCacheAlone) {
 
 TEST_F(Sources, WordsComeFromTheTrainingTextAndAreCached) {
   config.data.train = {
-      {write({{"a.txt", "the cat the"}, {"b.jsonl", R"({"prompt": "cat", "completion": "the end"})"}})}};
+      {write({{"a.txt", "the cat the"}, {"b.jsonl", R"({"prompt": "cat", "completion": " the end"})"}})}};
   const auto built = build_word_tokenizer(config.data, observer);
   EXPECT_EQ(built->encode("the cat end text"), (std::vector<Token>{1, 2, 3, 0}));
   EXPECT_EQ(build_word_tokenizer(config.data, observer)->fingerprint(), built->fingerprint());
@@ -148,6 +148,8 @@ TEST_F(Sources, WordsComeFromTheTrainingTextAndAreCached) {
 
 class Caching : public DataTest {
  protected:
+  Caching() { config.data.packing = Packing::Stream; }  // As text_of reads, so that both share an entry.
+
   std::vector<fs::path> cached(std::string_view extension) const {
     std::vector<fs::path> paths;
     for (const auto& entry : fs::recursive_directory_iterator(config.data.cache_dir)) {

@@ -101,12 +101,12 @@ class Baton:
         flags = [word for k, v in (settings or {}).items() for word in ("--set", f"{k}={json.dumps(v)}")]
         return [*launcher, "baton", *map(str, arguments), *flags]
 
-    def spawn(self, command, env=None, **options):
+    def spawn(self, command, env=None, stdin=subprocess.DEVNULL, **options):
         return subprocess.Popen(
             command,
             cwd=self.folder,
             env=os.environ | (env or {}),
-            stdin=subprocess.DEVNULL,
+            stdin=stdin,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
             text=True,
@@ -114,9 +114,10 @@ class Baton:
             **options,
         )
 
-    def __call__(self, *arguments, ranks=1, settings=None, status=0, env=None):
+    def __call__(self, *arguments, ranks=1, settings=None, status=0, env=None, stdin=""):
         """Runs one command to its end, and checks its exit status unless that is None."""
-        return finish(self.spawn(self.command(*arguments, ranks=ranks, settings=settings), env), status)
+        command = self.command(*arguments, ranks=ranks, settings=settings)
+        return finish(self.spawn(command, env, subprocess.PIPE), status, stdin=stdin)
 
     def run(self, name):
         return Run(self, name)
@@ -134,9 +135,9 @@ class Baton:
         return self.spawn(command, env)
 
 
-def finish(process, status=0, timeout=600):
+def finish(process, status=0, timeout=600, stdin=None):
     try:
-        stdout, stderr = process.communicate(timeout=timeout)
+        stdout, stderr = process.communicate(stdin, timeout=timeout)
     except subprocess.TimeoutExpired:
         process.terminate()
         raise

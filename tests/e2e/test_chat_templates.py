@@ -182,13 +182,8 @@ def test_every_template_of_trl_renders_as_in_jinja2(ours):
 
 
 def test_a_conversation_gives_the_text_and_the_mask_of_transformers(ours):
-    """Unless the template leaves a part out. Then that part is indeed missing from transformers' text."""
-    sign_of = {
-        "the tools": "& tells",
-        "tool call 1": "Troms",
-        "tool call 2": "2.5",
-        "the content": "Be brief",
-    }
+    """Unless the template leaves out a tool call, which is then missing from transformers' text too."""
+    sign_of = {"tool call 1": "Troms", "tool call 2": "2.5"}
     for name, source in {**TEMPLATES, "chatml": CHATML}.items():
         ours.load(source)
         compiled = reference._compile_jinja_template(source)
@@ -201,13 +196,18 @@ def test_a_conversation_gives_the_text_and_the_mask_of_transformers(ours):
                 text, mask = reference._render_with_assistant_indices(
                     compiled, messages, tools, None, False, **SPECIAL
                 )
-            except Exception:
-                assert "error" in answer, name
+            except Exception as error:
+                # Some templates take a call's arguments only as JSON text, so Baton gives them that.
+                assert "error" in answer or ("concatenate" in str(error) and "Troms" in answer["text"]), name
                 continue
             if "error" in answer:
                 assert sign_of[re.search("|".join(sign_of), answer["error"])[0]] not in text, (name, answer)
                 continue
+            if "Troms" in answer["text"] and "Troms" not in text:
+                continue  # The template writes a call only if its content is null, so Baton gives it null.
             assert answer["text"] == text, name
+            if tools and "& tells" not in text and "Troms" not in text:
+                assert answer["omitted"] in ("the tools", "the system message"), name
             if mask:
                 places = {i for begin, end in answer["counted"] for i in range(begin, end)}
                 spans = [range(len(text[:begin].encode()), len(text[:end].encode())) for begin, end in mask]

@@ -88,7 +88,7 @@ def test_help_and_version_are_printed_once(baton):
     listed = re.findall(r"^  (\w+) ", baton("--help").stdout, re.MULTILINE)
     assert (
         " ".join(listed)
-        == "train init plan prepare tokenize eval generate export inspect bench report selftest"
+        == "train init plan prepare tokenize eval generate chat export inspect bench report selftest"
     )
     assert "--device-memory" in baton("plan", "--help").stdout
 

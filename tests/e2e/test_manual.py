@@ -67,7 +67,7 @@ NARROW = "--set model.hidden_size=64 --set model.seq_length=16"
 BRIEF = "--set stop.at_step=2 --set threads=1"
 # The start of a command that runs here, and what is appended to scale it down.
 APPENDED = {
-    r"scripts/demo$|scripts/run bash$|baton (init|plan|eval|generate|export|report) ": "",
+    r"scripts/demo$|scripts/run bash$|baton (init|plan|prepare|eval|generate|chat|export|report) ": "",
     r"(mpirun -np \d )?baton config\.json": f"{NARROW} {BRIEF}",
     r"(mpirun -np \d )?baton bench": f"{NARROW} --set model.intermediate_size=32 --steps 1",
     r"scripts/run examples/finetune/run\.sh ": BRIEF,
@@ -87,9 +87,11 @@ def readers_files(shared_baton, text_file):
     folder = shared_baton.folder
     model = {"model.num_layers": 4, "model.max_positions": 128, "train_steps": 1}
     shared_baton.train("runs/first", model)
+    shared_baton.train("runs/chats", model | {"data.chat_template": "chatml"})
     for name in ("second", "tuned", "pretrained"):
         shutil.copytree(folder / "runs/first", folder / "runs" / name)
     shared_baton("export", "runs/first", "--out", "distilbert/distilgpt2")
+    shared_baton("export", "runs/chats", "--out", "HuggingFaceTB/SmolLM2-135M-Instruct")
     shutil.copy(folder / "distilbert/distilgpt2/tokenizer.json", folder)
 
     text = text_file.read_text() * 2
@@ -103,6 +105,8 @@ def readers_files(shared_baton, text_file):
     ):
         (folder / name).parent.mkdir(exist_ok=True)
         (folder / name).write_text(text)
+    chat = [{"role": "user", "content": "Who?"}, {"role": "assistant", "content": "A rider."}]
+    (folder / "chats.jsonl").write_text(json.dumps({"messages": chat}))
     (folder / "held-out.txt").write_text(text[:1000])
     # A zstd frame of one raw block: the magic number, a window of 128 KiB, then "last, raw" and the size.
     record = json.dumps({"text": text}).encode()
@@ -176,6 +180,10 @@ def follow_command(reader, line):
     assert appended is not None, f"add this command to one of the tables of {Path(__file__).name}: {line}"
     if words[:2] == ["baton", "init"]:
         (reader.folder / "config.json").unlink()
+    if "--from" in words:
+        shutil.rmtree(reader.folder / "runs/tuned")
+    if NARROW in appended and "init_from" in (reader.folder / "config.json").read_text():
+        appended = appended.replace(NARROW, "")
     if BRIEF in appended and reader.run("runs/starter").saved():
         appended += " --set stop.at_step=4"  # So that a resumed run has steps to take.
     if "--baseline" in words:

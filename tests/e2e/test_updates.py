@@ -85,7 +85,7 @@ def test_every_counted_token_weighs_the_same(baton, initial, ranks, micro):
     assert (targets != -100).sum(1).tolist() == [0, 1, 24, 23]
 
     settings = {"data.train": "pairs.jsonl", "train_batch_size": 4, "train_micro_batch_size_per_gpu": micro}
-    run = train(baton, "run", sgd(1), settings, ranks)
+    run = train(baton, "run", sgd(1), settings | {"data.packing": "stream"}, ranks)
     assert_sgd_step(run, initial[True], lambda weights: loss_of(weights, MODEL, inputs, targets))
 
 

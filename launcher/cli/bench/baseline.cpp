@@ -15,20 +15,18 @@
 namespace baton {
 namespace {
 
-using Record = BenchmarkRecord;
-
 constexpr std::string_view kHowToMake = "Make one with `baton bench --json > FILE`.";
 
 // The settings that say what work a step is, by their dotted keys.
-Record work_of(const Config& config) {
-  const Record all = Record::parse(to_json(config));
-  Record work;
+BenchmarkRecord work_of(const Config& config) {
+  const BenchmarkRecord all = BenchmarkRecord::parse(to_json(config));
+  BenchmarkRecord work;
   for (const char* key : {"model", "train_batch_size", "train_micro_batch_size_per_gpu"})
     work[key] = all.at(key);
   work["optimizer"]["type"] = name_of(config.optimizer.type);
   work["precision"] = name_of(config.precision);
-  const Record by_pointer = work.flatten();
-  Record by_key;
+  const BenchmarkRecord by_pointer = work.flatten();
+  BenchmarkRecord by_key;
   for (const auto& [pointer, value] : by_pointer.items()) {
     std::string key = pointer.substr(1);
     std::ranges::replace(key, '/', '.');
@@ -37,17 +35,17 @@ Record work_of(const Config& config) {
   return by_key;
 }
 
-bool has_positive(const Record& record, const char* key) {
+bool has_positive(const BenchmarkRecord& record, const char* key) {
   return record.contains(key) && record[key].is_number() && record[key] > 0;
 }
 
 // The name of a field that is absent or unfit, or null.
-const char* flaw_of(const Record& record) {
+const char* flaw_of(const BenchmarkRecord& record) {
   if (!has_positive(record, "tokens_per_second")) return "tokens_per_second";
   if (!record.contains("machine") || !record["machine"].is_string()) return "machine";
   if (!record.contains("work") || !record["work"].is_object() || record["work"].empty()) return "work";
   if (!record.contains("ranks") || !record["ranks"].is_array() || record["ranks"].empty()) return "ranks";
-  for (const Record& rank : record["ranks"]) {
+  for (const BenchmarkRecord& rank : record["ranks"]) {
     for (const char* key : {"peak_resident_bytes", "peak_tensor_bytes"}) {
       if (!has_positive(rank, key)) return key;
     }
@@ -56,11 +54,12 @@ const char* flaw_of(const Record& record) {
 }
 
 // Why two records cannot be compared. A key that only one has belongs to another version of Baton.
-std::optional<std::string> mismatch_of(const Record& then, const Record& now) {
-  const auto contrast = [](std::string_view what, const Record& before, const Record& after) {
-    const auto text = [](const Record& value) {
+std::optional<std::string> mismatch_of(const BenchmarkRecord& then, const BenchmarkRecord& now) {
+  const auto contrast = [](std::string_view what, const BenchmarkRecord& before,
+                           const BenchmarkRecord& after) {
+    const auto text = [](const BenchmarkRecord& value) {
       return value.is_structured() ? "a list or an object"
-                                   : value.dump(-1, ' ', true, Record::error_handler_t::replace);
+                                   : value.dump(-1, ' ', true, BenchmarkRecord::error_handler_t::replace);
     };
     return fmt::format("{} is {} there and {} here", what, text(before), text(after));
   };
@@ -75,27 +74,28 @@ std::optional<std::string> mismatch_of(const Record& then, const Record& now) {
   return std::nullopt;
 }
 
-double fullest_rank(const Record& record, const char* key) {
+double fullest_rank(const BenchmarkRecord& record, const char* key) {
   double most = 0;
-  for (const Record& rank : record["ranks"]) most = std::max(most, rank[key].get<double>());
+  for (const BenchmarkRecord& rank : record["ranks"]) most = std::max(most, rank[key].get<double>());
   return most;
 }
 
 }  // namespace
 
-Record record_of(const std::string& workload, const BenchmarkResult& result) {
-  Record record{{"workload", workload},
-                {"model", result.model},
-                {"layout", result.layout},
-                {"device", result.device},
-                {"machine", result.machine},
-                {"precision", name_of(result.config.precision)},
-                {"tokens_per_step", result.tokens_per_step()},
-                {"tokens_per_second", result.tokens_per_second},
-                {"gflops", result.gflops},
-                {"matmul_gflops", result.matmul_gflops},
-                {"matmul_share", result.matmul_gflops > 0 ? result.gflops / result.matmul_gflops : 0},
-                {"first_step_seconds", result.first_step_seconds}};
+BenchmarkRecord record_of(const std::string& workload, const BenchmarkResult& result) {
+  BenchmarkRecord record{
+      {"workload", workload},
+      {"model", result.model},
+      {"layout", result.layout},
+      {"device", result.device},
+      {"machine", result.machine},
+      {"precision", name_of(result.config.precision)},
+      {"tokens_per_step", result.tokens_per_step()},
+      {"tokens_per_second", result.tokens_per_second},
+      {"gflops", result.gflops},
+      {"matmul_gflops", result.matmul_gflops},
+      {"matmul_share", result.matmul_gflops > 0 ? result.gflops / result.matmul_gflops : 0},
+      {"first_step_seconds", result.first_step_seconds}};
   for (const BenchmarkResult::Rank& rank : result.ranks) {
     record["ranks"].push_back({{"peak_resident_bytes", rank.peak_resident_bytes},
                                {"peak_tensor_bytes", rank.peak_tensor_bytes},
@@ -115,7 +115,7 @@ Baseline::Baseline(std::string path) : path_(std::move(path)) {
     const size_t number = records_.size() + 1;
     try {
       file >> records_.emplace_back();
-    } catch (const Record::exception&) {
+    } catch (const BenchmarkRecord::exception&) {
       throw InputError("record {} of the baseline {} is not JSON in UTF-8. {}", number, path_, kHowToMake);
     }
     if (const char* flaw = flaw_of(records_.back()))
@@ -125,17 +125,17 @@ Baseline::Baseline(std::string path) : path_(std::move(path)) {
   if (records_.empty()) throw InputError("the baseline {} is empty. {}", path_, kHowToMake);
 }
 
-const Record& Baseline::counterpart(const Record& now) const {
-  const Record* nearest = &records_.back();
-  for (const Record& then : records_ | std::views::reverse) {
+const BenchmarkRecord& Baseline::counterpart(const BenchmarkRecord& now) const {
+  const BenchmarkRecord* nearest = &records_.back();
+  for (const BenchmarkRecord& then : records_ | std::views::reverse) {
     if (!mismatch_of(then, now)) return then;
     if (then.contains("workload") && then["workload"] == now["workload"]) nearest = &then;
   }
   throw InputError("the baseline {} {}. {}", path_, *mismatch_of(*nearest, now), kHowToMake);
 }
 
-std::vector<Baseline::Comparison> Baseline::compare(const Record& now, double tolerance) const {
-  const Record& then = counterpart(now);
+std::vector<Baseline::Comparison> Baseline::compare(const BenchmarkRecord& now, double tolerance) const {
+  const BenchmarkRecord& then = counterpart(now);
   const auto against = [](const std::string& figure, double change) {
     return fmt::format("{}, {:.1f}% {} the baseline", figure, 100 * std::abs(change),
                        change < 0 ? "below" : "above");

@@ -12,6 +12,7 @@ Command prepare_command();
 Command tokenize_command();
 Command eval_command();
 Command generate_command();
+Command chat_command();
 Command export_command();
 Command inspect_command();
 Command bench_command();

@@ -4,6 +4,7 @@
 #include "base/units.h"
 #include "engine/inference.h"
 #include "launcher/cli/commands/commands.h"
+#include "launcher/cli/data_options.h"
 #include "launcher/cli/loaded_model.h"
 
 namespace baton {
@@ -27,21 +28,13 @@ ExitStatus eval(Job& job, const Arguments& arguments) {
                                        model.max_positions));
       model.max_positions = model.seq_length;
     }
-    if (const auto& manifest = opened.stored.manifest) {
-      config.data = stored_config(manifest->config_json, opened.stored.folder).data;
-      config.data.validation.clear();
-      config.data.cache_dir.clear();  // That of another machine, perhaps.
-    }
     for (const std::string& path : arguments.all("data")) config.data.validation.push_back({path});
-    config.data.text_field = arguments.string("text-field", config.data.text_field);
-    config.data.prompt_field = arguments.string("prompt-field", config.data.prompt_field);
-    config.data.completion_field = arguments.string("completion-field", config.data.completion_field);
-    if (arguments.has("isolate-documents")) config.data.isolate_documents = true;
   });
   std::shared_ptr<const Dataset> data;
   rank_zero_first(job.world(),
                   [&] { data = open_evaluation_data(config, *opened.tokenizer, job.data_observer()); });
 
+  config.data.isolate_documents = data->isolation() != Isolation::None;  // For the plan.
   const int64_t rows = std::clamp<int64_t>(kTokensPerMicroBatch / config.model.seq_length, 1, data->size());
   const auto model = load_for_inference(job, opened, rows);
   const auto [loss, tokens] = evaluate(*model, config, *data, data->size(), [&](int64_t done) {
@@ -69,9 +62,14 @@ Command eval_command() {
       Command::Operands::Model,
       {{"data", "PATH", "Anything that data.train takes", /*required=*/true, /*repeatable=*/true},
        {"seq-length", "N", "Tokens in a sample (default: the model's, at most 1,024 for an imported one)"},
-       {"text-field", "NAME", "The field of a JSONL record (default: the run's, or text)"},
-       {"prompt-field", "NAME", "The field that does not count in the loss (default: the run's, or prompt)"},
-       {"completion-field", "NAME", "The field that follows it and does (default: the run's, or completion)"},
+       kTextFieldOption,
+       kPromptFieldOption,
+       kCompletionFieldOption,
+       kChatTemplateOption,
+       {"train-on", "WHAT", "What counts: assistant, last or all (default: the run's, or assistant)"},
+       {"packing", "HOW", "stream, whole or none (default: the run's, or by the kind of data)"},
+       {"overlong", "RULE", "error, truncate or drop (default: the run's, or error)"},
+       {"add-bos", "WHEN", "true, false or auto (default: the run's, or auto)"},
        {"isolate-documents", "", "Keep attention inside each document, even if the run did not"},
        kTokenizerOption,
        kDeviceOption,

@@ -1,69 +1,129 @@
 #include <fmt/ranges.h>
-#include <unistd.h>
 
+#include <iostream>
 #include <ranges>
+#include <sstream>
 
 #include "base/json_text.h"
+#include "base/text_decoder.h"
+#include "data/prepare.h"
+#include "data/records/prompts.h"
 #include "engine/inference.h"
 #include "launcher/cli/commands/commands.h"
-#include "launcher/cli/loaded_model.h"
-#include "launcher/runtime/mpirun.h"
+#include "launcher/cli/data_options.h"
+#include "launcher/cli/generation.h"
 
 namespace baton {
 namespace {
 
+constexpr int64_t kMaxPromptBytes = 64 << 20;
+
+std::string read_prompt_file(const std::string& name) {
+  if (name != "-") return decode_text(PosixReader(expand_home(name)).read_all(kMaxPromptBytes), name);
+  std::ostringstream bytes;
+  bytes << std::cin.rdbuf();
+  return decode_text(bytes.view(), "the standard input");
+}
+
+void check_flags(const Arguments& arguments) {
+  if (arguments.has("prompt") + arguments.has("prompt-file") + arguments.has("prompts") > 1)
+    throw InputError("--prompt, --prompt-file and --prompts exclude each other. Give one of them.");
+  if (arguments.has("system") && !arguments.has("chat"))
+    throw InputError("--system starts a conversation, so it needs --chat.");
+}
+
+std::vector<Prompt> given_prompts(Job& job, const Arguments& arguments, const DataConfig& data) {
+  std::vector<Prompt> prompts;
+  if (arguments.has("prompts")) {
+    together(job.world(), [&] {
+      prompts = read_prompts(expand_home(arguments.string("prompts")), record_fields(data), job.notifier());
+    });
+  } else {  // Only the first rank has the standard input.
+    prompts.emplace_back(on_first(job.world(), [&] {
+      return arguments.has("prompt-file") ? read_prompt_file(arguments.string("prompt-file"))
+                                          : arguments.string("prompt");
+    }));
+  }
+  return prompts;
+}
+
+// A conversation's own system message goes before that of --system.
+Prompt as_chat(const Prompt& prompt, const std::optional<std::string>& system) {
+  if (const auto* text = std::get_if<std::string>(&prompt)) return user_turn(*text, system);
+  Conversation conversation = std::get<Conversation>(prompt);
+  auto& messages = conversation.messages;
+  if (system && messages.front()["role"] != "system")
+    messages.insert(messages.begin(), user_turn("", system).messages.front());
+  return conversation;
+}
+
+std::string prompt_json(const Prompt& prompt) {
+  if (const auto* text = std::get_if<std::string>(&prompt)) return json_text(*text);
+  return std::get<Conversation>(prompt).messages.dump();
+}
+
 ExitStatus generate_text(Job& job, const Arguments& arguments) {
-  SamplingOptions sampling;
-  int64_t count = 0;
-  together(job.world(), [&] {
-    sampling = {.temperature = arguments.number("temperature", 1, 0, 1000),
-                .top_k = arguments.integer("top-k", 0, 0, INT32_MAX),
-                .top_p = arguments.number("top-p", 1, 1e-9, 1),
-                .seed = static_cast<uint64_t>(arguments.integer("seed", 1234, 0))};
-    count = arguments.integer("max-new-tokens", 200, 0, INT32_MAX);
-  });
+  together(job.world(), [&] { check_flags(arguments); });
+  const GenerationOptions options = read_generation_options(job, arguments, 200);
   ModelForInference opened = open_for_inference(job, arguments);
-  const ModelConfig& shape = opened.config.model;
-  std::vector<Token> prompt;
+  const Config& config = opened.config;
+  const std::vector<Prompt> prompts = given_prompts(job, arguments, config.data);
+  std::vector<std::vector<Token>> encoded;
   together(job.world(), [&] {
-    prompt = encode_prompt(arguments.string("prompt"), *opened.tokenizer, shape, job.notifier());
+    const auto is_conversation = [](const Prompt& prompt) {
+      return std::holds_alternative<Conversation>(prompt);
+    };
+    if (arguments.has("chat") || std::ranges::any_of(prompts, is_conversation))
+      opened.tokenizer = with_end_of_turn(opened.tokenizer);
+    PromptEncoder encoder(*opened.tokenizer, config.data);
+    for (const Prompt& prompt : prompts) {
+      encoded.push_back(
+          fit_prompt(encoder.encode(arguments.has("chat") ? as_chat(prompt, options.system) : prompt),
+                     config.model, job.notifier()));
+    }
   });
 
   const auto model = load_for_inference(job, opened, 1);
-  if (arguments.has("logits")) {
-    const std::vector<float> logits = next_token_logits(*model, prompt);
-    job.console().line(fmt::format("[{}]", fmt::join(logits | std::views::transform(json_number), ", ")));
-    return ExitStatus::Finished;
+  const bool as_json = arguments.has("json");
+  for (size_t i = 0; i < prompts.size(); ++i) {
+    if (arguments.has("logits")) {
+      const std::vector<float> logits = next_token_logits(*model, encoded[i]);
+      job.console().line(fmt::format("[{}]", fmt::join(logits | std::views::transform(json_number), ", ")));
+      continue;
+    }
+    // Each prompt has a KV cache of its own, so that its text does not depend on the prompts before it.
+    std::string completion;
+    TextPrinter printer(job.console());
+    TextGenerator(*model, config.model, *opened.tokenizer)
+        .generate(encoded[i], options.max_new_tokens, options.sampling, [&](const std::string& piece) {
+          completion += piece;
+          if (!as_json) printer.print(piece);
+          return true;
+        });
+    if (as_json) {
+      job.console().line(fmt::format(R"({{"prompt": {}, "completion": {}}})", prompt_json(prompts[i]),
+                                     json_text(completion)));
+    } else {
+      printer.end_line();
+    }
   }
-  // A token can end in the middle of a character. Control characters are text in a file, but not on a
-  // terminal.
-  const bool keep_controls = terminal_width(STDOUT_FILENO) == 0;
-  std::string held;
-  generate(*model, shape, *opened.tokenizer, prompt, count, sampling, [&](const std::string& bytes) {
-    held += bytes;
-    const size_t whole = whole_characters(held);
-    job.console().write(printable(held.substr(0, whole), keep_controls));
-    held.erase(0, whole);
-  });
-  job.console().line(printable(held, keep_controls));
   return ExitStatus::Finished;
 }
 
 }  // namespace
 
 Command generate_command() {
-  return {"generate",
-          "Print a model's continuation of a prompt",
-          Command::Operands::Model,
-          {{"prompt", "TEXT", "What to continue (default: nothing)"},
-           {"max-new-tokens", "N", "The most tokens to add (default: 200)"},
-           {"temperature", "T", "0 is greedy (default: 1)"},
-           {"top-k", "K", "Draw from the K likeliest tokens (default: all)"},
-           {"top-p", "P", "Draw from the fewest tokens that have this probability together (default: 1)"},
-           {"seed", "S", "The same seed gives the same text (default: 1234)"},
-           kTokenizerOption,
-           kDeviceOption,
-           {"logits", "", "Print the next token's logits as JSON instead"}},
+  return {"generate", "Print a model's continuation of a prompt", Command::Operands::Model,
+          with_generation_options(
+              {{"prompt", "TEXT", "What to continue (default: nothing)"},
+               {"prompt-file", "FILE", "Take the prompt from a file; - is the standard input"},
+               {"prompts", "FILE", "Answer each record of a data file, or each line of a text"},
+               {"chat", "", "Make the prompt a user's turn"},
+               {"json", "", "Print a line of JSON for each prompt"},
+               {"logits", "", "Print the next token's logits as JSON instead"},
+               kTextFieldOption,
+               kPromptFieldOption,
+               {"max-new-tokens", "N", "The most tokens to add (default: 200)"}}),
           generate_text};
 }
 

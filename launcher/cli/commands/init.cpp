@@ -8,8 +8,11 @@
 #include "engine/device/memory.h"
 #include "engine/plan/plan.h"
 #include "launcher/cli/commands/commands.h"
+#include "launcher/cli/data_options.h"
+#include "launcher/cli/fine_tuning_recipe.h"
 #include "launcher/runtime/device.h"
 #include "launcher/runtime/job.h"
+#include "launcher/runtime/machine.h"
 #include "layers/gpt.h"
 
 namespace baton {
@@ -28,56 +31,111 @@ std::string shell_word(const std::string& text) {
   return word + "'";
 }
 
+void quiet(const std::string&) {}
+
 int gpu_count() { return accelerator() == nullptr ? 0 : accelerator()->visible_gpus().gpus; }
 
-// Suits a preset to this machine's GPUs: bf16 where they have it, and recomputation only if the model would
-// not fit without it. Returns the ranks to start.
-int64_t suit_to_gpus(nlohmann::ordered_json& preset) {
-  constexpr double kUsableShare = 0.9;  // A plan counts only tensors.
-  const Notify quiet = [](const std::string&) {};
-  preset["bf16"]["enabled"] = "auto";
-  preset.erase("activation_checkpointing");
-  Config config = Settings::parse(preset.dump(), "the preset").to_config(quiet);
+// A config that is being written, with the model that it starts from if there is one.
+struct Draft {
+  nlohmann::ordered_json json;
+  std::optional<ModelConfig> base;
+  std::string run_name;
+  int64_t ranks = 1;
 
-  const GpuInfo gpu = accelerator()->open(0);
-  config.precision = gpu.has_bf16 ? Precision::Bf16 : Precision::Fp32;
-  resolve_vocabulary(config.model, byte_tokenizer()->vocab_size());
-  const int64_t replicas = std::max<int64_t>(1, gpu_count() / fewest_ranks(config));
-  const int64_t ranks = fewest_ranks(config) * std::gcd(replicas, config.batch.micro_batches());
-  settle_batch(config, ranks, std::nullopt, quiet);
-  const Plan plan = make_plan(config, gpt_specs(config, choose_kernels(config)), ranks, quiet);
-  if (static_cast<double>(plan.peak_bytes()) > kUsableShare * static_cast<double>(free_gpu_bytes(gpu.device)))
-    preset["activation_checkpointing"]["mode"] = "always";
-  return ranks;
+  Config typed() const {
+    Config config = Settings::parse(json.dump(), "the new config").to_config(quiet, base);
+    resolve_vocabulary(config.model, base ? base->vocab_size : byte_tokenizer()->vocab_size());
+    return config;
+  }
+};
+
+// Turns on recomputation only if the model would not fit into `free_bytes` without it.
+void fit_into_memory(Draft& draft, Precision precision, int64_t free_bytes, const Notify& notify) {
+  constexpr double kUsableShare = 0.9;  // A plan counts only tensors.
+  const auto fits = [&] {
+    Config config = draft.typed();
+    config.precision = precision;
+    settle_precision(config);
+    settle_batch(config, draft.ranks, std::nullopt, quiet);
+    const Plan plan = make_plan(config, gpt_specs(config, choose_kernels(config)), draft.ranks, quiet);
+    return free_bytes == 0 ||
+           static_cast<double>(plan.peak_bytes()) <= kUsableShare * static_cast<double>(free_bytes);
+  };
+  draft.json["bf16"]["enabled"] = "auto";
+  draft.json.erase("activation_checkpointing");
+  if (fits()) return;
+  draft.json["activation_checkpointing"]["mode"] = "always";
+  if (!fits())
+    notify(
+        "this model does not fit this machine as the config stands; `baton plan --search` finds layouts that "
+        "do");
 }
 
-std::string write_config(const Arguments& arguments, const Notify& notify) {
-  const fs::path folder = arguments.operands.empty() ? "" : arguments.operands[0];
-  const fs::path file = folder / "config.json";
-  if (is_taken(file))
-    throw InputError("{} already exists. Remove it, or name another folder.", file.string());
+void suit_to_gpus(Draft& draft, const Notify& notify) {
+  const Config config = draft.typed();
+  const int64_t replicas = std::max<int64_t>(1, gpu_count() / fewest_ranks(config));
+  draft.ranks = fewest_ranks(config) * std::gcd(replicas, config.batch.micro_batches());
+  const GpuInfo gpu = accelerator()->open(0);
+  fit_into_memory(draft, gpu.has_bf16 ? Precision::Bf16 : Precision::Fp32, free_gpu_bytes(gpu.device),
+                  notify);
+}
 
+Draft from_preset(const Arguments& arguments) {
   const std::string preset = arguments.string("preset", "starter");
-  auto config = nlohmann::ordered_json::parse(preset_json(preset), nullptr, true, /*ignore_comments=*/true);
-  const int64_t ranks =
-      gpu_count() > 0 ? suit_to_gpus(config) : std::max(config.value("/pipeline/stages"_json_pointer, 1), 2);
+  Draft draft{
+      .json = nlohmann::ordered_json::parse(preset_json(preset), nullptr, true, /*ignore_comments=*/true),
+      .run_name = preset};
+  draft.ranks = std::max(draft.json.value("/pipeline/stages"_json_pointer, 1), 2);
+  return draft;
+}
 
-  // A config's paths start from the working directory, which may be this one or the new folder.
-  std::string data = arguments.string("data", "synthetic");
-  std::error_code absent;
-  const bool is_here = arguments.has("data") && fs::exists(data, absent);
-  if (!is_here && fs::path(data).has_extension() && data.find_first_of(":*?[") == std::string::npos) {
-    notify(fmt::format("{} does not exist yet", data));
+fs::path folder_of(const Arguments& arguments) {
+  return arguments.operands.empty() ? "" : arguments.operands[0];
+}
+
+void check_flags(const Arguments& arguments) {
+  if (const fs::path file = folder_of(arguments) / "config.json"; is_taken(file))
+    throw InputError("{} already exists. Remove it, or name another folder.", file.string());
+  if (arguments.has("from") && arguments.has("preset"))
+    throw InputError("--from and --preset each give the model. Give one of them.");
+  if (arguments.has("from") && !arguments.has("data"))
+    throw InputError("--from chooses the run's sizes from its data. Add --data PATH.");
+  for (const Option& option :
+       {kTextFieldOption, kPromptFieldOption, kCompletionFieldOption, kChatTemplateOption}) {
+    if (arguments.has(option.name) && !arguments.has("from"))
+      throw InputError("--{} needs --from. For a preset, set the key in the config's \"data\".", option.name);
   }
-  if (is_here && !folder.empty()) data = fs::absolute(data).lexically_normal();
+}
+
+std::string write_config(Draft draft, const Arguments& arguments, const Notify& notify) {
+  const fs::path folder = folder_of(arguments);
+  const fs::path file = folder / "config.json";
+  if (gpu_count() > 0) {
+    suit_to_gpus(draft, notify);
+  } else if (draft.base) {
+    fit_into_memory(draft, Precision::Auto, available_memory(), notify);
+  }
+
+  nlohmann::ordered_json& config = draft.json;
+  const std::string data = arguments.string("data", "synthetic");
+  std::error_code absent;
+  if (!fs::exists(data, absent) && fs::path(data).has_extension() &&
+      data.find_first_of(":*?[") == std::string::npos)
+    notify(fmt::format("{} does not exist yet", data));
   config["data"]["train"] = data;
+  // A config's paths start from the working directory, which may be this one or the new folder.
+  for (const auto& key :
+       {"/data/train"_json_pointer, "/data/chat_template"_json_pointer, "/init_from"_json_pointer}) {
+    const std::string path = config.value(key, "");
+    if (!folder.empty() && fs::exists(path, absent)) config[key] = fs::absolute(path).lexically_normal();
+  }
   if (data != "synthetic" && config["model"].value("type", "") == "fairscale_lm") {
     // That benchmark has a vocabulary of its own only for random tokens; otherwise it takes the text's words.
     config["data"]["tokenizer"] = "words";
     config["model"].erase("vocab_size");
   }
   config["output_dir"] =
-      (folder.empty() ? fs::path("runs") : fs::absolute(folder / "runs").lexically_normal()) / preset;
+      (folder.empty() ? fs::path("runs") : fs::absolute(folder / "runs").lexically_normal()) / draft.run_name;
 
   std::string text;
   try {
@@ -89,14 +147,22 @@ std::string write_config(const Arguments& arguments, const Notify& notify) {
   replace_file(file, text);
 
   return fmt::format(
-      "Wrote {}.{} To train:\n  mpirun -np {} baton {}", file.string(),
+      "Wrote {}.{} To train:\n  {}baton {}", file.string(),
       arguments.has("data") ? "" : " Its data is random tokens, until you set data.train to your text.",
-      ranks, shell_word(file));
+      draft.base && draft.ranks == 1 ? "" : fmt::format("mpirun -np {} ", draft.ranks), shell_word(file));
 }
 
 ExitStatus init(Job& job, const Arguments& arguments) {
-  job.console().line(
-      printable(on_first(job.world(), [&] { return write_config(arguments, job.notifier()); })));
+  on_first(job.world(), [&] {
+    check_flags(arguments);
+    return "";
+  });
+  std::optional<FineTuningRecipe> recipe;
+  if (arguments.has("from")) recipe = fine_tuning_recipe(job, arguments);
+  job.console().line(printable(on_first(job.world(), [&] {
+    return write_config(recipe ? Draft{recipe->config, recipe->base, "tuned"} : from_preset(arguments),
+                        arguments, job.notifier());
+  })));
   return ExitStatus::Finished;
 }
 
@@ -107,7 +173,12 @@ Command init_command() {
           "Write a starter config.json",
           Command::Operands::OptionalFolder,
           {{"preset", "NAME", "Such as pythia-70m (default: starter); a wrong name lists them all"},
-           {"data", "PATH", "The text to train on (default: random tokens)"}},
+           {"from", "MODEL", "Fine-tune this model, with sizes and a rate that suit it and the data"},
+           {"data", "PATH", "What to train on (default: random tokens)"},
+           kTextFieldOption,
+           kPromptFieldOption,
+           kCompletionFieldOption,
+           kChatTemplateOption},
           init};
 }
 

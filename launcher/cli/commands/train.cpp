@@ -48,7 +48,7 @@ class Training {
       together(world_, [&] {
         freeze_rules().require_no_thaw(saved->manifest.state, config_.output_dir);
         check_resume({saved->config, saved->manifest, config_, contents.manifest, states(),
-                      corpus_.former_fingerprint, corpus_.source.has_text()},
+                      corpus_.former_fingerprint, corpus_.source.has_text(), corpus_.trains_on_examples},
                      job_.notifier());
       });
     }
@@ -85,7 +85,7 @@ class Training {
     tokenizer_ = checkpoint() != nullptr ? fetch_resumed_tokenizer(job_, config_, *checkpoint())
                                          : fetch_tokenizer(job_, config_.data, origin_);
     together(world_, [&] {
-      resolve_vocabulary(config_.model, tokenizer_->vocab_size());
+      fit_vocabulary(config_, *tokenizer_);
       if (checkpoint() != nullptr) require_same_model(checkpoint()->config, config_);
       settle_batch(config_, world_.size(),
                    checkpoint() != nullptr ? std::optional(checkpoint()->config.batch) : std::nullopt,
@@ -100,8 +100,9 @@ class Training {
   }
 
   void open_data() {
-    corpus_ = fetch_corpus(job_, config_, *tokenizer_,
-                           checkpoint() != nullptr ? checkpoint()->manifest.data_fingerprint : "");
+    corpus_ = checkpoint() != nullptr
+                  ? fetch_resumed_corpus(job_, *checkpoint(), *tokenizer_, states(), config_)
+                  : fetch_corpus(job_, config_, *tokenizer_);
     together(world_, [&] {
       tokenizer_ = tokenizer_of_run(tokenizer_, config_, corpus_.source, earlier_config());
       if (config_.generate_interval > 0 && tokenizer_->kind() == kNoTokenizer) {
@@ -162,8 +163,10 @@ class Training {
     if (checkpoint() != nullptr)
       return fmt::format("resuming from {}, after step {}", checkpoint()->path.string(),
                          checkpoint()->manifest.state.step);
-    const std::string weights = origin_ ? "the weights of " + config_.init_from
-                                        : fmt::format("random weights, seed {}", config_.seed);
+    std::string weights = origin_ ? "the weights of " + config_.init_from
+                                  : fmt::format("random weights, seed {}", config_.seed);
+    if (origin_ && config_.model.vocab_size > origin_->model.vocab_size)
+      weights += ", and " + plural(config_.model.vocab_size - origin_->model.vocab_size, "new embedding");
     return fmt::format("{}; {}", weights,
                        folder_ ? "writing to " + config_.output_dir
                                : "a dry run, which neither reads nor writes output_dir");
@@ -174,6 +177,7 @@ class Training {
     Config counted = config_;
     counted.train_steps = run_length_;
     counted.train_epochs = 0;
+    counted.data.isolate_documents = corpus_.train->isolation() != Isolation::None;
     const int64_t frozen = freeze_rules().decide(start_state()).frozen_blocks;
     std::optional<Phases> phases;
     int64_t planned_bytes = 0;

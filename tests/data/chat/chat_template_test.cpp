@@ -145,16 +145,18 @@ TEST(ChatTemplate, SaysWhatTheTemplateLeavesOut) {
         "or remove that part from the conversation.",
         what);
   };
-  EXPECT_EQ(marked(kPlain, kMetals, 0, {}, Json::parse(R"([{"name": "add"}])")), leaves_out("the tools"));
+  EXPECT_EQ(marked(kPlain, kMetals, 0, {}, Json::parse(R"([{"name": "add"}])")),
+            marked(kPlain) + " without the tools");
   EXPECT_EQ(marked(kPlain, kMetals, 0, Json::parse(R"({"documents": [{"text": "A"}]})")),
-            leaves_out("the documents"));
+            marked(kPlain) + " without the documents");
+  EXPECT_THROW(load(kPlain).render({Json::parse(kMetals), Json::parse(R"([{"name": "add"}])")}, true),
+               InputError);
   EXPECT_EQ(marked(kPlain, kCall), leaves_out("tool call 1 of message 2"));
 
   const std::string_view source =
       "{% for m in messages if m.role != 'system' or m.content == '/quick' and false %}"
       "{{ m.tool_calls[0].function.name if m.tool_calls else m.content.split('</think>')[-1] }};{% endfor %}";
-  EXPECT_EQ(marked(source, R"([{"role": "system", "content": "Be brief."}])"),
-            leaves_out("the content of message 1 (a system message)"));
+  EXPECT_EQ(marked(source, R"([{"role": "system", "content": "Be brief."}])"), " without the system message");
   EXPECT_EQ(
       marked(source, R"([{"role": "system", "content": "/quick"}, {"role": "system", "content": " "}])"), "");
   EXPECT_EQ(marked(source, R"([{"role": "assistant", "content": "<think>A</think>B"}])"),
