@@ -14,7 +14,7 @@ from pathlib import Path
 
 from runs import LAYOUTS, PEER_RANKS, Run, RunFailed, run_baton, run_peer
 from tables import TWO_STAGES, Results, report, speed
-from workloads import WORKLOADS
+from workloads import WORKLOADS, FineTuning
 
 HERE = Path(__file__).resolve().parent
 CLOSE = 0.9  # Of the leader's speed: a runner-up within this runs again.
@@ -47,7 +47,7 @@ def parse_options() -> argparse.Namespace:
         "--memory",
         nargs="*",
         choices=PEER_RANKS,
-        help="peers to run with the default allocator too (ds-pipe)",
+        help="peers to run with the default allocator too (ds-pipe and transformers)",
     )
     add("--scaling", nargs="*", choices=WORKLOADS, help="workloads to run at larger sizes too (the first)")
     add("--rounds", type=int, default=3, help="default: 3; 0 only fills the peers' compile caches")
@@ -72,11 +72,15 @@ def parse_options() -> argparse.Namespace:
             setattr(options, name, on_gpu if options.cuda else on_cpu)
 
     has_bf16 = "avx512_bf16" in Path("/proc/cpuinfo").read_text()
-    default("workloads", ["bytes-6m", "pythia-14m", "pythia-70m"], ["pythia-410m", "pythia-1.4b"])
+    default(
+        "workloads", ["bytes-6m", "pythia-14m", "pythia-70m", "smollm2-lora"], ["pythia-410m", "pythia-1.4b"]
+    )
+    if "smollm2-lora" in options.workloads:
+        options.workloads = list(dict.fromkeys([*options.workloads, "smollm2-nf4", "smollm2-full"]))
     default("precisions", ["fp32", "bf16"] if has_bf16 else ["fp32"], ["bf16"])
     default("peers", list(PEER_RANKS), ["eager", "compile"])
     default("layouts", list(LAYOUTS), ["one-rank"])
-    default("memory", ["ds-pipe"] if "ds-pipe" in options.peers else [], [])
+    default("memory", [peer for peer in ("ds-pipe", "transformers") if peer in options.peers], [])
     default("scaling", options.workloads[:1] if "stages-1f1b" in options.layouts else [], [])
     if options.cuda and any(PEER_RANKS[peer] > 1 for peer in options.peers + options.memory):
         parser.error("on a GPU, the peers are eager and compile")
@@ -122,6 +126,15 @@ def planned_runs(options: argparse.Namespace, results: Results) -> Iterator[Run]
                 )
 
 
+def applies(run: Run) -> bool:
+    """Fine-tuning is timed in fp32, on one rank or on replicas, and transformers is its only peer."""
+    workload = WORKLOADS[run.workload]
+    if run.name == "matmul" or not isinstance(workload, FineTuning):
+        return run.name != "transformers"
+    peers = ["transformers"] if workload.base_dtype == "auto" else []
+    return run.precision == "fp32" and run.name in ["one-rank", "replicas", *peers]
+
+
 def steps_for(run: Run, options: argparse.Namespace) -> int:
     if run.purpose in ("memory", "batch", "length"):
         return 1
@@ -142,7 +155,7 @@ def fill_caches(options: argparse.Namespace, results: Results, device: str, core
         for peer in options.peers
         if peer.endswith("compile")
     ]
-    for run in runs:
+    for run in filter(applies, runs):
         if not results.where(**vars(run)):
             measure(run, results, HERE / "peers.py", device, cores, steps=0)
 
@@ -175,7 +188,7 @@ def main() -> int:
         device, cores = "cuda" if options.cuda else "cpu", physical_cores()
         if options.rounds == 0:
             fill_caches(options, results, device, cores)
-        for run in planned_runs(options, results):
+        for run in filter(applies, planned_runs(options, results)):
             script = HERE / "peers.py" if run.name == "matmul" else options.peers_script
             if not results.where(**vars(run)):
                 measure(run, results, script, device, cores, steps_for(run, options))

@@ -2,10 +2,10 @@
 
     peers.py WORKLOAD PEER fp32|bf16
 
-`eager`, `compile` and `compile-blocks` are one process. `ds-pipe`, `ds-zero1`, `torch-1f1b` and `ddp-compile`
-are two ranks, as torchrun starts them. `matmul` times large square products instead. From the environment
-come DEVICE (cpu) and STEPS (3), the steps to time after the first; with 0, a short step only fills the
-compilers' caches.
+`eager`, `compile` and `compile-blocks` are one process, and so is `transformers`, which is the peer for
+fine-tuning. `ds-pipe`, `ds-zero1`, `torch-1f1b` and `ddp-compile` are two ranks, as torchrun starts them.
+`matmul` times large square products instead. From the environment come DEVICE (cpu) and STEPS (3), the steps
+to time after the first; with 0, a short step only fills the compilers' caches.
 """
 
 # ruff: noqa: E402
@@ -26,7 +26,7 @@ from typing import Any
 import torch
 from peer_model import Model, cross_entropy, make_layers
 from torch import Tensor, distributed, nn
-from workloads import WORKLOADS, Workload
+from workloads import WORKLOADS, FineTuning, Workload
 
 Step = Callable[[], Any]
 
@@ -56,7 +56,7 @@ class Job:
 
 
 def optimizer_for(model: nn.Module) -> Any:
-    return torch.optim.AdamW(model.parameters(), lr=1e-3, fused=True)
+    return torch.optim.AdamW([p for p in model.parameters() if p.requires_grad], lr=1e-3, fused=True)
 
 
 def update(model: nn.Module, optimizer: Any) -> None:
@@ -83,6 +83,28 @@ def pytorch(job: Job, compiled: bool = False, compiled_blocks: bool = False) -> 
             with job.autocast():
                 loss = loss_of(*job.batch())
             (loss / count).backward()
+        update(model, optimizer)
+
+    return step
+
+
+def fine_tune(job: Job) -> Step:
+    from peft import LoraConfig, get_peft_model
+    from transformers import AutoModelForCausalLM
+
+    w = job.workload
+    assert isinstance(w, FineTuning)
+    model: Any = AutoModelForCausalLM.from_pretrained(w.model, dtype=torch.float32, use_cache=False)
+    if w.lora_rank:
+        model = get_peft_model(model, LoraConfig(r=w.lora_rank, target_modules="all-linear"))
+    optimizer = optimizer_for(model.to(job.device).train())
+
+    def step() -> None:
+        for _ in range(w.micro_batches):
+            ids, _ = job.batch()
+            with job.autocast():
+                loss = model(ids, labels=ids).loss
+            (loss / w.micro_batches).backward()
         update(model, optimizer)
 
     return step
@@ -154,6 +176,7 @@ PEERS: dict[str, Callable[[Job], Step]] = {
     "torch-1f1b": pytorch_pipeline,
     "ds-pipe": deepspeed_pipeline,
     "ds-zero1": deepspeed_zero,
+    "transformers": fine_tune,
 }
 
 

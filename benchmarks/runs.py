@@ -13,7 +13,15 @@ from typing import Any
 
 from workloads import WORKLOADS
 
-PEER_RANKS = {"eager": 1, "compile": 1, "ds-pipe": 2, "ds-zero1": 2, "torch-1f1b": 2, "ddp-compile": 2}
+PEER_RANKS = {
+    "eager": 1,
+    "compile": 1,
+    "ds-pipe": 2,
+    "ds-zero1": 2,
+    "torch-1f1b": 2,
+    "ddp-compile": 2,
+    "transformers": 1,
+}
 
 # Baton's layouts: the ranks, and all that is changed from its defaults.
 LAYOUTS: dict[str, tuple[int, dict[str, Any]]] = {

@@ -1,11 +1,13 @@
-"""The models that Baton and its peers are timed on: GPT-NeoX, with AdamW and clipping, on random tokens."""
+"""The models that Baton and its peers are timed on, with AdamW and clipping, on random tokens."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 
 @dataclass(frozen=True)
 class Workload:
+    """A GPT-NeoX model."""
+
     layers: int
     hidden: int
     heads: int
@@ -47,11 +49,46 @@ class Workload:
         }
 
 
+@dataclass(frozen=True)
+class FineTuning(Workload):
+    """A Llama on the hub, trained whole or through adapters on all of its blocks' linear layers."""
+
+    model: str = ""
+    block_weights: int = 0
+    lora_rank: int = 0
+    base_dtype: str = "auto"
+
+    @property
+    def operations_per_weight(self) -> int:
+        return 4 if self.lora_rank else 6  # A frozen weight has no gradient. Adapters are not counted.
+
+    @property
+    def block_operations(self) -> int:
+        return self.operations_per_weight * self.block_weights + 6 * self.hidden * self.sequence
+
+    @property
+    def head_operations(self) -> int:
+        return self.operations_per_weight * self.hidden * self.vocabulary
+
+    def baton_config(self) -> dict[str, Any]:
+        config = super().baton_config() | {"init_from": self.model, "model": {"seq_length": self.sequence}}
+        return config | (
+            {"lora": {"r": self.lora_rank, "base_dtype": self.base_dtype}} if self.lora_rank else {}
+        )
+
+
+SMOLLM2 = FineTuning(
+    30, 576, 9, 49152, 512, 1, 2, "HuggingFaceTB/SmolLM2-135M-Instruct", 576 * (960 + 576 + 3 * 1536)
+)
+
 WORKLOADS = {
     "tiny": Workload(2, 32, 2, 300, 32, 2),  # Only to see that everything runs.
     "bytes-6m": Workload(8, 256, 4, 256, 256, 4),
     "pythia-14m": Workload(6, 128, 4, 50304, 512, 1),
     "pythia-70m": Workload(6, 512, 8, 50304, 512, 1),
+    "smollm2-lora": replace(SMOLLM2, lora_rank=16),
+    "smollm2-nf4": replace(SMOLLM2, lora_rank=16, base_dtype="nf4"),
+    "smollm2-full": SMOLLM2,
     "pythia-410m": Workload(24, 1024, 16, 50304, 2048, 8),
     "pythia-1.4b": Workload(24, 2048, 16, 50304, 2048, 4),
 }

@@ -8,7 +8,9 @@ baton_library(baton_checkpointing
     gguf/vocabulary.cpp gguf/window.cpp
     huggingface/config.cpp huggingface/config_attention.cpp huggingface/config_reader.cpp
     huggingface/export.cpp huggingface/export_folder.cpp
-    huggingface/export_source.cpp huggingface/import.cpp huggingface/shards.cpp huggingface/tensor_layout.cpp
+    huggingface/export_source.cpp huggingface/import.cpp huggingface/mapped_tensors.cpp huggingface/shard_writer.cpp
+    huggingface/shards.cpp huggingface/tensor_layout.cpp
+    lora/merge.cpp lora/overlay.cpp lora/peft_export.cpp lora/peft_import.cpp lora/peft_layout.cpp
   PUBLIC baton_configs
   PRIVATE nlohmann_json::nlohmann_json)
 

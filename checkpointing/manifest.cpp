@@ -11,6 +11,7 @@ namespace baton {
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(TensorRecord, name, shape, checksum)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(FileRecord, name, bytes, checksum, tensors)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(OriginRecord, weights_digest, step, hub_commit)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(BaseRecord, name, hub_commit, weights_digest)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RunState, step, samples_consumed, updates, skipped_in_a_row, loss_scale,
                                    loss_scale_clean_steps, loss_scale_hysteresis)
 
@@ -80,6 +81,9 @@ std::string manifest_text(const Manifest& manifest) {
   json["run_length"] = manifest.run_length;
   if (!manifest.blend_json.empty()) json["blend"] = parse_json_object(manifest.blend_json, "a run's blend");
   json["origin"] = manifest.origin;
+  if (manifest.base) json["base"] = *manifest.base;
+  if (manifest.base && !manifest.base->random_config_json.empty())
+    json["base"]["config"] = parse_json_object(manifest.base->random_config_json, "a base's config");
   json[kChecksumKey] = checksum_of(json);
   json.erase(kVersionKey);  // The library sorts keys, and this one goes first.
   return fmt::format("{{\n  \"{}\": {},{}", kVersionKey, kCheckpointFormat, json_file_text(json).substr(1));
@@ -110,6 +114,9 @@ Manifest read_manifest(const std::filesystem::path& checkpoint) {
       json.at("run_length").get_to(manifest.run_length);
       if (json.contains("blend")) manifest.blend_json = json_file_text(json.at("blend"));
       json.at("origin").get_to(manifest.origin);
+      if (json.contains("base")) manifest.base = json.at("base").get<BaseRecord>();
+      if (manifest.base && json.at("base").contains("config"))
+        manifest.base->random_config_json = json_file_text(json.at("base").at("config"));
     }
   } catch (const Json::exception& error) {
     throw DamagedFile("{} is malformed: {}.", file, error.what());

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -37,6 +38,14 @@ struct OriginRecord {
   std::string hub_commit;      // If they came from the hub.
 };
 
+// The frozen weights under an adapter, which its checkpoints do not hold.
+struct BaseRecord {
+  std::string name;  // A hub id or an absolute path.
+  std::string hub_commit;
+  std::string weights_digest;
+  std::string random_config_json;  // If they are random, this has their seed, and the others are empty.
+};
+
 struct Manifest {
   std::string config_json;  // The resolved config; an object in the file.
   RunState state;
@@ -49,6 +58,7 @@ struct Manifest {
   int64_t run_length = 0;  // The step after which the run is finished; 0 if it has no such step.
   std::string blend_json;  // The place in each source of data; an object in the file. Empty for a program.
   OriginRecord origin;
+  std::optional<BaseRecord> base;
 
   int format = kCheckpointFormat;  // That of the file it was read from. Only the newest is written.
 };

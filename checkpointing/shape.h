@@ -15,6 +15,9 @@ namespace baton {
 using TensorShape = std::vector<int64_t>;
 using TensorShapes = std::map<std::string, TensorShape>;
 
+inline constexpr const char* kEmbeddingWeight = "embedding.tokens.weight";
+inline constexpr const char* kHeadWeight = "head.output.weight";  // Absent if the two are tied.
+
 inline int64_t count_elements(const TensorShape& shape) {
   return std::accumulate(shape.begin(), shape.end(), int64_t{1}, std::multiplies());
 }

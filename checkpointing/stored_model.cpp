@@ -8,6 +8,8 @@
 #include "checkpointing/checkpoint_tensors.h"
 #include "checkpointing/huggingface/config.h"
 #include "checkpointing/huggingface/import.h"
+#include "checkpointing/lora/overlay.h"
+#include "checkpointing/lora/peft_import.h"
 #include "checkpointing/store.h"
 #include "configs/settings.h"
 
@@ -50,6 +52,10 @@ class Digest {
 };
 
 }  // namespace
+
+const fs::path& StoredModel::tokenizer_folder() const {
+  return base && !manifest && !is_taken(folder / "tokenizer.json") ? base->folder : folder;
+}
 
 TensorRecord hash_tensor(const TensorSource& source, const std::string& name, const Heartbeat& heartbeat) {
   constexpr int64_t kSliceElements = 1 << 22;
@@ -100,11 +106,18 @@ StoredModel open_model(const fs::path& path) {
 }
 
 std::unique_ptr<TensorSource> open_tensors(const StoredModel& model, const WeightShapesOf& shapes_of) {
-  if (!model.manifest) return open_hf_tensors(model.folder, model.model, shapes_of(model.model));
-  std::unique_ptr<TensorSource> source = open_checkpoint_tensors(model.folder, *model.manifest);
+  const TensorShapes shapes = shapes_of(model.model);
+  if (!model.manifest && !model.base) return open_hf_tensors(model.folder, model.model, shapes);
+  std::unique_ptr<TensorSource> source = model.manifest
+                                             ? open_checkpoint_tensors(model.folder, *model.manifest)
+                                             : open_peft_tensors(model.folder, model.model, shapes);
+  if (model.base) {
+    const std::shared_ptr<const TensorSource>& frozen = model.base->tensors;
+    source = overlay(std::move(source), model.model.tie_embeddings ? frozen : untied(frozen));
+  }
   TensorShapes weights = source->shapes();
   std::erase_if(weights, [](const auto& tensor) { return is_optimizer_state(tensor.first); });
-  check_shapes(weights, shapes_of(model.model), model.folder);
+  check_shapes(weights, shapes, model.folder);
   return source;
 }
 

@@ -29,12 +29,25 @@ class TensorSource {
   virtual void read(const std::string& name, int64_t offset, std::span<float> values) const = 0;
 };
 
-// A run's output_dir (its newest checkpoint), one checkpoint, or a Hugging Face folder.
+// The frozen weights under an adapter.
+struct BaseModel {
+  BaseRecord record;
+  std::filesystem::path folder;  // Empty if they are random.
+  std::shared_ptr<const TensorSource> tensors;
+};
+
+// A run's output_dir (its newest checkpoint), one checkpoint, a Hugging Face folder, or a PEFT folder.
 struct StoredModel {
-  std::filesystem::path folder;  // Where the tensors are, and the tokenizer.json if there is one.
+  std::filesystem::path folder;  // Where the tensors are.
   ModelConfig model;
   std::optional<Manifest> manifest;  // Only for Baton's own checkpoints.
   std::vector<std::string> notices;  // About what the folder holds and Baton leaves out.
+
+  // Only for an adapter. It may be on the hub, so the launcher finds it, and `open_model` does not.
+  std::shared_ptr<const BaseModel> base;
+
+  // Where its tokenizer.json is, if it has one. A PEFT folder may leave that to its base.
+  const std::filesystem::path& tokenizer_folder() const;
 };
 
 // Reads only the config or manifest, so the weights need not be there. Throws InputError.
@@ -44,7 +57,8 @@ StoredModel open_model(const std::filesystem::path& path);
 // LibTorch, so callers pass this function in.
 using WeightShapesOf = std::function<TensorShapes(const ModelConfig&)>;
 
-// Checks the headers, and that the weights are those that the model's config calls for. Throws InputError.
+// Checks the headers, and that the weights are those that the model's config calls for. An adapter's come
+// with those of its `base`. Throws InputError.
 std::unique_ptr<TensorSource> open_tensors(const StoredModel& model, const WeightShapesOf& shapes_of);
 
 // Reads one tensor, a slice at a time, for its checksum.

@@ -13,13 +13,13 @@ file(GLOB models CONFIGURE_DEPENDS models/*.cpp)
 
 baton_library(baton_configs
   SOURCES
-    changes.cpp layout.cpp merging.cpp names.cpp optimizer_config.cpp presets.cpp reference.cpp
+    changes.cpp layout.cpp lora.cpp merging.cpp names.cpp optimizer_config.cpp presets.cpp reference.cpp
     resolve.cpp settings.cpp typing.cpp
     dialects/deepspeed.cpp dialects/deepspeed_keys.cpp dialects/dialect.cpp dialects/early_neox.cpp
     dialects/neox.cpp dialects/neox_data.cpp dialects/neox_experts.cpp dialects/neox_keys.cpp
     dialects/neox_model.cpp dialects/neox_tokenizer.cpp
     keys/field_reading.cpp keys/field_writing.cpp keys/keys.cpp keys/layout_keys.cpp keys/model_keys.cpp
-    keys/model_rules.cpp keys/optimizer_keys.cpp keys/run_keys.cpp keys/run_rules.cpp
+    keys/lora_keys.cpp keys/model_rules.cpp keys/optimizer_keys.cpp keys/run_keys.cpp keys/run_rules.cpp
     ${models}
     reading/document.cpp reading/setting.cpp reading/setting_tree.cpp reading/text.cpp
     reading/unknown_keys.cpp reading/yaml.cpp

@@ -11,6 +11,7 @@
 namespace baton {
 
 std::string_view name_of(Precision value);
+std::string_view name_of(BaseDtype value);
 std::string_view name_of(ScheduleKind value);
 std::string_view name_of(PartitionMethod value);
 std::string_view name_of(Recompute value);
@@ -35,6 +36,7 @@ inline constexpr auto kFreezeRuleNames = words("schedule", "gradient_norm");
 inline constexpr auto kPackingNames = words("auto", "stream", "whole", "none");
 inline constexpr auto kOverlongNames = words("error", "truncate", "drop");
 inline constexpr auto kTrainOnNames = words("assistant", "last", "all");
+inline constexpr auto kBaseDtypeNames = words("auto", "bf16", "nf4");
 inline constexpr auto kOffloadNames = words("none", "cpu");
 inline constexpr auto kDeviceNames = words("auto", "cpu", "cuda");
 inline constexpr auto kKernelNames = words("tuned", "portable");

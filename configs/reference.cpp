@@ -18,6 +18,7 @@ namespace {
 // The first key of each part of the reference.
 constexpr std::pair<std::string_view, std::string_view> kHeadings[] = {
     {"model.type", "Model"},
+    {"lora.r", "LoRA"},
     {"data.train", "Data"},
     {"init_from", "Run"},
     {"train_batch_size", "Batch"},

@@ -25,7 +25,9 @@ Config chosen_defaults(const SettingTree& tree, const std::optional<ModelConfig>
   read_settings(tree, base.has_value(), chosen);
   Config defaults{.model = model_defaults(base ? base->type : chosen.model.type)};
   defaults.optimizer = optimizer_defaults(chosen.optimizer.type);
-  if (base) defaults.optimizer.lr = fine_tuning_rate(chosen.optimizer.type);
+  const bool has_adapters = chosen.model.lora.enabled() || (base && base->lora.enabled());
+  if (base)
+    defaults.optimizer.lr = fine_tuning_rate(chosen.optimizer.type) * (has_adapters ? kLoraRateFactor : 1);
   return defaults;
 }
 
@@ -98,6 +100,7 @@ Config type_settings(const SettingTree& tree, const Notify& notify, const std::o
   const bool has_model =
       model.num_layers + model.hidden_size + model.num_attention_heads + model.seq_length > 0;
   if (has_model || section == ModelSection::Required) apply_model_rules(config.model, tree, base);
+  apply_lora_rules(config, tree, base, notices);
   apply_run_rules(config, tree, notices);
   drop_unused(tree, defaults, config, notices);
   report_automatic(tree, config, notices);

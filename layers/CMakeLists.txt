@@ -1,6 +1,6 @@
 baton_library(baton_kernels TORCH
   SOURCES kernels/portable/attention.cpp kernels/portable/elementwise.cpp kernels/portable/linear.cpp
-          kernels/sequences.cpp kernels/tensor_pool.cpp
+          kernels/portable/nf4.cpp kernels/sequences.cpp kernels/tensor_pool.cpp
   PUBLIC baton_configs)
 
 baton_library(baton_kernel_checks TORCH
@@ -20,8 +20,8 @@ set_source_files_properties(random.cpp PROPERTIES COMPILE_OPTIONS "-O3;-fno-math
 baton_library(baton_process_group TORCH SOURCES parallel/process_group.cpp parallel/transport.cpp)
 
 baton_library(baton_layers TORCH
-  SOURCES attention.cpp block.cpp embedding.cpp gpt.cpp linear.cpp lm_head.cpp mlp.cpp moe.cpp norm.cpp parameters.cpp
-          positions.cpp qk_norm.cpp router.cpp
+  SOURCES adapter.cpp attention.cpp block.cpp embedding.cpp gpt.cpp linear.cpp lm_head.cpp mlp.cpp moe.cpp norm.cpp
+          parameters.cpp positions.cpp qk_norm.cpp router.cpp
           parallel/split_norm.cpp parallel/token_dispatcher.cpp parallel/vocab_parallel_loss.cpp
   PUBLIC baton_process_group baton_kernels baton_parameter_shard baton_random baton_cpu_kernels)
 

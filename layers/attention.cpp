@@ -122,8 +122,11 @@ class Attention final : public Branch {
   }
 
   int64_t pending_bytes() const override {
-    return qkv_.output_bytes() + out_.input_bytes() + (qk_norm_ ? qk_norm_->pending_bytes() : 0);
+    return (qkv_.keeps_gradient() ? qkv_.output_bytes() : 0) + (out_.keeps_input() ? out_.input_bytes() : 0) +
+           qkv_.pending_bytes() + out_.pending_bytes() + (qk_norm_ ? qk_norm_->pending_bytes() : 0);
   }
+  bool keeps_input() const override { return qkv_.keeps_input(); }
+  bool keeps_gradient() const override { return out_.keeps_gradient(); }
 
   void estimate_forward(MemoryEstimator& memory) const override {
     qkv_.estimate_forward(memory);
@@ -137,8 +140,10 @@ class Attention final : public Branch {
     out_.estimate_backward_input(memory);
     memory.allocate(qkv_.output_bytes(), scratch());
     memory.release(out_.input_bytes() + qkv_.output_bytes() + logsumexp_bytes());
+    if (!out_.keeps_input()) memory.release(out_.input_bytes());
     if (qk_norm_) qk_norm_->estimate_backward_input(memory);
     qkv_.estimate_backward_input(memory);
+    if (!qkv_.keeps_gradient()) memory.release(qkv_.output_bytes());
   }
 
   void estimate_backward_weight(MemoryEstimator& memory) const override {

@@ -14,6 +14,7 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <array>
 #include <optional>
 #include <ranges>
@@ -138,18 +139,23 @@ class Block final : public Layer {
       spec.memory.pending += norm->pending_bytes();
       spec.cost = spec.cost + norm->cost();
     };
-    // Each branch leaves its input and its output's gradient pending. The branches share the block's own
-    // input and gradient, where no norm or dropout comes between.
+    // A branch that trains leaves its input and its output's gradient pending. The branches share the block's
+    // own input and gradient, where no norm or dropout comes between.
     const Sublayer& first = sublayers_.front();
-    if (!first.input_norm) spec.memory.pending += hidden_bytes();
-    if (first.gradient_bytes() == 0 && first.branch->keeps_gradient()) spec.memory.pending += hidden_bytes();
+    const auto any_branch = [&](bool (Branch::*keeps)() const) {
+      return std::ranges::any_of(sublayers_, [&](const Sublayer& one) { return (*one.branch.*keeps)(); });
+    };
+    spec.memory.saves_input = first.input_norm || any_branch(&Branch::keeps_input);
+    if (!first.input_norm && spec.memory.saves_input) spec.memory.pending += hidden_bytes();
+    if (first.gradient_bytes() == 0 && any_branch(&Branch::keeps_gradient))
+      spec.memory.pending += hidden_bytes();
     add_norm(sum_norm_);
     for (const Sublayer& sublayer : sublayers_) {
       const auto& [input_norm, branch, output_norm, dropout] = sublayer;
       add_norm(input_norm);
       add_norm(output_norm);
-      spec.memory.pending +=
-          (input_norm ? hidden_bytes() : 0) + sublayer.gradient_pending() + branch->pending_bytes();
+      spec.memory.pending += (input_norm && branch->keeps_input() ? hidden_bytes() : 0) +
+                             sublayer.gradient_pending() + branch->pending_bytes();
       const double residual = dropout.cost() + gpt_->work(kStreamingCost * model.hidden_size);
       spec.cost = spec.cost + branch->cost() + LayerCost{residual, residual, 0};
       spec.tensor_traffic = spec.tensor_traffic + all_reduce_traffic(group_, hidden_bytes());
@@ -188,6 +194,7 @@ class Block final : public Layer {
     for (const auto& [input_norm, branch, output_norm, dropout] : sublayers_) {
       if (input_norm) input_norm->estimate_forward(memory);
       branch->estimate_forward(memory);
+      if (input_norm && !branch->keeps_input()) memory.release(hidden_bytes());
       if (output_norm) {
         memory.allocate(0, reduce_scratch());
         output_norm->estimate_forward(memory);

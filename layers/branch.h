@@ -11,7 +11,7 @@ namespace baton::layers {
 // the same. Each tensor rank computes partial sums of y and of dx, and the block all-reduces them.
 //
 // Beside each pass stands an estimate of the tensors that it makes and releases. The branch's input and its
-// output's gradient also stay pending, but the block counts those.
+// output's gradient may also stay pending, but the block counts those.
 class Branch {
  public:
   virtual ~Branch() = default;
@@ -23,7 +23,8 @@ class Branch {
   virtual void describe(LayerSpec& /*spec*/) const {}  // Adds its own traffic and statistics.
   virtual LayerCost cost() const = 0;
   virtual int64_t pending_bytes() const = 0;
-  virtual bool keeps_gradient() const { return true; }  // Whether its output's gradient stays pending.
+  virtual bool keeps_input() const = 0;     // Whether its input is saved, and then stays pending.
+  virtual bool keeps_gradient() const = 0;  // Whether its output's gradient stays pending.
   virtual void estimate_forward(MemoryEstimator& memory) const = 0;
   virtual void estimate_backward_input(MemoryEstimator& memory) const = 0;
   virtual void estimate_backward_weight(MemoryEstimator& memory) const = 0;

@@ -14,6 +14,7 @@
 #include <utility>
 #include <vector>
 
+#include "configs/lora.h"
 #include "layers/gpt.h"
 #include "layers/kernels/kernels.h"
 #include "layers/positions.h"
@@ -28,6 +29,8 @@ struct GptContext {
       : model(config.model),
         kernels(std::move(chosen_kernels)),
         policy(std::move(parameter_policy)),
+        lora(model),
+        base_precision(model.lora.base_dtype == BaseDtype::Bf16 ? Precision::Bf16 : config.precision),
         rng(config.seed),
         positions(model, model.rotary_base, model.rotary_scaling),
         window_positions(model, model.sliding_window.rotary_base, model.sliding_window.rotary_scaling),
@@ -40,6 +43,8 @@ struct GptContext {
   ModelConfig model;
   std::shared_ptr<const Kernels> kernels;
   ParameterPolicy policy;
+  LoraModules lora;
+  Precision base_precision;  // Of the weights that LoRA freezes, unless they are in NF4.
   CounterRng rng;
   PositionTable positions;
   PositionTable
@@ -64,17 +69,18 @@ class Weight {
  public:
   Weight() = default;
   Weight(const ParameterSpec& spec, const Parameter* parameter, at::ScalarType compute)
-      : parameter_(parameter), trains_(spec.role == Role::Trained) {
-    if (spec.is_constant()) cast_ = compute;
+      : parameter_(parameter), trains_(spec.role == Role::Trained), quantized_(spec.quantized) {
+    if (spec.is_constant() && (quantized_ || compute_dtype(*spec.storage) != compute)) cast_ = compute;
   }
 
   bool trains() const { return trains_; }
+  bool is_quantized() const { return quantized_; }
+  bool is_converted() const { return cast_.has_value(); }  // Each use makes a copy in the compute dtype.
 
-  // In the compute dtype, whatever it is stored in.
-  at::Tensor value() const {
-    if (parameter_ == nullptr) return {};
-    return cast_ ? parameter_->value.to(*cast_) : parameter_->value;
-  }
+  at::Tensor stored() const { return parameter_ != nullptr ? parameter_->value : at::Tensor(); }
+
+  // In the compute dtype. Only a linear layer can expand a weight that is quantized.
+  at::Tensor value() const { return cast_ ? stored().to(*cast_) : stored(); }
 
   // Undefined if it is frozen, or is tied to a parameter that is.
   at::Tensor gradient() const { return parameter_ != nullptr ? parameter_->gradient : at::Tensor(); }
@@ -82,6 +88,7 @@ class Weight {
  private:
   const Parameter* parameter_ = nullptr;
   bool trains_ = false;
+  bool quantized_ = false;
   std::optional<at::ScalarType> cast_;
 };
 
@@ -104,6 +111,10 @@ class Builder {
   ProcessGroup expert_group(const std::string& name) const { return peers_.experts.used_by(name); }
 
   Weight declare(ParameterSpec spec) {
+    if (model().lora.enabled() && !gpt_->lora.trains(spec.name)) {
+      spec.role = Role::Frozen;
+      spec.storage = gpt_->base_precision;
+    }
     if (gpt_->policy) gpt_->policy(spec);
     const Parameter* parameter = parameters_.empty() ? nullptr : parameters_.at(declared_.size());
     return {declared_.emplace_back(std::move(spec)), parameter, gpt_->dtype};

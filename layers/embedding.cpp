@@ -64,7 +64,7 @@ class Embedding final : public Layer {
     spec.memory = {.output = stream,
                    .pending = trains() ? stream : 0,
                    .forward_scratch = std::max({widened, dropout_.result_bytes(), reducing}),
-                   .backward_scratch = dropout_.result_bytes() + copies * stream,
+                   .backward_scratch = trains() ? dropout_.result_bytes() + copies * stream : 0,
                    .saves_input = false};
   }
 
@@ -84,9 +84,11 @@ class Embedding final : public Layer {
   }
 
   Tensor look_up(const Tensor& ids) const {
-    if (group_.size() == 1) return tokens_.value().index_select(0, ids);
-    return group_.all_reduce("the output",
-                             tokens_.value().index_select(0, own_rows(ids)).masked_fill_(elsewhere(ids), 0));
+    const auto rows = [&](const Tensor& indices) {
+      return tokens_.stored().index_select(0, indices).to(gpt_->dtype);
+    };
+    if (group_.size() == 1) return rows(ids);
+    return group_.all_reduce("the output", rows(own_rows(ids)).masked_fill_(elsewhere(ids), 0));
   }
 
   // Neither the padding token nor another rank's gets a gradient.

@@ -31,11 +31,12 @@ double operations_per_token(const ModelConfig& model) {
   const int64_t mlp = model.hidden_size * matrices * model.intermediate_size;
   const int64_t mixture = model.hidden_size * (moe.top_k * matrices * model.expert_size() + moe.num_experts);
   auto products = static_cast<double>(model.hidden_size * model.vocab_size);
+  double scores = 0;
   for (int64_t block = 0; block < model.num_layers; ++block) {
-    products += static_cast<double>(attention + (moe.in_block(block) ? mixture : mlp)) +
-                2 * static_cast<double>(queries) * layers::mean_keys(model, block);
+    products += static_cast<double>(attention + (moe.in_block(block) ? mixture : mlp));
+    scores += 2 * static_cast<double>(queries) * layers::mean_keys(model, block);
   }
-  return 6 * products;
+  return (model.lora.enabled() ? 4 : 6) * products + 6 * scores;
 }
 
 bool kv_cache_stays_valid(const ModelConfig& model, int64_t cached, int64_t length) {

@@ -12,8 +12,7 @@ namespace baton {
 class Kernels;
 
 // Sees each parameter as a layer declares it, and may freeze it and give it a storage type. The layer then
-// does none of the work that only its gradient would need, though its memory figures still allow for that
-// work.
+// does none of the work that only its gradient would need.
 using ParameterPolicy = std::function<void(ParameterSpec&)>;
 
 // The layers of `config.model`: the embedding, each block, and the head with its loss. A block whose

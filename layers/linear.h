@@ -9,10 +9,9 @@
 // layers/block.cpp all-reduces y in the forward pass, and dx in the backward pass.
 
 #include <string>
+#include <vector>
 
-#include "layers/builder.h"
-#include "layers/estimate.h"
-#include "layers/tape.h"
+#include "layers/adapter.h"
 
 namespace baton::layers {
 
@@ -42,29 +41,32 @@ class Linear {
 
   int64_t input_bytes() const { return gpt_.bytes(sizes_.rows, in_); }
   int64_t output_bytes() const { return gpt_.bytes(sizes_.rows, out_); }
+  // Whether x is saved and then left pending, and whether dy is left pending.
+  bool keeps_input() const { return weight_.trains() || !adapters_.empty(); }
+  bool keeps_gradient() const { return keeps_input() || bias_.trains(); }
+  int64_t pending_bytes() const;  // Besides those two.
+
   LayerCost cost() const;
-  void estimate_forward(MemoryEstimator& memory) const {
-    memory.allocate(output_bytes(), scratch(sizes_.rows));
-  }
-  void estimate_backward_input(MemoryEstimator& memory) const {
-    memory.allocate(input_bytes(), scratch(sizes_.rows));
-  }
-  // This pass does not read the weight, which is the part of the scratch that does not grow with the rows.
-  void estimate_backward_weight(MemoryEstimator& memory) const {
-    memory.allocate(0, scratch(sizes_.rows) - scratch(0));
-  }
+  void estimate_forward(MemoryEstimator& memory) const { estimate_pass(memory, output_bytes()); }
+  void estimate_backward_input(MemoryEstimator& memory) const { estimate_pass(memory, input_bytes()); }
+  void estimate_backward_weight(MemoryEstimator& memory) const;
 
  private:
+  void add_adapters(Builder& builder, const std::string& name, const Shape& shape);
   int64_t scratch(int64_t rows) const { return gpt_.kernels->linear_scratch(rows, in_, out_, gpt_.dtype); }
+  void estimate_pass(MemoryEstimator& memory, int64_t result_bytes) const;
   at::Tensor of_expert(const at::Tensor& stacked, const Tape& tape) const;
+  at::Tensor matrix(const Tape& tape) const;
 
   const GptContext& gpt_;
   GemmSizes sizes_;
   int64_t in_;  // This rank's features, like `out_`.
   int64_t out_;
+  int64_t own_experts_;
   bool adds_bias_ = true;
   Weight weight_;
   Weight bias_;
+  std::vector<Adapter> adapters_;
 };
 
 // The row-parallel projection with which attention and the MLP return to the residual stream.

@@ -75,13 +75,13 @@ class LmHead final : public Layer {
   void describe(LayerSpec& spec) const {
     const int64_t stream = gpt_->bytes(model_.hidden_size);
     const LayerCost norm = norm_ ? norm_->cost() : LayerCost{};
-    spec.cost.backward_input = loss_.cost() + norm.forward + norm.backward_input;
+    spec.cost.backward_input = loss_.cost(weight_.trains()) + norm.forward + norm.backward_input;
     spec.fused_backward = true;
     spec.tensor_traffic = loss_.traffic();
 
     MemoryEstimator memory;
     if (norm_) norm_->estimate_forward(memory);
-    memory.allocate(stream, loss_.scratch());
+    memory.allocate(stream, loss_.scratch() + (weight_.is_converted() ? loss_.weight_bytes() : 0));
     if (norm_) {
       memory.release(stream);  // The norm's output.
       norm_->estimate_backward_input(memory);

@@ -27,12 +27,13 @@ class CrossEntropyLoss {
     return vocab_parallel_loss(*gpt_.kernels, group_, own_.begin, x, w, bias, targets, options);
   }
 
-  // Of the forward and backward passes together: three products, and an exponential for each logit, with
-  // another for a soft cap.
-  double cost() const {
-    const double exponentials = gpt_.model.logit_softcap > 0 ? 2 : 1;
-    return gpt_.work((6.0 * gpt_.model.hidden_size + exponentials * kExponentialCost) * own_.size());
+  // Of the forward and backward passes together: an exponential for each logit, and three products, or two if
+  // w is frozen.
+  double cost(bool trains) const {
+    return gpt_.work(((trains ? 6.0 : 4.0) * gpt_.model.hidden_size + kExponentialCost) * own_.size());
   }
+
+  int64_t weight_bytes() const { return gpt_.bytes(own_.size(), gpt_.model.hidden_size); }
 
   int64_t scratch() const {
     const int64_t hidden = gpt_.model.hidden_size;

@@ -47,12 +47,18 @@ class Mlp final : public Branch {
     return up_.cost() + down_.cost() + LayerCost{activation, activation, 0};
   }
 
-  int64_t pending_bytes() const override { return up_.output_bytes() + down_.input_bytes(); }
+  int64_t pending_bytes() const override {
+    return (up_.keeps_gradient() ? up_.output_bytes() : 0) + (down_.keeps_input() ? down_.input_bytes() : 0) +
+           up_.pending_bytes() + down_.pending_bytes();
+  }
+  bool keeps_input() const override { return up_.keeps_input(); }
+  bool keeps_gradient() const override { return down_.keeps_gradient(); }
 
   void estimate_forward(MemoryEstimator& memory) const override {
     up_.estimate_forward(memory);
     memory.allocate(down_.input_bytes(), scratch());
     down_.estimate_forward(memory);
+    if (!down_.keeps_input()) memory.release(down_.input_bytes());
   }
 
   void estimate_backward_input(MemoryEstimator& memory) const override {
@@ -60,6 +66,7 @@ class Mlp final : public Branch {
     memory.allocate(up_.output_bytes(), scratch());
     memory.release(down_.input_bytes() + up_.output_bytes());
     up_.estimate_backward_input(memory);
+    if (!up_.keeps_gradient()) memory.release(up_.output_bytes());
   }
 
   void estimate_backward_weight(MemoryEstimator& memory) const override {

@@ -103,16 +103,21 @@ class MixtureOfExperts final : public Branch {
   }
 
   int64_t pending_bytes() const override {
-    return router_.pending_bytes() + own_experts() * (expert_->pending_bytes() + 2 * matrix_bytes());
+    return router_.pending_bytes() +
+           own_experts() * (expert_->pending_bytes() + (experts_train() ? 2 * matrix_bytes() : 0));
   }
 
+  bool keeps_input() const override { return router_.trains(); }
   bool keeps_gradient() const override { return false; }
 
   void estimate_forward(MemoryEstimator& memory) const override {
     router_.estimate_forward(memory);
     memory.allocate(order_bytes());
     memory.allocate(own_experts() * matrix_bytes(), matrix_bytes());
-    for (int64_t local = 0; local < own_experts(); ++local) expert_->estimate_forward(memory);
+    for (int64_t local = 0; local < own_experts(); ++local) {
+      expert_->estimate_forward(memory);
+      if (!experts_train()) memory.release(matrix_bytes());
+    }
     estimate_combine(memory);
     memory.allocate(0, 2 * fp32_bytes());
     memory.allocate(hidden_bytes());
@@ -124,7 +129,10 @@ class MixtureOfExperts final : public Branch {
     memory.release(moe_.top_k * hidden_bytes());
     memory.allocate(own_experts() * matrix_bytes(), matrix_bytes());
     memory.release(moe_.top_k * hidden_bytes());
-    for (int64_t local = 0; local < own_experts(); ++local) expert_->estimate_backward_input(memory);
+    for (int64_t local = 0; local < own_experts(); ++local) {
+      expert_->estimate_backward_input(memory);
+      if (!experts_train()) memory.release(matrix_bytes());
+    }
     estimate_combine(memory);
     router_.estimate_backward_input(memory);
     if (gpt_.dtype != at::kFloat) memory.allocate(0, fp32_bytes());
@@ -137,6 +145,7 @@ class MixtureOfExperts final : public Branch {
   }
 
  private:
+  bool experts_train() const { return expert_->keeps_input(); }
   int64_t own_experts() const { return moe_.num_experts / expert_group_.size(); }
   Tensor by_choice(const Tensor& rows) const { return rows.unflatten(0, {moe_.top_k, -1}); }
 

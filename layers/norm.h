@@ -40,7 +40,7 @@ class Norm {
   at::Tensor backward_input(const at::Tensor& dy, const at::Tensor& residual, Tape& tape) const;
   void backward_weight(Tape& tape) const;
 
-  int64_t pending_bytes() const { return vectors() * 4 * features_; }
+  int64_t pending_bytes() const { return gain_.trains() ? vectors() * 4 * features_ : 0; }
   LayerCost cost() const;
   LayerTraffic traffic() const;
   void estimate_forward(MemoryEstimator& memory) const;

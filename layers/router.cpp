@@ -108,7 +108,7 @@ Tensor Router::measure(const Tensor& probabilities, const Tensor& load) const {
 LayerCost Router::cost() const {
   const double product = gpt_.work(2.0 * gpt_.model.hidden_size * moe_.num_experts);
   const double softmax = gpt_.work(2 * kExponentialCost * moe_.num_experts);
-  return {product + softmax, product + softmax, product};
+  return {product + softmax, product + softmax, trains() ? product : 0};
 }
 
 int64_t Router::widened_bytes() const {
@@ -116,12 +116,12 @@ int64_t Router::widened_bytes() const {
 }
 
 void Router::estimate_forward(MemoryEstimator& memory) const {
-  const int64_t sorted = 3 * pending_bytes();  // Values and int64 indices.
-  memory.allocate(pending_bytes() + (8 + 4) * gpt_.tokens() * moe_.top_k, std::max(widened_bytes(), sorted));
+  const int64_t sorted = 3 * scores_bytes();  // Values and int64 indices.
+  memory.allocate(scores_bytes() + (8 + 4) * gpt_.tokens() * moe_.top_k, std::max(widened_bytes(), sorted));
 }
 
 void Router::estimate_backward_input(MemoryEstimator& memory) const {
-  memory.allocate(4 * gpt_.tokens() * gpt_.model.hidden_size, 3 * pending_bytes());
+  memory.allocate(4 * gpt_.tokens() * gpt_.model.hidden_size, 3 * scores_bytes());
   memory.release((8 + 4) * gpt_.tokens() * moe_.top_k);
 }
 

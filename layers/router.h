@@ -33,7 +33,8 @@ class Router {
 
   std::vector<StatisticSpec> statistics() const;
   LayerCost cost() const;
-  int64_t pending_bytes() const { return 4 * gpt_.tokens() * moe_.num_experts; }
+  bool trains() const { return weight_.trains(); }
+  int64_t pending_bytes() const { return trains() ? scores_bytes() : 0; }
   void estimate_forward(MemoryEstimator& memory) const;
   void estimate_backward_input(MemoryEstimator& memory) const;
   void estimate_backward_weight(MemoryEstimator& memory) const { memory.allocate(0, widened_bytes()); }
@@ -41,6 +42,7 @@ class Router {
  private:
   at::Tensor load_of(const at::Tensor& experts) const;
   at::Tensor measure(const at::Tensor& probabilities, const at::Tensor& load) const;
+  int64_t scores_bytes() const { return 4 * gpt_.tokens() * moe_.num_experts; }
   int64_t widened_bytes() const;
 
   const GptContext& gpt_;

@@ -8,6 +8,8 @@
 #include "checkpointing/gguf/hyperparameters.h"
 #include "checkpointing/gguf/tensor_layout.h"
 #include "checkpointing/gguf/window.h"
+#include "checkpointing/lora/merge.h"
+#include "configs/lora.h"
 
 namespace baton::gguf {
 namespace {
@@ -97,13 +99,14 @@ void add_model_notices(const Architecture& graph, const ModelConfig& model,
 std::string_view export_model(const StoredModel& model, const WeightShapesOf& shapes_of,
                               const std::string& run_id, const ExportedTokenizer& tokenizer, TensorType type,
                               const std::filesystem::path& out, const Notify& notify) {
-  const Architecture& graph = choose_architecture(model.model);
+  const ModelConfig config = without_lora(model.model);
+  const Architecture& graph = choose_architecture(config);
   std::vector<std::string> notices;
-  add_model_notices(graph, model.model, notices);
-  const Metadata vocabulary = vocabulary_metadata(tokenizer, model.model.vocab_size, notices);
+  add_model_notices(graph, config, notices);
+  const Metadata vocabulary = vocabulary_metadata(tokenizer, config.vocab_size, notices);
 
-  const std::unique_ptr<TensorSource> source = open_tensors(model, shapes_of);
-  const std::vector<PlannedTensor> tensors = plan_tensors(graph, model.model, source->shapes(), type);
+  const std::unique_ptr<TensorSource> source = open_merged_tensors(model, shapes_of);
+  const std::vector<PlannedTensor> tensors = plan_tensors(graph, config, source->shapes(), type);
   const auto unquantized = std::ranges::count(tensors, TensorType::F16, &PlannedTensor::type);
   if (type == TensorType::Q8 && unquantized > 0) {
     notices.push_back(
@@ -118,7 +121,7 @@ std::string_view export_model(const StoredModel& model, const WeightShapesOf& sh
                            {"general.file_type", file_type(type)},
                            {"general.quantization_version", kQuantizationVersion}};
     for (const Metadata& part :
-         {target.record(file_bytes), general, hyperparameters(graph, model.model), vocabulary})
+         {target.record(file_bytes), general, hyperparameters(graph, config), vocabulary})
       metadata.insert(metadata.end(), part.begin(), part.end());
     return encode_header(metadata, {tensors.begin(), tensors.end()});
   };

@@ -9,6 +9,7 @@
 #include "checkpointing/huggingface/config.h"
 #include "checkpointing/huggingface/shards.h"
 #include "checkpointing/json.h"
+#include "checkpointing/lora/peft_layout.h"
 #include "checkpointing/manifest.h"
 
 namespace baton {
@@ -22,7 +23,18 @@ namespace {
 constexpr std::string_view kRecordName = ".baton-export";
 constexpr std::string_view kRunPrefix = "run/";
 
+// A folder loads only if it has one of these.
+constexpr std::string_view kConfigNames[] = {kHfConfigName, kPeftConfigName};
+
 }  // namespace
+
+void require_other_folder(const StoredModel& model, const fs::path& out) {
+  std::error_code absent;
+  if (fs::equivalent(out, model.folder, absent))
+    throw InputError("{} is the model that is being exported. Export to another folder.", out.string());
+  if (model.base && fs::equivalent(out, model.base->folder, absent))
+    throw InputError("{} is the base that the adapter needs. Export to another folder.", out.string());
+}
 
 ExportFolder::Record ExportFolder::Record::read(const fs::path& folder) {
   Record record;
@@ -52,7 +64,7 @@ ExportFolder::ExportFolder(const fs::path& folder, std::vector<std::string> name
       own_{std::move(names), std::move(run_id)},
       earlier_(Record::read(folder)) {
   std::vector<std::string> reserved = own_.names;
-  for (const std::string_view name : {kHfWeightsName, kHfIndexName, kManifestName})
+  for (const std::string_view name : {kHfWeightsName, kHfIndexName, kPeftConfigName, kManifestName})
     reserved.emplace_back(name);
   for (const std::string& name : reserved) {
     if (is_taken(folder / name) && std::ranges::count(earlier_.names, name) == 0) {
@@ -73,21 +85,34 @@ ExportFolder::~ExportFolder() {
 }
 
 bool ExportFolder::holds_other_export() const {
-  return is_taken(folder_ / kHfConfigName) && (own_.run_id.empty() || own_.run_id != earlier_.run_id);
+  const bool is_whole = std::ranges::any_of(kConfigNames, [&](std::string_view name) {
+    return is_taken(folder_ / name) && std::ranges::count(earlier_.names, name) > 0;
+  });
+  return is_whole && (own_.run_id.empty() || own_.run_id != earlier_.run_id);
+}
+
+void ExportFolder::refuse_to_replace() const {
+  throw InputError(
+      "{} holds the export of another run or model, which would be lost. Export to a new folder, or remove "
+      "that one.",
+      folder_.string());
 }
 
 void ExportFolder::publish() const {
+  const auto for_each = [&](const Record& record, bool configs, const auto& act) {
+    for (const std::string& name : record.names) {
+      if (configs == (std::ranges::count(kConfigNames, name) > 0)) act(name);
+    }
+    sync_path(folder_);
+  };
+  const auto remove = [&](const std::string& name) { remove_tree(folder_ / name); };
+  const auto move_in = [&](const std::string& name) { rename_path(staging_ / name, folder_ / name); };
   for (const std::string& name : own_.names) sync_path(staging_ / name);
-  remove_tree(folder_ / kHfConfigName);
-  sync_path(folder_);
-  for (const std::string& name : earlier_.names) remove_tree(folder_ / name);
+  for_each(earlier_, /*configs=*/true, remove);
+  for_each(earlier_, /*configs=*/false, remove);
   own_.write(folder_);
-  for (const std::string& name : own_.names) {
-    if (name != kHfConfigName) rename_path(staging_ / name, folder_ / name);
-  }
-  sync_path(folder_);
-  rename_path(staging_ / kHfConfigName, folder_ / kHfConfigName);
-  sync_path(folder_);
+  for_each(own_, /*configs=*/false, move_in);
+  for_each(own_, /*configs=*/true, move_in);
 }
 
 }  // namespace baton

@@ -6,11 +6,15 @@
 #include <vector>
 
 #include "checkpointing/run_lock.h"
+#include "checkpointing/stored_model.h"
 
 namespace baton {
 
+// Throws InputError if `out` is where `model` or its base is.
+void require_other_folder(const StoredModel& model, const std::filesystem::path& out);
+
 // The folder that an export goes to, which may hold the user's files or an earlier export. The new files
-// are written aside and moved in with config.json last, so the folder loads as the old model, as the new
+// are written aside and moved in with the config last, so the folder loads as the old model, as the new
 // one, or not at all. Only files that an earlier export recorded as its own are replaced or removed.
 class ExportFolder {
  public:
@@ -25,6 +29,7 @@ class ExportFolder {
 
   // Whether it holds a whole export that is not recorded as one of this run.
   bool holds_other_export() const;
+  [[noreturn]] void refuse_to_replace() const;
 
   // Where to write each of `names`.
   const std::filesystem::path& staging() const { return staging_; }

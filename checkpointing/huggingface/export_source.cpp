@@ -4,6 +4,7 @@
 
 #include "checkpointing/floats.h"
 #include "checkpointing/huggingface/shards.h"
+#include "checkpointing/lora/merge.h"
 #include "checkpointing/store.h"
 
 namespace baton {
@@ -24,9 +25,9 @@ std::vector<std::byte> rounded_slice(const TensorSource& source, const std::stri
 }
 
 // False also if either cannot be read, since they are then not known to match.
-bool has_weights_of(const fs::path& folder, const fs::path& model, const WeightShapesOf& shapes_of) try {
+bool has_weights_of(const fs::path& folder, const StoredModel& model, const WeightShapesOf& shapes_of) try {
   const std::unique_ptr<TensorSource> exported = open_tensors(open_model(folder), shapes_of);
-  const std::unique_ptr<TensorSource> source = open_tensors(open_model(model), shapes_of);
+  const std::unique_ptr<TensorSource> source = open_merged_tensors(model, shapes_of);
   const FloatFormat format =
       float_format(read_hf_shards(folder).begin()->second.dtype).value_or(FloatFormat::F32);
   for (const auto& [name, shape] : exported->shapes()) {
@@ -44,11 +45,17 @@ bool has_weights_of(const fs::path& folder, const fs::path& model, const WeightS
 }  // namespace
 
 bool is_export_of(const fs::path& folder, const StoredModel& model, const WeightShapesOf& shapes_of) {
-  if (has_weights_of(folder, model.folder, shapes_of)) return true;
+  if (has_weights_of(folder, model, shapes_of)) return true;
   if (!model.manifest) return false;
   const CheckpointStore store(model.folder / ".." / "..");
   return std::ranges::any_of(store.list(), [&](const std::string& name) {
-    return has_weights_of(folder, store.path_of(name), shapes_of);
+    try {
+      StoredModel other = open_model(store.path_of(name));
+      other.base = model.base;
+      return has_weights_of(folder, other, shapes_of);
+    } catch (const InputError&) {
+      return false;
+    }
   });
 }
 

@@ -10,25 +10,6 @@ namespace {
 using Layout = ModuleName::Layout;
 using Rows = ModuleName::Rows;
 
-// The first row and the number of rows, in a fused matrix of `total` rows.
-std::pair<int64_t, int64_t> range_of(Rows rows, int64_t total, const ModelConfig& model) {
-  const int64_t keys = model.num_kv_heads * model.head_dim;
-  switch (rows) {
-    case Rows::Query:
-      return {0, total - 2 * keys};
-    case Rows::Key:
-      return {total - 2 * keys, keys};
-    case Rows::Value:
-      return {total - keys, keys};
-    case Rows::FirstHalf:
-      return {0, total / 2};
-    case Rows::SecondHalf:
-      return {total / 2, total / 2};
-    default:
-      return {0, total};
-  }
-}
-
 // Narrows `tensor`, which comes in as a whole matrix of Baton's, to the module's rows and layout.
 HfTensor arrange(const ModuleName& module, const ModelConfig& model, HfTensor tensor) {
   const int64_t width = count_elements(tensor.shape) / tensor.shape.front();
@@ -48,6 +29,24 @@ HfTensor arrange(const ModuleName& module, const ModelConfig& model, HfTensor te
 }
 
 }  // namespace
+
+std::pair<int64_t, int64_t> range_of(Rows rows, int64_t total, const ModelConfig& model) {
+  const int64_t keys = model.num_kv_heads * model.head_dim;
+  switch (rows) {
+    case Rows::Query:
+      return {0, total - 2 * keys};
+    case Rows::Key:
+      return {total - 2 * keys, keys};
+    case Rows::Value:
+      return {total - keys, keys};
+    case Rows::FirstHalf:
+      return {0, total / 2};
+    case Rows::SecondHalf:
+      return {total / 2, total / 2};
+    default:
+      return {0, total};
+  }
+}
 
 std::vector<HfTensor> hf_tensors(const TensorNames& names, const ModelConfig& model,
                                  const TensorShapes& shapes) {
@@ -70,7 +69,7 @@ std::vector<HfTensor> hf_tensors(const TensorNames& names, const ModelConfig& mo
       for (const char* kind : {".weight", ".bias"}) add(module, block, kind);
     }
   }
-  if (const auto head = shapes.find("head.output.weight"); head != shapes.end())
+  if (const auto head = shapes.find(kHeadWeight); head != shapes.end())
     tensors.push_back(arrange({}, model, {std::string(names.head), head->second, head->first}));
   std::ranges::sort(tensors, {}, [](const HfTensor& t) { return std::tie(t.baton_name, t.baton_offset); });
   return tensors;

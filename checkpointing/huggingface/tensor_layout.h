@@ -27,6 +27,9 @@ struct HfTensor {
   int64_t chunk = 0;
 };
 
+// The first row and the number of rows, in a fused matrix of `total` rows.
+std::pair<int64_t, int64_t> range_of(ModuleName::Rows rows, int64_t total, const ModelConfig& model);
+
 // `shapes` are those of the model's weights in Baton. The parts of one weight are adjacent in the result.
 std::vector<HfTensor> hf_tensors(const TensorNames& names, const ModelConfig& model,
                                  const TensorShapes& shapes);

@@ -76,6 +76,7 @@ bool read(const Json& value, const Range&, const ByteLimit& field) {
 
 template <typename T>
 bool read(const Json& value, const Range& range, std::vector<T>* field) {
+  if (std::is_same_v<T, std::string> && value.is_string()) return read(Json::array({value}), range, field);
   if (!value.is_array()) return false;
   field->clear();
   return std::all_of(value.begin(), value.end(),

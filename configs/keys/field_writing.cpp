@@ -125,7 +125,7 @@ std::string describe_field(const Field& field, const Range& range) {
       },
       [](const ByteLimit&) -> std::string { return "a number of bytes, or a size such as \"4GB\""; },
       [](std::optional<bool>*) -> std::string { return "true, false or \"auto\""; },
-      [](std::vector<std::string>*) -> std::string { return "a list of non-empty strings"; },
+      [](std::vector<std::string>*) -> std::string { return "a string, or a list of strings"; },
       [&](std::vector<int64_t>*) { return bounded("a list of integers", range); },
       [&](std::vector<double>*) { return bounded("a list of numbers", range); },
       [](std::vector<DataSource>*) -> std::string {
@@ -153,7 +153,9 @@ std::string field_schema(const Field& field, const Range& range) {
       [](const PrecisionSwitch&) { return or_auto(R"("type":"boolean")"); },
       [](const ByteLimit&) -> std::string { return R"("type":["number","string"],"minimum":0)"; },
       [](std::optional<bool>*) { return or_auto(R"("type":"boolean")"); },
-      [](std::vector<std::string>*) { return list_schema(R"("type":"string","minLength":1)"); },
+      [](std::vector<std::string>*) {
+        return std::string(R"("type":["string","array"],"items":{"type":"string"})");
+      },
       [&](std::vector<int64_t>*) { return list_schema(number_schema("integer", range)); },
       [&](std::vector<double>*) { return list_schema(number_schema("number", range)); },
       [](std::vector<DataSource>*) { return sources_schema(); },

@@ -32,6 +32,7 @@ std::string Key::json() const {
 
 Keys::Keys(Config& config) {
   add_model_keys(config.model, *this);
+  add_lora_keys(config.model.lora, *this);
   add_run_keys(config, *this);
   add_optimizer_keys(config, *this);
   add_layout_keys(config, *this);

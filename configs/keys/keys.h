@@ -58,6 +58,7 @@ class Keys {
 };
 
 void add_model_keys(ModelConfig& model, Keys& keys);
+void add_lora_keys(LoraConfig& lora, Keys& keys);
 void add_run_keys(Config& config, Keys& keys);
 void add_optimizer_keys(Config& config, Keys& keys);
 void add_layout_keys(Config& config, Keys& keys);
@@ -68,5 +69,6 @@ OptimizerConfig optimizer_defaults(OptimizerType type);
 
 // The default learning rate under `init_from`. The usual one would undo much of what the model has learnt.
 double fine_tuning_rate(OptimizerType type);
+inline constexpr double kLoraRateFactor = 4;  // An adapter starts at zero, and needs larger steps.
 
 }  // namespace baton

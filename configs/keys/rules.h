@@ -13,6 +13,8 @@ namespace baton {
 
 // `tree` tells which keys were given, and where. `base` is the model of `init_from`.
 void apply_model_rules(ModelConfig& model, const SettingTree& tree, const std::optional<ModelConfig>& base);
+void apply_lora_rules(Config& config, const SettingTree& tree, const std::optional<ModelConfig>& base,
+                      Notices& notices);
 void apply_run_rules(Config& config, const SettingTree& tree, Notices& notices);
 
 constexpr int64_t round_up_to(int64_t value, int64_t multiple) {

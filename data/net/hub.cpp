@@ -92,7 +92,11 @@ void fetch_named_templates(HubRepository& repository) {
 
 LocatedModel fetch_parts(HubRepository repository, const std::string& name, ModelParts parts) {
   const bool has_config = repository.fetch("config.json");
-  if (!has_config && !(parts == ModelParts::Tokenizer && repository.has("tokenizer.json"))) {
+  const bool is_adapter = !has_config && repository.fetch("adapter_config.json");
+  if (is_adapter) {  // Only its tensors show which modules are adapted.
+    for (const char* file : {"adapter_model.safetensors", "baton_base.json"}) repository.fetch(file);
+  }
+  if (!has_config && !is_adapter && !(parts == ModelParts::Tokenizer && repository.has("tokenizer.json"))) {
     refuse_missing(repository, name, "config.json",
                    "is neither a local path nor a model on the hub with a config.json. Check the spelling.");
   }
@@ -105,16 +109,19 @@ LocatedModel fetch_parts(HubRepository repository, const std::string& name, Mode
     }
     fetch_named_templates(repository);
     // Weights are of use without a tokenizer: a config may name its own.
-    if (!repository.fetch("tokenizer.json") && parts == ModelParts::Tokenizer) {
+    if (!repository.fetch("tokenizer.json") && parts == ModelParts::Tokenizer && !is_adapter) {
       refuse_missing(repository, name, "tokenizer.json", "has no tokenizer.json.");
     }
   }
-  if (parts == ModelParts::Weights) fetch_weights(repository, name);
+  if (parts == ModelParts::Weights && !is_adapter) fetch_weights(repository, name);
   repository.publish();
   return {repository.snapshot(), repository.commit()};
 }
 
 }  // namespace
+
+// The hash that stands in for a commit is a 64-bit checksum, padded with zeros.
+bool is_served_commit(std::string_view hash) { return hash.find_first_not_of('0') < 24; }
 
 LocatedModel locate_model(const std::string& name, ModelParts parts, const DataObserver& observer) {
   if (std::error_code ignored; fs::exists(name, ignored)) return {name};

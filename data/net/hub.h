@@ -18,6 +18,9 @@ struct HubCommit {
   std::string offline_reason;  // Why only the cache was used, or empty if the hub was.
 };
 
+// Whether the hash of a snapshot is a commit that the hub knows.
+bool is_served_commit(std::string_view hash);
+
 struct LocatedModel {
   std::filesystem::path path;
   std::optional<HubCommit> commit;  // None for a local path.

@@ -30,8 +30,9 @@ struct ParameterLocation {
     Tensors tensors{flat->part(flat->master, parameter)};
     if (with_state)
       tensors.insert(tensors.end(), flat->state[parameter].begin(), flat->state[parameter].end());
+    const int64_t first = flat->owned_of(parameter).begin;
     for (at::Tensor& tensor : tensors)
-      tensor = tensor.narrow(0, range.begin - flat->owned_of(parameter).begin, range.size());
+      tensor = slice(tensor, flat->bucket.stored({range.begin - first, range.end - first}));
     return tensors;
   }
 };

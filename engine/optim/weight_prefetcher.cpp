@@ -45,8 +45,8 @@ void WeightPrefetcher::poll() const {
 std::vector<WeightPrefetcher::Part> WeightPrefetcher::start_gathering(int layer) const {
   std::vector<Part> parts;
   for (const FlatParameter* flat : sharded_.at(layer)) {
-    const at::Tensor whole = flat->values.new_empty({flat->bucket.size()});
-    slice(whole, flat->owned).copy_(flat->values);
+    const at::Tensor whole = flat->new_values(flat->bucket.size(), flat->values.options());
+    slice(whole, flat->bucket.stored(flat->owned)).copy_(flat->values);
     parts.push_back({flat, whole, all_gather_bucket(mesh_, "weights", *flat, whole)});
   }
   return parts;

@@ -5,6 +5,8 @@
 
 #include <algorithm>
 
+#include "base/nf4.h"
+
 namespace baton {
 namespace {
 
@@ -17,15 +19,21 @@ bool is_buffer(const BucketPlacement& placed) { return placed.bucket.role() == R
 
 at::Tensor FlatParameter::part(const at::Tensor& tensor, int parameter) const {
   const IndexRange range = owned_of(parameter);
-  return tensor.narrow(0, range.size() > 0 ? bucket.offsets[parameter] + range.begin - owned.begin : 0,
-                       range.size());
+  const int64_t begin = range.size() > 0 ? bucket.offsets[parameter] + range.begin - owned.begin : 0;
+  return slice(tensor, bucket.stored({begin, begin + range.size()}));
+}
+
+at::Tensor FlatParameter::new_values(int64_t elements, at::TensorOptions options) const {
+  const int64_t group = bucket.nf4_group;
+  return group == 0 ? at::empty({elements}, options)
+                    : at::empty({elements / group, nf4::record_bytes(group)}, options.dtype(at::kByte));
 }
 
 Tensors FlatParameter::shards(const at::Tensor& whole) const {
   Tensors views;
   views.reserve(data_parallel.size());
   for (int rank = 0; rank < data_parallel.size(); ++rank)
-    views.push_back(slice(whole, bucket.shard(data_parallel.place(rank))));
+    views.push_back(slice(whole, bucket.stored(bucket.shard(data_parallel.place(rank)))));
   return views;
 }
 
@@ -58,9 +66,9 @@ std::vector<const Parameter*> Weights::parameters_of(int layer, const LayerSpec&
 void Weights::attach(int layer, const Bucket& bucket, at::Tensor Parameter::* member,
                      const at::Tensor& whole) {
   for (int index = 0; index < std::ssize(bucket.parameters); ++index) {
-    parameters_.at({layer, bucket.parameters[index].name}).*member =
-        whole.defined() ? slice(whole, bucket.range_of(index)).view(bucket.parameter_shards[index].shape())
-                        : at::Tensor();
+    at::Tensor& own = parameters_.at({layer, bucket.parameters[index].name}).*member;
+    own = whole.defined() ? slice(whole, bucket.stored(bucket.range_of(index))) : at::Tensor();
+    if (whole.defined() && bucket.nf4_group == 0) own = own.view(bucket.parameter_shards[index].shape());
   }
 }
 
@@ -68,7 +76,7 @@ void Weights::allocate(FlatParameter& flat) {
   if (flat.values.defined()) return;
   const std::optional<Precision> storage = flat.bucket.storage();
   const at::TensorOptions options = storage ? compute_.dtype(compute_dtype(*storage)) : compute_;
-  flat.values = at::empty({flat.weights_sharded ? flat.owned.size() : flat.bucket.size()}, options);
+  flat.values = flat.new_values(flat.weights_sharded ? flat.owned.size() : flat.bucket.size(), options);
 
   // Buffers need masters even in fp32, because a forward pass changes them while a checkpoint may be reading.
   const bool values_are_master =
@@ -94,6 +102,7 @@ void Weights::release(FlatParameter& flat) {
 
 void Weights::fill(const FlatParameter& flat, int parameter, const at::Tensor& target,
                    const ValueSource& source) const {
+  if (flat.bucket.nf4_group > 0) return fill_quantized(flat, parameter, target, source);
   const IndexRange owned = flat.owned_of(parameter);
   for (int64_t begin = owned.begin; begin < owned.end; begin += kFillStep) {
     const IndexRange range{begin, std::min(begin + kFillStep, owned.end)};
@@ -106,6 +115,31 @@ void Weights::fill(const FlatParameter& flat, int parameter, const at::Tensor& t
           source(flat.bucket.parameters[parameter], at, values.subspan(offset - begin, size));
         });
     if (!host.is_same(part)) part.copy_(host);
+    mesh_.activity().beat();
+  }
+}
+
+// A few million values exist at full size at a time. A block's scale comes from all of the block, also where
+// another rank has a part of it.
+void Weights::fill_quantized(const FlatParameter& flat, int parameter, const at::Tensor& target,
+                             const ValueSource& source) const {
+  const ParameterSpec& spec = flat.bucket.parameters[parameter];
+  const IndexRange owned = flat.owned_of(parameter);
+  const int64_t group = flat.bucket.nf4_group;
+  std::vector<float> blocks;
+  for (int64_t begin = owned.begin; begin < owned.end; begin += kFillStep) {
+    const IndexRange range{begin, std::min(begin + kFillStep, owned.end)};
+    const at::Tensor records = flat.new_values(range.size(), at::kCPU);
+    flat.bucket.parameter_shards[parameter].for_each_run(
+        range, [&](int64_t offset, int64_t at, int64_t size) {
+          const int64_t first = at / nf4::kBlock * nf4::kBlock;
+          blocks.resize(std::min((at + size + nf4::kBlock - 1) / nf4::kBlock * nf4::kBlock, spec.elements()) -
+                        first);
+          source(spec, first, blocks);
+          nf4::quantize(blocks, at - first, size, group,
+                        records.mutable_data_ptr<uint8_t>() + (offset - begin) / group * records.size(1));
+        });
+    target.narrow(0, (begin - owned.begin) / group, records.size(0)).copy_(records);
     mesh_.activity().beat();
   }
 }

@@ -40,8 +40,11 @@ struct FlatParameter : BucketPlacement {
   std::vector<ParameterGroup> groups;
   std::vector<Tensors> state;
 
-  at::Tensor owned_values() const { return weights_sharded ? values : slice(values, owned); }
+  at::Tensor owned_values() const { return weights_sharded ? values : slice(values, bucket.stored(owned)); }
   bool has_separate_master() const { return !master.is_alias_of(values); }
+
+  // An empty tensor like `values`, for this many elements.
+  at::Tensor new_values(int64_t elements, at::TensorOptions options) const;
 
   // One parameter's part of a tensor that covers the owned range, such as `master`.
   at::Tensor part(const at::Tensor& tensor, int parameter) const;
@@ -92,6 +95,8 @@ class Weights {
   at::Tensor gather_whole(const FlatParameter& flat, int parameter, const at::Tensor& own) const;
 
  private:
+  void fill_quantized(const FlatParameter& flat, int parameter, const at::Tensor& target,
+                      const ValueSource& source) const;
   void all_gather(const std::function<bool(const FlatParameter&)>& needs_it) const;
 
   const DeviceMesh& mesh_;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 
+#include "base/nf4.h"
 #include "configs/names.h"
 
 namespace baton {
@@ -11,6 +12,7 @@ namespace {
 std::string kind_suffix(const LayerSpec& layer, const ParameterSpec& parameter) {
   const std::string holders = parameter.per_expert ? ".experts" : "";
   if (parameter.role == Role::Buffer) return holders + ".buffers";
+  if (parameter.quantized) return holders + ".constants.nf4";
   if (parameter.is_constant()) return holders + ".constants." + std::string(name_of(*parameter.storage));
   if (parameter.role == Role::Frozen && !layer.frozen) return holders + ".frozen";
   // A bucket with nothing split in it has the same ZeRO shards on every tensor rank.
@@ -65,6 +67,11 @@ std::vector<Bucket> make_buckets(std::span<const LayerSpec> specs, const ModelPa
     for (const ParameterSpec& parameter : parameters)
       bucket.offsets.push_back(bucket.size() +
                                bucket.parameter_shards.emplace_back(parameter, mp_rank).elements());
+    if (parameters[0].quantized) {
+      bucket.nf4_group = nf4::kBlock;
+      for (const ParameterShard& shard : bucket.parameter_shards)
+        bucket.nf4_group = std::gcd(bucket.nf4_group, shard.alignment());
+    }
     counted += static_cast<int>(parameters.size());
   };
   for (int layer = 0; layer < std::ssize(specs); ++layer) {

@@ -33,6 +33,7 @@ struct Bucket {
   std::vector<ParameterShard> parameter_shards;
   std::vector<int64_t> offsets{0};  // Where each parameter starts, and then the total size.
   int first_parameter = 0;          // Counting over all of the model's buckets.
+  int64_t nf4_group = 0;            // The elements in each of its NF4 records; 0 unless it is quantized.
 
   Role role() const { return parameters.front().role; }
   bool per_expert() const { return parameters.front().per_expert; }
@@ -47,6 +48,11 @@ struct Bucket {
 
   int64_t size() const { return offsets.back(); }
   IndexRange range_of(int parameter) const { return {offsets[parameter], offsets[parameter + 1]}; }
+
+  // Where some elements lie along the first dimension of its values, which counts records if it is quantized.
+  IndexRange stored(IndexRange elements) const {
+    return nf4_group == 0 ? elements : IndexRange{elements.begin / nf4_group, elements.end / nf4_group};
+  }
 
   // The elements of one parameter that lie in a range of the bucket, counted from the parameter's own start.
   IndexRange part_of(int parameter, IndexRange range) const;

@@ -57,6 +57,7 @@ std::string plan_json(const Config& config, std::span<const LayerSpec> specs, co
   Json json = choices(chosen, ranks, plan.bubble_fraction, plan.peak_bytes());
   json["step_seconds"] = step_seconds(config, model, plan);
   json["parameters"] = plan.parameters;
+  json["trained_parameters"] = distinct_parameters(specs, Role::Trained);
   json["micro_batches"] = plan.schedule.micro_batches;
   json["partition"] = plan.units_by_chunk();
 

@@ -18,10 +18,11 @@ struct ResidentMemory {
   // For a bucket that `uses` of the rank's layers use.
   void hold(const BucketSize& bucket, int64_t uses) {
     const int64_t owned = bucket.owned(plan);
-    const int64_t value_bytes = bucket.value_bytes(config.precision);
-    device.weights += value_bytes * (bucket.has_sharded_weights(plan) ? owned : bucket.elements);
+    device.weights +=
+        bucket.value_bytes(bucket.has_sharded_weights(plan) ? owned : bucket.elements, config.precision);
 
     if (bucket.is_constant) return;
+    const int64_t value_bytes = bucket.value_bytes(1, config.precision);
     const bool has_master = value_bytes != 4 || bucket.role == Role::Buffer || plan.offloads_optimizer;
     (plan.offloads_optimizer ? host : device.optimizer) +=
         4 * (bucket.state_of(owned) + (has_master ? owned : 0));

@@ -18,7 +18,7 @@ ModelSizes::ModelSizes(const Config& config, std::span<const LayerSpec> layers)
     for (int p = 0; p < std::ssize(bucket.parameters); ++p)
       state += group_of(config.optimizer, bucket.parameters[p]).state.size() * bucket.range_of(p).size();
     buckets.push_back({bucket.size(), bucket.layers, bucket.role(), bucket.per_expert(), bucket.is_constant(),
-                       bucket.storage(), state / std::max<int64_t>(bucket.size(), 1)});
+                       bucket.storage(), state / std::max<int64_t>(bucket.size(), 1), bucket.nf4_group});
   }
 }
 

@@ -5,6 +5,7 @@
 #include <span>
 #include <vector>
 
+#include "base/nf4.h"
 #include "engine/plan/plan.h"
 
 namespace baton {
@@ -18,8 +19,13 @@ struct BucketSize {
   bool is_constant = false;
   std::optional<Precision> storage;  // As for a Bucket.
   double state_count = 0;            // The tensors of optimizer state for each element, on average.
+  int64_t nf4_group = 0;
 
-  int64_t value_bytes(Precision compute) const { return element_bytes(storage.value_or(compute)); }
+  // Of the values of `count` elements.
+  int64_t value_bytes(int64_t count, Precision compute) const {
+    return nf4_group > 0 ? count / nf4_group * nf4::record_bytes(nf4_group)
+                         : count * element_bytes(storage.value_or(compute));
+  }
   int64_t state_of(int64_t count) const { return std::llround(state_count * static_cast<double>(count)); }
   bool trains() const { return role == Role::Trained; }
   int64_t data_parallel_size(const Plan& plan) const {

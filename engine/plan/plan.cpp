@@ -125,12 +125,13 @@ int64_t parameter_uses(std::span<const LayerSpec> layers) {
   return elements;
 }
 
-int64_t distinct_parameters(std::span<const LayerSpec> specs) {
+int64_t distinct_parameters(std::span<const LayerSpec> specs, std::optional<Role> only) {
   std::unordered_set<std::string_view> seen;
   int64_t elements = 0;
   for (const LayerSpec& spec : specs) {
     for (const ParameterSpec& parameter : spec.parameters) {
-      if (seen.insert(parameter.name).second) elements += parameter.elements();
+      if (parameter.role == only.value_or(parameter.role) && seen.insert(parameter.name).second)
+        elements += parameter.elements();
     }
   }
   return elements;

@@ -128,6 +128,6 @@ int frozen_count(std::span<const LayerSpec> layers);
 int64_t parameter_uses(std::span<const LayerSpec> layers);
 
 // The same, with a shared weight counting once.
-int64_t distinct_parameters(std::span<const LayerSpec> specs);
+int64_t distinct_parameters(std::span<const LayerSpec> specs, std::optional<Role> only = std::nullopt);
 
 }  // namespace baton

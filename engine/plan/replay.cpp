@@ -51,7 +51,7 @@ class Replay {
     int64_t bytes = 0;
     for (const int index : model_.buckets_of[layer]) {
       if (const BucketSize& bucket = model_.buckets[index]; bucket.has_sharded_weights(plan_))
-        bytes += bucket.elements * bucket.value_bytes(precision_);
+        bytes += bucket.value_bytes(bucket.elements, precision_);
     }
     if (bytes == 0) return;
     end_stretch(running_ < 0 ? 0 : bytes);

@@ -8,6 +8,7 @@
 
 #include "base/units.h"
 #include "base/wording.h"
+#include "configs/lora.h"
 #include "configs/names.h"
 #include "engine/plan/drawing.h"
 #include "engine/plan/memory.h"
@@ -74,12 +75,13 @@ std::string summary(const Config& config, std::span<const LayerSpec> specs, cons
                            : fmt::format("Experts    {} in a layer, {} on each replica, {} for each token\n",
                                          moe.num_experts, moe.num_experts / plan.expert_size, moe.top_k);
   return fmt::format(
-      "Model      {} in {}, {}\n"
+      "Model      {} in {}, {}\n{}"
       "Layout     {} = {}\n{}"
       "Batch      {} = {} of {}, in {}\n"
       "Recompute  {}\n"
       "ZeRO       stage {}, sharding {}\n{}",
       plural(plan.parameters, "parameter"), plural(std::ssize(specs), "unit"), name_of(config.precision),
+      config.model.lora.enabled() ? fmt::format("LoRA       {}\n", describe_lora(config, specs)) : "",
       describe_ranks(plan), plural(int64_t{plan.tensor_size} * plan.stages * plan.replicas, "rank"), experts,
       plural(config.batch.global, "sample"), plural(config.batch.micro_batches(), "micro-batch"),
       config.batch.micro, plural(config.batch.gradient_groups, "gradient group"),
@@ -180,6 +182,16 @@ std::string flags(const Layout& layout) {
 }
 
 }  // namespace
+
+std::string describe_lora(const Config& config, std::span<const LayerSpec> specs) {
+  const LoraConfig& lora = config.model.lora;
+  const int64_t trained = distinct_parameters(specs, Role::Trained);
+  return fmt::format(
+      "rank {} on {}; {} parameters train ({:.2g}%); base in {}", lora.r,
+      plural(std::ssize(LoraModules(config.model).adapted), "module"), format_count(trained),
+      100 * static_cast<double>(trained) / static_cast<double>(distinct_parameters(specs)),
+      lora.base_dtype == BaseDtype::Auto ? name_of(config.precision) : name_of(lora.base_dtype));
+}
 
 std::string describe_ranks(const Plan& plan) {
   return fmt::format("{}{} x {}", plan.tensor_size > 1 ? plural(plan.tensor_size, "tensor rank") + " x " : "",

@@ -1,7 +1,7 @@
 #pragma once
 
-// What `baton plan` prints. Each text ends with a newline, except those of `describe_ranks` and
-// `describe_chunks`.
+// What `baton plan` prints. Each text ends with a newline, except those of `describe_ranks`, `describe_lora`
+// and `describe_chunks`.
 
 #include <span>
 #include <string>
@@ -17,6 +17,9 @@ std::string plan_json(const Config& config, std::span<const LayerSpec> specs, co
 
 // Such as "2 tensor ranks x 4 stages x 12 replicas".
 std::string describe_ranks(const Plan& plan);
+
+// How much of the model LoRA trains, and how its base is held.
+std::string describe_lora(const Config& config, std::span<const LayerSpec> specs);
 
 // A stage's layers, such as "embedding, blocks 0-2", with " | " between its chunks.
 std::string describe_chunks(std::span<const LayerSpec> specs, const Plan& plan, int stage);

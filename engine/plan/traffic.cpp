@@ -6,10 +6,10 @@ ParameterTraffic::ParameterTraffic(const Config& config, const ModelSizes& model
                                    size_t layer) {
   for (const int index : model.buckets_of[layer]) {
     const BucketSize& bucket = model.buckets[index];
-    const int64_t weight_bytes = bucket.value_bytes(config.precision);
     const int64_t others = bucket.elements - bucket.shard(plan);
-    if (bucket.has_sharded_weights(plan)) per_pass += weight_bytes * others;
+    if (bucket.has_sharded_weights(plan)) per_pass += bucket.value_bytes(others, config.precision);
     if (!bucket.trains()) continue;
+    const int64_t weight_bytes = bucket.value_bytes(1, config.precision);
     per_round += 4 * others;
     if (bucket.layers.front() != static_cast<int>(layer)) continue;  // A shared weight counts once from here.
     if (!bucket.has_sharded_weights(plan)) per_step += (bucket.is_sharded(plan) ? weight_bytes : 4) * others;

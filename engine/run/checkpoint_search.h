@@ -22,8 +22,11 @@ struct IntactCheckpoint {
   std::filesystem::path path;
   Manifest manifest;
   Config config;
+  std::shared_ptr<const BaseModel> base;  // For an adapter, once the launcher has found it.
 
-  StoredModel model() const { return {path, config.model, manifest}; }
+  StoredModel model() const {
+    return {.folder = path, .model = config.model, .manifest = manifest, .base = base};
+  }
 };
 
 struct FoundCheckpoints {

@@ -122,6 +122,26 @@ struct MoeConfig {
   bool operator==(const MoeConfig&) const = default;
 };
 
+// What a frozen base is held in. Auto is the compute precision.
+enum class BaseDtype { Auto, Bf16, Nf4 };
+
+// Low-rank adapters. Their keys are those of the section `lora`.
+struct LoraConfig {
+  int64_t r = 0;  // 0 is off.
+  double alpha = 0;
+  bool use_rslora = false;
+  double dropout = 0;
+  std::vector<std::string> target_modules{"all-linear"};
+  std::vector<std::string> modules_to_save;
+  BaseDtype base_dtype = BaseDtype::Auto;
+
+  bool enabled() const { return r > 0; }
+  double scale() const {
+    return alpha / (use_rslora ? std::sqrt(static_cast<double>(r)) : static_cast<double>(r));
+  }
+  bool operator==(const LoraConfig&) const = default;
+};
+
 // The architecture. Every field is explicit here: `type` only names the family that gave the defaults.
 struct ModelConfig {
   std::string type = "gpt_neox";
@@ -177,6 +197,8 @@ struct ModelConfig {
   InitMethod head_init_method = InitMethod::Small;
   double init_std = 0.02;
   double init_range = 0.1;
+
+  LoraConfig lora;
 
   int64_t expert_size() const {
     return moe.intermediate_size > 0 ? moe.intermediate_size : intermediate_size;

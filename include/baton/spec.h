@@ -78,6 +78,10 @@ struct ParameterSpec {
   // no checkpoint has it: every job takes it from `init_from` or from its initializer.
   std::optional<Precision> storage = std::nullopt;
 
+  // For a constant matrix: it is held in NF4 instead, and its value is a uint8 tensor with a row for each
+  // record.
+  bool quantized = false;
+
   bool is_constant() const { return role == Role::Frozen && storage.has_value(); }
   int64_t elements() const { return std::reduce(shape.begin(), shape.end(), int64_t{1}, std::multiplies()); }
 };

@@ -4,10 +4,12 @@
 #include "base/units.h"
 #include "checkpointing/checkpoint_tensors.h"
 #include "checkpointing/shape.h"
+#include "configs/lora.h"
 #include "configs/settings.h"
 #include "engine/run/resume_guard.h"
 #include "engine/run/run_folder.h"
 #include "engine/run/saver.h"
+#include "launcher/runtime/base_model.h"
 #include "launcher/runtime/origin.h"
 
 namespace baton {
@@ -26,6 +28,12 @@ Config config_of(const Manifest& manifest) {
 }
 
 std::string stamp_of(const Manifest& manifest) { return Checksum().add(manifest_text(manifest)).text(); }
+
+std::string identity_of(const BaseRecord& base) {
+  if (base.random_config_json.empty()) return base.weights_digest;
+  const Config drawn = stored_config(base.random_config_json, std::string(kManifestName));
+  return to_json(Config{.model = without_lora(drawn.model), .seed = drawn.seed});
+}
 
 bool is_final(const Manifest& manifest) {
   return manifest.state.step > 0 &&
@@ -78,6 +86,12 @@ void require_fit(const Engine& engine, const TensorSource& stored, const std::fi
 }
 
 }  // namespace
+
+const std::optional<BaseRecord>& ProgramCheckpoints::base() {
+  if (!base_ && setup_.config.model.lora.enabled())
+    base_ = base_of_run(setup_.job, setup_.config, setup_.origin, record_origin(setup_.job, setup_.origin));
+  return base_;
+}
 
 void ProgramCheckpoints::begin_step() {
   present_stamp_.clear();
@@ -156,6 +170,7 @@ void ProgramCheckpoints::save(const Engine& engine, const fs::path& folder) {
   if (!origin_) origin_ = record_origin(setup_.job, setup_.origin);
   Manifest manifest = manifest_of(config, setup_.device);
   manifest.origin = *origin_;
+  manifest.base = base();
   const CheckpointStore store(folder, lock);
   Saver saver(engine, store, {}, config.checkpoint.keep, {std::move(manifest)}, notify);
   saver.start();
@@ -187,8 +202,16 @@ bool ProgramCheckpoints::load(Engine& engine, const fs::path& path, bool resumes
   std::optional<OriginRecord> origin = origin_;
   if (resumes && setup_.origin) origin = require_same_origin(job, *checkpoint, config, setup_.origin);
 
+  const std::optional<BaseRecord>& own_base = base();
   std::unique_ptr<TensorSource> stored;
   together(job.world(), [&] {
+    if (own_base && checkpoint->manifest.base &&
+        identity_of(*own_base) != identity_of(*checkpoint->manifest.base)) {
+      throw InputError(
+          "the adapter in {} was trained on another base model than this config gives. Restore its "
+          "init_from, or without one its seed.",
+          checkpoint->path.string());
+    }
     stored = open_checkpoint_tensors(checkpoint->path, checkpoint->manifest);
     require_fit(engine, *stored, checkpoint->path);
     if (config.model.num_layers > 0 && checkpoint->config.model.num_layers > 0)

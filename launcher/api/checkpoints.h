@@ -31,12 +31,15 @@ class ProgramCheckpoints {
   bool load(Engine& engine, const std::filesystem::path& path, bool resumes);
 
  private:
+  const std::optional<BaseRecord>& base();  // That of the engine's adapter, if it has one.
+
   // These run on the first rank.
   int64_t prepare_folder(const CheckpointStore& store, const Engine& engine) const;
   bool holds_present_state(const CheckpointStore& store, int64_t step) const;
 
   Setup::Parts& setup_;
   std::optional<OriginRecord> origin_;
+  std::optional<BaseRecord> base_;
   SaveSchedule schedule_;
   bool follows_intervals_ = false;
   int64_t steps_begun_ = 0;

@@ -46,7 +46,7 @@ void set_initial_weights(const Setup::Parts& setup, LayerList& list, Model& mode
   std::unique_ptr<TensorSource> stored;
   if (setup.origin) {
     verify_weights(*setup.origin, world);
-    stored = fetch_initial_tensors(world, *setup.origin, setup.config.model.vocab_size);
+    stored = fetch_initial_tensors(world, *setup.origin, setup.config);
   }
   const auto is_stored = [&](const ParameterSpec& parameter) {
     return stored && stored->shapes().contains(parameter.name);

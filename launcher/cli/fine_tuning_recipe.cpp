@@ -6,6 +6,7 @@
 
 #include "base/units.h"
 #include "configs/keys/rules.h"
+#include "configs/lora.h"
 #include "data/records/chat_format.h"
 #include "launcher/cli/data_options.h"
 #include "launcher/runtime/sources.h"
@@ -34,12 +35,14 @@ int64_t choose_seq_length(const DataSurvey& data, const ModelConfig& model) {
   return data.source.examples > 0 ? length : std::clamp<int64_t>(data.tokens - 1, 1, length);
 }
 
-// 2e-5 is the usual rate at 7B parameters, and smaller models want more. It is rounded to two digits.
-double choose_rate(const ModelConfig& model) {
+// 2e-5 is the usual rate at 7B parameters, and smaller models want more. Adapters want ten times as much. It
+// is rounded to two digits.
+double choose_rate(const ModelConfig& model, bool has_adapters) {
   double parameters = 0;
   for (const auto& [name, shape] : weight_shapes(model))
     parameters += static_cast<double>(count_elements(shape));
-  return std::stod(fmt::format("{:.1e}", std::clamp(2e-5 * std::sqrt(7e9 / parameters), 1e-5, 1e-3)));
+  return std::stod(fmt::format(
+      "{:.1e}", std::clamp((has_adapters ? 2e-4 : 2e-5) * std::sqrt(7e9 / parameters), 1e-5, 1e-3)));
 }
 
 void choose_length(const DataSurvey& data, int64_t seq_length, Json& config) {
@@ -109,8 +112,13 @@ FineTuningRecipe fine_tuning_recipe(Job& job, const Arguments& arguments) {
                     plural(data.longest_example, "token"), format_count(seq_length + 1)));
   }
   choose_length(data, seq_length, config);
-  config["optimizer"] = {{"type", "AdamW"},
-                         {"params", {{"lr", choose_rate(origin.model)}, {"weight_decay", 0.0}}}};
+  const bool is_adapter = origin.model.lora.enabled();
+  if (arguments.has("lora") && !is_adapter)
+    config["lora"] = {{"r", 16}, {"alpha", 32}, {"target_modules", kAllLinear}};
+  config["optimizer"] = {
+      {"type", "AdamW"},
+      {"params",
+       {{"lr", choose_rate(origin.model, arguments.has("lora") || is_adapter)}, {"weight_decay", 0.0}}}};
   config["scheduler"] = {{"type", "WarmupCosineLR"},
                          {"params", {{"warmup_type", "linear"}, {"cos_min_ratio", 0.1}}}};
   return {config, run.model};

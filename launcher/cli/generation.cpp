@@ -16,6 +16,7 @@ std::vector<Option> with_generation_options(std::vector<Option> own) {
               {"seed", "S", "The same seed gives the same text (default: 1234)"},
               kChatTemplateOption,
               kTokenizerOption,
+              kBaseOption,
               kDeviceOption});
   return own;
 }

@@ -31,9 +31,15 @@ DeviceChoice device_option(Job& job, const Arguments& arguments) {
   return device;
 }
 
+StoredModel fetch_operand(Job& job, const Arguments& arguments) {
+  StoredModel model = fetch_model(job, arguments.operands[0], ModelParts::Weights, arguments.string("base"));
+  if (arguments.has("base") && (!model.base || model.base->folder.empty())) job.console().notice(kUnusedBase);
+  return model;
+}
+
 ModelForInference open_for_inference(Job& job, const Arguments& arguments) {
   const DeviceChoice device = device_option(job, arguments);
-  ModelForInference opened{fetch_model(job, arguments.operands[0], ModelParts::Weights)};
+  ModelForInference opened{fetch_operand(job, arguments)};
   opened.config.device = device;
   opened.config.model = opened.stored.model;
   DataConfig& data = opened.config.data;

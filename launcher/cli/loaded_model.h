@@ -17,10 +17,16 @@ struct ModelForInference {
 
 inline constexpr Option kTokenizerOption{"tokenizer", "T",
                                          "A tokenizer.json or a model (default: the model's own)"};
+inline constexpr Option kBaseOption{"base", "MODEL", "A copy of an adapter's base model, if that has moved"};
+inline constexpr std::string_view kUnusedBase =
+    "--base has no effect, because no adapter here has a base model to look for";
 inline constexpr Option kDeviceOption{"device", "D",
                                       "auto, cpu or cuda (default: auto, a GPU if there is one)"};
 
 DeviceChoice device_option(Job& job, const Arguments& arguments);
+
+// The command's MODEL with its weights, and with the base of --base if it is an adapter.
+StoredModel fetch_operand(Job& job, const Arguments& arguments);
 
 ModelForInference open_for_inference(Job& job, const Arguments& arguments);
 

@@ -36,6 +36,7 @@ std::string start_summary(const Config& config, const Placement& placement, cons
   };
 
   row("model", describe_model(config.model, plan.parameters));
+  if (config.model.lora.enabled()) row("lora", describe_lora(config, placement.specs));
   row("device", fmt::format("{}, {}", device.describe(), name_of(config.precision)));
   row("layout", describe_layout(config, plan));
   for (int stage = 0; stage < plan.stages; ++stage) {

@@ -6,8 +6,8 @@ baton_library(baton_job
 # What a job opens before it can train: its device, model, tokenizer and data.
 baton_library(baton_runtime TORCH
   SOURCES
-    device.cpp gpus.cpp kernel_choice.cpp memory_advice.cpp model_builder.cpp origin.cpp placement.cpp sources.cpp
-    tokenizers.cpp version.cpp weight_shapes.cpp
+    base_model.cpp device.cpp gpus.cpp kernel_choice.cpp memory_advice.cpp model_builder.cpp origin.cpp placement.cpp
+    sources.cpp tokenizers.cpp version.cpp weight_shapes.cpp
   PUBLIC baton_job baton_engine baton_kernel_checks)
 
 if(BATON_CUDA)

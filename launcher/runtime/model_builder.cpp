@@ -21,7 +21,7 @@ void set_first_weights(const ModelRecipe& recipe, Model& model) {
     recipe.set_weights(model);
   } else if (recipe.origin) {
     verify_weights(*recipe.origin, recipe.ranks);
-    model.load(*fetch_initial_tensors(recipe.ranks, *recipe.origin, recipe.config.model.vocab_size));
+    model.load(*fetch_initial_tensors(recipe.ranks, *recipe.origin, recipe.config));
   } else {
     model.initialize(recipe.config.seed);
   }

@@ -2,7 +2,6 @@
 
 #include "base/files.h"
 #include "launcher/runtime/sources.h"
-#include "launcher/runtime/weight_shapes.h"
 
 namespace baton {
 namespace {
@@ -22,30 +21,9 @@ bool is_same_place(const std::string& first, const std::string& second) {
   return first == second || (!resolved(first).empty() && resolved(first) == resolved(second));
 }
 
-// Empty for a model that is not in the hub's cache.
-std::string hub_commit(const StoredModel& model) {
-  return model.folder.parent_path().filename() == "snapshots" ? model.folder.filename().string() : "";
-}
-
-std::string digest_together(const Communicator& world, const StoredModel& model) {
-  std::vector<FileRecord> share(1);
-  together(world, [&] {
-    const std::unique_ptr<TensorSource> tensors = open_tensors(model, weight_shapes);
-    int64_t index = 0;
-    for (const auto& [name, shape] : tensors->shapes()) {
-      if (index++ % world.size() != world.rank()) continue;
-      share[0].tensors.push_back(hash_tensor(*tensors, name, [&] { world.activity().beat(); }));
-    }
-  });
-  std::vector<FileRecord> all;
-  for (const std::string& text : world.gather(serialize(share)))
-    all.push_back(deserialize_file_records(text).front());
-  return world.broadcast(weights_digest(all), 0);
-}
-
 OriginRecord record_of_named(Job& job, const std::string& name) {
   try {
-    return record_origin(job, fetch_model(job, name, ModelParts::Weights, ModelSection::Optional));
+    return record_origin(job, fetch_model(job, name, ModelParts::Weights, {}, ModelSection::Optional));
   } catch (const AgreedExit& failure) {
     if (failure.status() != ExitStatus::BadInput) throw;
     return {};
@@ -68,12 +46,32 @@ OriginRecord record_of_named(Job& job, const std::string& name) {
 
 }  // namespace
 
+std::string hub_commit(const StoredModel& model) {
+  return model.folder.parent_path().filename() == "snapshots" ? model.folder.filename().string() : "";
+}
+
+std::string digest_together(const Communicator& world, const TensorSource& tensors) {
+  std::vector<FileRecord> share(1);
+  together(world, [&] {
+    int64_t index = 0;
+    for (const auto& [name, shape] : tensors.shapes()) {
+      if (index++ % world.size() != world.rank()) continue;
+      share[0].tensors.push_back(hash_tensor(tensors, name, [&] { world.activity().beat(); }));
+    }
+  });
+  std::vector<FileRecord> all;
+  for (const std::string& text : world.gather(serialize(share)))
+    all.push_back(deserialize_file_records(text).front());
+  return world.broadcast(weights_digest(all), 0);
+}
+
 OriginRecord record_origin(Job& job, const std::optional<StoredModel>& origin) {
   if (!origin) return {};
   if (origin->manifest) return {weights_digest(origin->manifest->files), origin->manifest->state.step};
   job.activity().begin("reading " + origin->folder.string());
   try {
-    return {.weights_digest = digest_together(job.world(), *origin), .hub_commit = hub_commit(*origin)};
+    return {.weights_digest = digest_together(job.world(), *fetch_tensors(job.world(), *origin)),
+            .hub_commit = hub_commit(*origin)};
   } catch (const AgreedExit& failure) {
     if (failure.status() != ExitStatus::BadInput) throw;
     return {};
@@ -91,6 +89,11 @@ OriginRecord require_same_origin(Job& job, const IntactCheckpoint& checkpoint, c
   // The same command resumes although its model is gone, or is on a hub where anyone may have changed it.
   // Where `init_from` cannot be opened, `origin` is one of the run's own checkpoints.
   const bool is_same_name = holds_on_first(job.world(), [&] { return is_same_place(earlier, now); });
+  // The base of an adapter has just been verified, wherever it was found.
+  if (checkpoint.base && !origin->base && (is_same_name || holds_on_first(job.world(), [&] {
+                                             return is_same_place(origin->folder, checkpoint.base->folder);
+                                           })))
+    return recorded;
   const bool is_own = holds_on_first(job.world(), [&] {
     return origin->manifest && is_same_place(origin->folder / "..", checkpoint.path / "..");
   });

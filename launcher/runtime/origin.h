@@ -9,6 +9,12 @@
 
 namespace baton {
 
+// Empty for a model that is not in the hub's cache.
+std::string hub_commit(const StoredModel& model);
+
+// The digest of these weights, of which each rank reads a share.
+std::string digest_together(const Communicator& world, const TensorSource& tensors);
+
 // What a run's checkpoints record of the model that it starts from. Empty if there is none, or if its weights
 // cannot be read. Those of a Hugging Face folder are read whole, a share by each rank.
 OriginRecord record_origin(Job& job, const std::optional<StoredModel>& origin);

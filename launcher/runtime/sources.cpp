@@ -2,9 +2,12 @@
 
 #include "base/files.h"
 #include "checkpointing/grown_tensors.h"
+#include "checkpointing/lora/overlay.h"
+#include "checkpointing/lora/peft_import.h"
 #include "checkpointing/store.h"
 #include "configs/resolve.h"
 #include "engine/run/checkpoint_search.h"
+#include "launcher/runtime/base_model.h"
 #include "launcher/runtime/tokenizers.h"
 #include "launcher/runtime/weight_shapes.h"
 
@@ -38,9 +41,10 @@ std::string hub_origin_of_run(const Settings& settings) try {
 }
 
 // A run that has saved a checkpoint no longer depends on the model that it started from.
-StoredModel fetch_origin(Job& job, const Settings& settings, const std::string& name, ModelParts parts) {
+StoredModel fetch_origin(Job& job, const Settings& settings, const std::string& name, ModelParts parts,
+                         const std::string& base_copy) {
   try {
-    return fetch_model(job, name, parts);
+    return fetch_model(job, name, parts, base_copy);
   } catch (const AgreedExit& failure) {
     if (failure.status() != ExitStatus::BadInput) throw;
     const Config run{.output_dir = expand_home(settings.output_dir())};
@@ -49,15 +53,17 @@ StoredModel fetch_origin(Job& job, const Settings& settings, const std::string& 
     if (!own) throw;
     job.console().notice("init_from cannot be opened, so the model and tokenizer are those of the run in " +
                          settings.output_dir());
-    return own->model();
+    StoredModel model = own->model();
+    if (parts == ModelParts::Weights) model.base = fetch_base(job, model, "", base_copy);
+    return model;
   }
 }
 
 Configured configure_from(Job& job, const Settings& settings, const std::string& origin,
-                          ModelParts origin_parts, ModelSection section) {
+                          ModelParts origin_parts, ModelSection section, const std::string& base_copy) {
   Configured result;
   if (job.world().max(origin.empty() ? 0 : 1) == 1)
-    result.origin = fetch_origin(job, settings, origin, origin_parts);
+    result.origin = fetch_origin(job, settings, origin, origin_parts, base_copy);
   together(job.world(), [&] {
     result.config =
         settings.to_config(job.notifier(), result.origin ? std::optional(result.origin->model) : std::nullopt,
@@ -91,9 +97,7 @@ fs::path locate_together(Job& job, const std::string& name, ModelParts parts) {
   return located.path;
 }
 
-StoredModel fetch_model(Job& job, const std::string& name, ModelParts parts, ModelSection section) {
-  job.activity().begin("opening " + name);
-  const fs::path path = locate_together(job, name, parts);
+StoredModel fetch_stored(Job& job, const std::string& name, const fs::path& path, ModelSection section) {
   StoredModel model;
   together(job.world(), [&] { model = open_with_layers(path, name, section); });
   for (const std::string& notice : model.notices) job.console().notice(notice);
@@ -106,6 +110,20 @@ StoredModel fetch_model(Job& job, const std::string& name, ModelParts parts, Mod
   return model;
 }
 
+StoredModel fetch_model(Job& job, const std::string& name, ModelParts parts, const std::string& base_copy,
+                        ModelSection section) {
+  job.activity().begin("opening " + name);
+  const fs::path path = locate_together(job, name, parts);
+  std::optional<BaseRecord> named_base;
+  together(job.world(), [&] { named_base = read_peft_base(path); });
+  if (named_base) return fetch_peft_model(job, path, *named_base, parts, base_copy);
+  StoredModel model = fetch_stored(job, name, path, section);
+  if (model.model.lora.enabled() && parts == ModelParts::Weights)
+    model.base =
+        fetch_base(job, model, stored_config(model.manifest->config_json, model.folder).init_from, base_copy);
+  return model;
+}
+
 std::unique_ptr<TensorSource> fetch_tensors(const Communicator& ranks, const StoredModel& model) {
   std::unique_ptr<TensorSource> tensors;
   together(ranks, [&] { tensors = open_tensors(model, weight_shapes); });
@@ -113,12 +131,15 @@ std::unique_ptr<TensorSource> fetch_tensors(const Communicator& ranks, const Sto
 }
 
 std::unique_ptr<TensorSource> fetch_initial_tensors(const Communicator& ranks, const StoredModel& origin,
-                                                    int64_t vocab_size) {
-  ModelConfig grown = origin.model;
-  grown.vocab_size = vocab_size;
+                                                    const Config& config) {
   std::unique_ptr<TensorSource> tensors = fetch_tensors(ranks, origin);
-  return vocab_size > origin.model.vocab_size ? grow_rows(std::move(tensors), weight_shapes(grown))
-                                              : std::move(tensors);
+  if (config.model.vocab_size > origin.model.vocab_size) {
+    ModelConfig grown = origin.model;
+    grown.vocab_size = config.model.vocab_size;
+    tensors = grow_rows(std::move(tensors), weight_shapes(grown));
+  }
+  if (!config.model.lora.enabled() || origin.model.lora.enabled()) return tensors;
+  return overlay(std::move(tensors), initial_tensors(config.model, config.seed));
 }
 
 void settle_vocabulary(Job& job, Config& config) {
@@ -150,15 +171,16 @@ Corpus fetch_corpus(Job& job, const Config& config, const Tokenizer& tokenizer, 
   return corpus;
 }
 
-Configured configure(Job& job, const Settings& settings, ModelParts origin_parts, ModelSection section) {
-  return configure_from(job, settings, settings.init_from(), origin_parts, section);
+Configured configure(Job& job, const Settings& settings, ModelParts origin_parts, ModelSection section,
+                     const std::string& base_copy) {
+  return configure_from(job, settings, settings.init_from(), origin_parts, section, base_copy);
 }
 
-Configured configure_run(Job& job, const Settings& settings) {
+Configured configure_run(Job& job, const Settings& settings, const std::string& base_copy) {
   const std::string origin =
       on_first(job.world(), [&] { return settings.init_from().empty() ? "" : hub_origin_of_run(settings); });
-  if (origin.empty()) return configure(job, settings, ModelParts::Weights);
-  return configure_from(job, settings, origin, ModelParts::Config, ModelSection::Required);
+  if (origin.empty()) return configure(job, settings, ModelParts::Weights, ModelSection::Required, base_copy);
+  return configure_from(job, settings, origin, ModelParts::Config, ModelSection::Required, base_copy);
 }
 
 }  // namespace baton

@@ -20,13 +20,20 @@ namespace baton {
 // found.
 std::filesystem::path locate_together(Job& job, const std::string& name, ModelParts parts);
 
+// Opens what `locate_together` has found for `name`, taking no notice of an adapter's base.
+StoredModel fetch_stored(Job& job, const std::string& name, const std::filesystem::path& path,
+                         ModelSection section);
+
+// With `ModelParts::Weights`, an adapter comes with its base. `base_copy` is a MODEL to take for that, or
+// empty.
 StoredModel fetch_model(Job& job, const std::string& name, ModelParts parts,
-                        ModelSection section = ModelSection::Required);
+                        const std::string& base_copy = {}, ModelSection section = ModelSection::Required);
 std::unique_ptr<TensorSource> fetch_tensors(const Communicator& ranks, const StoredModel& model);
 
-// The same for the model that a run starts from, whose vocabulary grows to `vocab_size`.
+// The same for the model that a run starts from. Its vocabulary grows to that of `config`, and it gets fresh
+// adapters if `config` has LoRA and it has none.
 std::unique_ptr<TensorSource> fetch_initial_tensors(const Communicator& ranks, const StoredModel& origin,
-                                                    int64_t vocab_size);
+                                                    const Config& config);
 
 // Settles model.vocab_size for a command that reads no text. If the tokenizer is not on this machine, a usual
 // size is assumed, with a notice.
@@ -44,10 +51,10 @@ struct Configured {
 
 // Also makes sure that every rank has read the same thing.
 Configured configure(Job& job, const Settings& settings, ModelParts origin_parts,
-                     ModelSection section = ModelSection::Required);
+                     ModelSection section = ModelSection::Required, const std::string& base_copy = {});
 
 // Like `configure`, for a run that resumes if it can. A run that started from a hub model then needs only the
 // config of the commit that it started from, so later pushes to the hub do not affect it.
-Configured configure_run(Job& job, const Settings& settings);
+Configured configure_run(Job& job, const Settings& settings, const std::string& base_copy);
 
 }  // namespace baton

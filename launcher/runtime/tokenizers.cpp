@@ -19,7 +19,9 @@ using TokenizerPtr = std::shared_ptr<const Tokenizer>;
 
 constexpr int64_t kByteValues = 256;
 
-bool has_tokenizer_file(const StoredModel& model) { return is_taken(model.folder / "tokenizer.json"); }
+bool has_tokenizer_file(const StoredModel& model) {
+  return is_taken(model.tokenizer_folder() / kTokenizerFile);
+}
 
 // Format 1 stored the byte tokenizer whenever no other was named, even for data that was already ids. Only
 // the run's data can tell whether that was right.
@@ -136,7 +138,7 @@ TokenizerPtr extended(Job& job, TokenizerPtr tokenizer, const DataConfig& data) 
 
 TokenizerPtr own_tokenizer(const StoredModel& model) {
   if (!has_tokenizer_file(model) || data_behind_stored_tokenizer(model) != SourceKind::Text) return nullptr;
-  return load_tokenizer(model.folder);
+  return load_tokenizer(model.tokenizer_folder());
 }
 
 TokenizerPtr fetch_tokenizer(Job& job, const DataConfig& data, const std::optional<StoredModel>& model) {

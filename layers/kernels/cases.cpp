@@ -7,6 +7,8 @@
 #include <cmath>
 #include <utility>
 
+#include "base/nf4.h"
+
 namespace baton::cases {
 
 using at::Tensor;
@@ -66,6 +68,34 @@ Results linear(const Kernels& kernels, Draw& draw) {
   kernels.linear_backward_weight(dscores, tokens, drouter, {});
   results.insert(results.end(), {kernels.linear(tokens, router, {}), drouter,
                                  kernels.linear_backward_input(dscores, router)});
+  return results;
+}
+
+// The four shapes of an adapter's products, on some columns of a wider output.
+Results add_product(const Kernels& kernels, Draw& draw) {
+  const int64_t rows = draw.size(37, 300), rank = draw.size(5, 40), out = draw.size(257, 560),
+                before = draw.size(3, 20);
+  const Tensor h = draw.values({rows, rank}), b = draw.values({out, rank}),
+               y = draw.values({rows, before + out});
+  const Tensor dy = draw.values({rows, before + out}).slice(1, before);
+  const Tensor dh = draw.floats({rows, rank}), db = draw.floats({out, rank}), da = draw.floats({rank, out});
+  kernels.add_product(y.slice(1, before), h, b.t());
+  kernels.add_product(dh, dy, b);
+  kernels.add_product(db, dy.t(), h);
+  kernels.add_product(da, h.t(), dy);
+  return {y, dh, db, da};
+}
+
+Results expand_nf4(const Kernels& kernels, Draw& draw) {
+  Results results;
+  for (const int64_t group : {nf4::kBlock, nf4::kBlock >> draw.between(1, 6)}) {
+    const int64_t groups = draw.size(37, 600), count = groups * group;
+    const Tensor values = draw.floats(count).cpu(),
+                 records = at::empty({groups, nf4::record_bytes(group)}, at::kByte);
+    nf4::quantize({values.data_ptr<float>(), static_cast<size_t>(count)}, 0, count, group,
+                  records.data_ptr<uint8_t>());
+    results.push_back(kernels.expand_nf4(records.to(draw.device()), count, draw.dtype()));
+  }
   return results;
 }
 
@@ -203,6 +233,8 @@ Results adam(const Kernels& kernels, Draw& draw) {
 
 constexpr KernelCase kCases[] = {
     {"linear", Agreement::RoundedOnce, 7, linear},
+    {"add_product", Agreement::RoundedOnce, 5, add_product},
+    {"nf4", Agreement::Exact, 6, expand_nf4},
     {"embedding", Agreement::RoundedOnce, 4, embedding},
     {"norm", Agreement::RoundedOnce, 6, norm},
     {"gelu", Agreement::RoundedOnce, 4, activation<Activation::Gelu>},

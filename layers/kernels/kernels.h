@@ -100,6 +100,13 @@ class Kernels {
   virtual void linear_backward_weight(const at::Tensor& dy, const at::Tensor& x, const at::Tensor& dw,
                                       const at::Tensor& dbias) const;
 
+  // c += a b, for an adapter's narrow products. These are matrices that need not be contiguous: each may be
+  // some columns of a wider one, and `a` and `b` may be transposed. `c` is in their dtype or in fp32.
+  virtual void add_product(const at::Tensor& c, const at::Tensor& a, const at::Tensor& b) const;
+
+  // The `count` values, flat, that some NF4 records stand for. `records` is uint8, with a row for each.
+  virtual at::Tensor expand_nf4(const at::Tensor& records, int64_t count, at::ScalarType dtype) const;
+
   // Adds each row of `dy` to the row of `dw` that its id names, in a fixed order.
   virtual void embedding_backward(const at::Tensor& dy, const at::Tensor& ids, const at::Tensor& dw) const;
 

@@ -97,6 +97,12 @@ class SubstitutedKernels final : public Kernels {
                               const Tensor& dbias) const override {
     call("linear", __func__)->linear_backward_weight(dy, x, dw, dbias);
   }
+  void add_product(const Tensor& c, const Tensor& a, const Tensor& b) const override {
+    call("add_product", __func__)->add_product(result("add_product", c), a, b);
+  }
+  Tensor expand_nf4(const Tensor& records, int64_t count, at::ScalarType dtype) const override {
+    return result("nf4", call("nf4", __func__)->expand_nf4(records, count, dtype));
+  }
   void embedding_backward(const Tensor& dy, const Tensor& ids, const Tensor& dw) const override {
     call("embedding", __func__)->embedding_backward(dy, ids, result("embedding", dw));
   }

@@ -36,6 +36,12 @@ ParameterShard::ParameterShard(const ParameterSpec& parameter, const ModelParall
   held_ = *cut * stride;
 }
 
+int64_t ParameterShard::alignment() const {
+  int64_t common = std::gcd(std::gcd(start_, period_), shape_.size() > 2 ? elements() / shape_[0] : 0);
+  for (const IndexRange& run : runs_) common = std::gcd(common, std::gcd(run.begin, run.size()));
+  return common;
+}
+
 int64_t ParameterShard::elements_before(int64_t position) const {
   if (elements() == 0) return 0;
   const int64_t within = std::clamp<int64_t>(position - start_, 0, repeats_ * period_);

@@ -17,6 +17,9 @@ class ParameterShard {
   const std::vector<int64_t>& shape() const { return shape_; }
   int64_t elements() const { return repeats_ * held_; }
 
+  // The largest number that divides the place and the size of each of its runs, and of each expert's matrix.
+  int64_t alignment() const;
+
   // How many of the whole parameter's elements before `position` it has.
   int64_t elements_before(int64_t position) const;
 

@@ -24,7 +24,11 @@ TEST(Keys, EachMisspeltKeyIsRefusedWithTheRightOne) {
     const std::string name(key.name);
     const size_t leaf = name.rfind('.') + 1;
     std::string swapped = name;
-    std::swap(swapped[leaf], swapped[leaf + 1]);
+    if (leaf + 1 == name.size()) {
+      swapped += '_';
+    } else {
+      std::swap(swapped[leaf], swapped[leaf + 1]);
+    }
     for (const std::string& typo : {name + name.back(), swapped}) {
       const std::string error = read({kTiny, {"b.json", write_document({{typo, "1"}})}}).error;
       EXPECT_TRUE(holds(error, {"b.json: \"" + typo + "\" is not a key. Did you mean \"" + name + "\"?"}));
@@ -54,22 +58,14 @@ const std::vector<Strings> kContexts{
      "model.sliding_window.rotary_base=100", "model.sliding_window.rotary_scaling.type=longrope",
      "model.sliding_window.rotary_scaling.short_factor=[2]",
      "model.sliding_window.rotary_scaling.long_factor=[2]"},
+    {"init_from=base", "lora.r=4"},
     {},
 };
 
 // Tries values until one changes the key without a word.
 std::optional<Config> with_other_value(const Key& key, Strings overrides, const Outcome& before) {
-  Strings values{"true",
-                 "false",
-                 "2",
-                 "32",
-                 "0.5",
-                 "0.0005",
-                 "[1]",
-                 "[0.5,0.5]",
-                 R"(["x"])",
-                 "\"x\"",
-                 R"([{"path":"x","weight":2}])"};
+  Strings values{"true", "false",     "2",        "32",           "0.5",   "0.0005",
+                 "[1]",  "[0.5,0.5]", R"(["x"])", R"(["dense"])", "\"x\"", R"([{"path":"x","weight":2}])"};
   if (const auto* words = std::get_if<Choice>(&key.field)) {
     values.clear();
     for (const std::string_view word : words->names) values.push_back(json_string(word));

@@ -151,6 +151,17 @@ TEST_F(TensorPool, AgreesWithEachLayersSpec) {
   for (const auto& [name, config] : architectures()) expect_memory_as_specified(name, config);
 }
 
+TEST_F(TensorPool, AgreesWithTheSpecsOfAdaptedLayers) {
+  for (const auto& [name, target, dropout] :
+       {std::tuple{"llama", "all-linear", 0.0}, {"llama", "v_proj", 0.1}, {"neox", "dense", 0.0}}) {
+    Config config = architecture(name);
+    config.model.type = name == std::string_view("neox") ? "gpt_neox" : name;
+    config.model.intermediate_size *= 2;  // A frozen layer holds little besides a portable kernel's tile.
+    config.model.lora = {.r = 4, .alpha = 8, .dropout = dropout, .target_modules = {target}};
+    expect_memory_as_specified(fmt::format("{} with {}", name, target), config);
+  }
+}
+
 TEST_F(TensorPool, AgreesWithTheSpecsOfDividedLayers) {
   for (const auto& [name, tensor, experts, ranks] : {std::tuple{"neox", 3, 1, 1},
                                                      {"post_norm", 3, 1, 1},

@@ -72,6 +72,7 @@ Command eval_command() {
        {"add-bos", "WHEN", "true, false or auto (default: the run's, or auto)"},
        {"isolate-documents", "", "Keep attention inside each document, even if the run did not"},
        kTokenizerOption,
+       kBaseOption,
        kDeviceOption,
        {"json", "", "Print JSON"}},
       eval,

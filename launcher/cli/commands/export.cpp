@@ -3,9 +3,11 @@
 #include "base/checksum.h"
 #include "base/wording.h"
 #include "checkpointing/gguf/export.h"
+#include "checkpointing/lora/peft_export.h"
 #include "configs/names.h"
 #include "engine/monitor/job_log.h"
 #include "launcher/cli/commands/commands.h"
+#include "launcher/cli/loaded_model.h"
 #include "launcher/runtime/sources.h"
 #include "launcher/runtime/tokenizers.h"
 #include "launcher/runtime/weight_shapes.h"
@@ -48,11 +50,11 @@ std::string run_id_of(const StoredModel& model) {
       .text();
 }
 
-ExitStatus export_folder(Job& job, const Arguments& arguments) {
+ExitStatus export_folder(Job& job, const Arguments& arguments, bool as_adapter) {
   Precision precision{};
   together(job.world(),
            [&] { precision = parse_dtype(arguments, {Precision::Fp32, Precision::Bf16, Precision::Fp16}); });
-  const StoredModel model = fetch_model(job, arguments.operands[0], ModelParts::Weights);
+  const StoredModel model = fetch_operand(job, arguments);
   const std::string out = arguments.string("out");
   const auto tokenizer = tokenizer_to_export(job, model, arguments.string("tokenizer"));
   if (!tokenizer) {
@@ -61,11 +63,14 @@ ExitStatus export_folder(Job& job, const Arguments& arguments) {
                     "--tokenizer names one",
                     model.folder.string()));
   }
-  const std::string architecture = on_first(job.world(), [&] {
-    return export_model(model, weight_shapes, run_id_of(model),
-                        tokenizer ? tokenizer->files() : TokenizerFiles(), precision, out, job.notifier());
+  const std::string kind = on_first(job.world(), [&]() -> std::string {
+    const TokenizerFiles files = tokenizer ? tokenizer->files() : TokenizerFiles();
+    if (!as_adapter)
+      return export_model(model, weight_shapes, run_id_of(model), files, precision, out, job.notifier());
+    export_peft(model, weight_shapes, run_id_of(model), files, precision, out, job.notifier());
+    return "PEFT adapter for " + model.base->record.name;
   });
-  job.console().line(fmt::format("Wrote {}, a {} in {}.", printable(out), architecture, name_of(precision)));
+  job.console().line(printable(fmt::format("Wrote {}, a {} in {}.", out, kind, name_of(precision))));
   return ExitStatus::Finished;
 }
 
@@ -85,7 +90,7 @@ ExitStatus export_gguf(Job& job, const Arguments& arguments) {
   using enum gguf::TensorType;
   gguf::TensorType type{};
   together(job.world(), [&] { type = parse_dtype(arguments, {F32, BF16, F16, Q8}); });
-  const StoredModel model = fetch_model(job, arguments.operands[0], ModelParts::Weights);
+  const StoredModel model = fetch_operand(job, arguments);
   const std::string out = arguments.string("out");
   const auto tokenizer = tokenizer_to_export(job, model, arguments.string("tokenizer"));
   const std::string architecture = on_first(job.world(), [&] {
@@ -107,26 +112,27 @@ ExitStatus export_gguf(Job& job, const Arguments& arguments) {
 ExitStatus export_in_format(Job& job, const Arguments& arguments) {
   const std::string format = arguments.string("format", "hf");
   together(job.world(), [&] {
-    if (format != "hf" && format != "gguf")
-      throw InputError("--format is \"{}\", but must be hf or gguf.", format);
+    if (format != "hf" && format != "peft" && format != "gguf")
+      throw InputError("--format is \"{}\", but must be hf, peft or gguf.", format);
     if (!arguments.has("format") && arguments.string("out").ends_with(".gguf")) {
       throw InputError(
           "--out ends in .gguf, but the default format is a folder for transformers. Add --format gguf.");
     }
   });
-  return format == "gguf" ? export_gguf(job, arguments) : export_folder(job, arguments);
+  return format == "gguf" ? export_gguf(job, arguments) : export_folder(job, arguments, format == "peft");
 }
 
 }  // namespace
 
 Command export_command() {
   return {"export",
-          "Write a model for Hugging Face transformers or for llama.cpp",
+          "Write a model for Hugging Face transformers, peft or llama.cpp",
           Command::Operands::Model,
           {{"out", "PATH", "The folder to write, or for gguf the file", /*required=*/true},
-           {"format", "FORMAT", "hf (the default) or gguf"},
+           {"format", "FORMAT", "hf (the default) or gguf, which merge any adapter, or peft"},
            {"dtype", "TYPE", "fp32 (the default), bf16 or fp16, and for gguf also q8_0"},
-           {"tokenizer", "T", "A tokenizer.json or a model (default: the model's own)"}},
+           kTokenizerOption,
+           kBaseOption},
           export_in_format};
 }
 

@@ -49,7 +49,8 @@ struct Draft {
   }
 };
 
-// Turns on recomputation only if the model would not fit into `free_bytes` without it.
+// Turns on recomputation, and then holds the base of an adapter in fewer bits, only if the model would not
+// fit into `free_bytes` otherwise.
 void fit_into_memory(Draft& draft, Precision precision, int64_t free_bytes, const Notify& notify) {
   constexpr double kUsableShare = 0.9;  // A plan counts only tensors.
   const auto fits = [&] {
@@ -65,6 +66,9 @@ void fit_into_memory(Draft& draft, Precision precision, int64_t free_bytes, cons
   draft.json.erase("activation_checkpointing");
   if (fits()) return;
   draft.json["activation_checkpointing"]["mode"] = "always";
+  for (const char* dtype : {"bf16", "nf4"}) {
+    if (draft.typed().model.lora.enabled() && !fits()) draft.json["lora"]["base_dtype"] = dtype;
+  }
   if (!fits())
     notify(
         "this model does not fit this machine as the config stands; `baton plan --search` finds layouts that "
@@ -100,6 +104,8 @@ void check_flags(const Arguments& arguments) {
     throw InputError("--from and --preset each give the model. Give one of them.");
   if (arguments.has("from") && !arguments.has("data"))
     throw InputError("--from chooses the run's sizes from its data. Add --data PATH.");
+  if (arguments.has("lora") && !arguments.has("from"))
+    throw InputError("--lora adapts a model. Name one with --from.");
   for (const Option& option :
        {kTextFieldOption, kPromptFieldOption, kCompletionFieldOption, kChatTemplateOption}) {
     if (arguments.has(option.name) && !arguments.has("from"))
@@ -174,6 +180,7 @@ Command init_command() {
           Command::Operands::OptionalFolder,
           {{"preset", "NAME", "Such as pythia-70m (default: starter); a wrong name lists them all"},
            {"from", "MODEL", "Fine-tune this model, with sizes and a rate that suit it and the data"},
+           {"lora", "", "With --from: train low-rank adapters, and not the whole model"},
            {"data", "PATH", "What to train on (default: random tokens)"},
            kTextFieldOption,
            kPromptFieldOption,

@@ -15,6 +15,11 @@ std::string report(const StoredModel& model, bool as_json) {
   facts["step"] = model.manifest ? model.manifest->state.step : 0;
   if (model.manifest) facts["samples_consumed"] = model.manifest->state.samples_consumed;
   facts["parameters"] = summary.parameters;
+  if (const std::optional<BaseRecord> base = model.manifest ? model.manifest->base : std::nullopt) {
+    facts["base"] = base->name.empty() ? "random weights" : base->name;
+    if (!base->hub_commit.empty()) facts["base_revision"] = base->hub_commit;
+    if (!base->weights_digest.empty()) facts["base_digest"] = base->weights_digest;
+  }
   facts["weights_digest"] = summary.weights_digest;
   if (!summary.optimizer_digest.empty()) facts["optimizer_digest"] = summary.optimizer_digest;
   facts["checksums"] = model.manifest ? "verified" : "none stored";
@@ -29,8 +34,10 @@ std::string report(const StoredModel& model, bool as_json) {
 }
 
 ExitStatus inspect(Job& job, const Arguments& arguments) {
-  const StoredModel model =
-      fetch_model(job, arguments.operands[0], ModelParts::Weights, ModelSection::Optional);
+  // A checkpoint is verified by itself, so it needs no base.
+  const std::string& name = arguments.operands[0];
+  StoredModel model = fetch_model(job, name, ModelParts::Config, {}, ModelSection::Optional);
+  if (!model.manifest) model = fetch_model(job, name, ModelParts::Weights);
   job.console().write(on_first(job.world(), [&] { return report(model, arguments.has("json")); }));
   return ExitStatus::Finished;
 }

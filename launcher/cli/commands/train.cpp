@@ -11,8 +11,10 @@
 #include "engine/run/trainer.h"
 #include "launcher/api/setup_parts.h"
 #include "launcher/cli/commands/commands.h"
+#include "launcher/cli/loaded_model.h"
 #include "launcher/cli/resume.h"
 #include "launcher/cli/summary.h"
+#include "launcher/runtime/base_model.h"
 #include "launcher/runtime/machine.h"
 #include "launcher/runtime/origin.h"
 #include "launcher/runtime/signals.h"
@@ -33,8 +35,9 @@ class Training {
   ExitStatus run() {
     read_config();
     if (!arguments_.has("dry-run")) folder_.emplace(config_, arguments_.operands, world_, job_.notifier());
-    if (checkpoint() != nullptr)
-      origin_record_ = follow_checkpoint(job_, *checkpoint(), origin_, states(), config_);
+    if (folder_ && folder_->checkpoint()) take_up(*folder_->checkpoint());
+    if (arguments_.has("base") && !base_record_ && !(origin_ && origin_->base))
+      job_.console().notice(kUnusedBase);
     resolve_config();
     // A run that is over needs its data no longer.
     if (config_.train_steps > 0) set_length(config_.train_steps);
@@ -42,7 +45,10 @@ class Training {
       return say_it_is_over();
 
     open_data();
-    if (folder_ && checkpoint() == nullptr) origin_record_ = record_origin(job_, origin_);
+    if (folder_ && checkpoint() == nullptr) {
+      origin_record_ = record_origin(job_, origin_);
+      base_record_ = base_of_run(job_, config_, origin_, origin_record_);
+    }
     const Saver::Contents contents = checkpoint_contents();
     if (const IntactCheckpoint* saved = checkpoint()) {
       together(world_, [&] {
@@ -56,9 +62,7 @@ class Training {
   }
 
  private:
-  const IntactCheckpoint* checkpoint() const {
-    return folder_ && folder_->checkpoint() ? &*folder_->checkpoint() : nullptr;
-  }
+  const IntactCheckpoint* checkpoint() const { return resumed_ ? &*resumed_ : nullptr; }
 
   const Config* earlier_config() const { return checkpoint() != nullptr ? &checkpoint()->config : nullptr; }
 
@@ -69,9 +73,11 @@ class Training {
   FreezeRules freeze_rules() const { return {config_, config_.model.num_layers, corpus_.train->size()}; }
 
   void read_config() {
-    Configured configured = arguments_.has("dry-run")
-                                ? configure(job_, *arguments_.settings, ModelParts::Weights)
-                                : configure_run(job_, *arguments_.settings);
+    const std::string base = arguments_.string("base");
+    Configured configured =
+        arguments_.has("dry-run")
+            ? configure(job_, *arguments_.settings, ModelParts::Weights, ModelSection::Required, base)
+            : configure_run(job_, *arguments_.settings, base);
     config_ = std::move(configured.config);
     origin_ = std::move(configured.origin);
     together(world_, [&] {
@@ -79,6 +85,13 @@ class Training {
       replica_count(config_, world_.size());  // To refuse a wrong rank count before anything slow.
     });
     device_ = open_device(job_, config_);
+  }
+
+  void take_up(const IntactCheckpoint& saved) {
+    resumed_ = saved;
+    resumed_->base = fetch_base(job_, saved.model(), config_.init_from, arguments_.string("base"));
+    if (resumed_->base) base_record_ = resumed_->base->record;
+    origin_record_ = follow_checkpoint(job_, *resumed_, origin_, states(), config_);
   }
 
   void resolve_config() {
@@ -154,7 +167,8 @@ class Training {
                               .environment = device_.environment(config_),
                               .run_length = run_length_,
                               .blend_json = to_json(corpus_.train->state()),
-                              .origin = origin_record_}};
+                              .origin = origin_record_,
+                              .base = base_record_}};
     contents.texts = {tokenizer_->files().begin(), tokenizer_->files().end()};
     return contents;
   }
@@ -189,8 +203,7 @@ class Training {
           start_summary(config_, placement, device_, corpus_, *tokenizer_, run_length_, describe_start()));
       return placement;
     };
-    const Setup setup =
-        make_setup({job_, counted, device_, folder_ ? folder_->checkpoint() : std::nullopt, origin_, place});
+    const Setup setup = make_setup({job_, counted, device_, resumed_, origin_, place});
     PipelineEngine pipeline(setup, setup.gpt_layers(), Loss::of_last_layer());
     Engine& engine = pipeline.core();
 
@@ -226,8 +239,10 @@ class Training {
   Config config_;
   std::optional<StoredModel> origin_;
   OriginRecord origin_record_;
+  std::optional<BaseRecord> base_record_;
   Device device_;
   std::optional<RunFolder> folder_;  // None in a dry run.
+  std::optional<IntactCheckpoint> resumed_;
   std::shared_ptr<const Tokenizer> tokenizer_;
   Corpus corpus_;
   int64_t run_length_ = 0;
@@ -241,7 +256,7 @@ Command train_command() {
   return {"train",
           "Train a model, or resume its run; the word itself is optional",
           Command::Operands::Configs,
-          {{"dry-run", "", "Do a few steps and write nothing"}},
+          {{"dry-run", "", "Do a few steps and write nothing"}, kBaseOption},
           train,
           Command::Span::Run};
 }

@@ -38,7 +38,7 @@ struct Matrix {
 
 inline Matrix matrix_of(float* first, int64_t row_stride) { return {{first}, row_stride}; }
 
-// c = a b, plus either a bias for each column or, with `accumulate`, c itself, which is then fp32.
+// c = a b, plus either a bias for each column or, with `accumulate`, c itself.
 struct Product {
   int64_t rows = 0;
   int64_t columns = 0;

@@ -8,6 +8,7 @@
 #include <algorithm>
 #include <limits>
 
+#include "base/nf4.h"
 #include "layers/kernels/cpu/onednn.h"
 #include "layers/kernels/cpu/routines.h"
 #include "layers/kernels/kernels.h"
@@ -58,6 +59,15 @@ Tensor empty_as(const Tensor& t, int64_t features) {
 int64_t rows_of(const Tensor& t) { return t.numel() / std::max<int64_t>(t.size(-1), 1); }
 cpu::Matrix matrix(const Tensor& t, int64_t rows, int64_t columns) {
   return {array(t, rows * columns), columns};
+}
+
+// A matrix whose rows or whose columns are contiguous.
+cpu::Matrix strided(const Tensor& t, int64_t rows, int64_t columns) {
+  TORCH_CHECK(
+      t.is_cpu() && t.sizes() == at::IntArrayRef({rows, columns}) && (t.stride(0) == 1 || t.stride(1) == 1),
+      "a tuned kernel expected a matrix of ", rows, " x ", columns, " on the CPU, and got sizes ", t.sizes(),
+      " with strides ", t.strides());
+  return {{t.data_ptr(), dtype_of(t.scalar_type())}, t.stride(0), t.stride(1)};
 }
 
 cpu::Heads heads_of(int64_t batch, int64_t length, const HeadLayout& layout) {
@@ -129,6 +139,27 @@ class CpuKernels final : public Kernels {
                         {},
                         true});
     if (dbias.defined()) routines_.add_column_sums(array(dy), rows, out, pointer<float>(dbias, out));
+  }
+
+  void add_product(const Tensor& c, const Tensor& a, const Tensor& b) const override {
+    const int64_t rows = c.size(0), columns = c.size(1), depth = a.size(1);
+    TORCH_CHECK(c.stride(1) == 1, "the result of a product needs contiguous rows");
+    routines_.multiply({rows,
+                        columns,
+                        depth,
+                        strided(a, rows, depth),
+                        strided(b, depth, columns),
+                        strided(c, rows, columns),
+                        {},
+                        true});
+  }
+
+  Tensor expand_nf4(const Tensor& records, int64_t count, at::ScalarType dtype) const override {
+    const int64_t groups = records.size(0), group = count / groups;
+    Tensor values = at::empty({count}, dtype);
+    routines_.expand_nf4(pointer<uint8_t>(records, groups * nf4::record_bytes(group)), groups, group,
+                         array(values, groups * group));
+    return values;
   }
 
   void embedding_backward(const Tensor& dy, const Tensor& ids, const Tensor& dw) const override {

@@ -77,7 +77,7 @@ int64_t take_band(Matrix a, int64_t rows, int64_t readable, int64_t depth, float
   return kTileRows * strip.a_row;
 }
 
-// BLIS's macro-kernel: c = start + a b, where b is one packed block. `start` is fp32, or null for zero.
+// BLIS's macro-kernel: c = start + a b, where b is one packed block. `start` is null for zero.
 // `then` is memory that the caller will need next, and is prefetched.
 template <class Operands>
 HWY_NOINLINE void multiply_packed(const Product& p, const float* packed_b, Matrix start, const Region& then) {
@@ -85,6 +85,7 @@ HWY_NOINLINE void multiply_packed(const Product& p, const float* packed_b, Matri
   // A strip of c goes through this buffer if it must be rounded, or if its rows end within a vector.
   alignas(64) float c_buffer[kTileRows * kBlockColumns];
   const bool ragged = p.columns % kLanes != 0, direct = !ragged && p.c.first.dtype == Dtype::Fp32;
+  const bool copies_start = ragged || start.first.dtype != Dtype::Fp32;
   if (ragged) std::ranges::fill(c_buffer, 0.f);
 
   Lookahead lookahead;
@@ -95,7 +96,7 @@ HWY_NOINLINE void multiply_packed(const Product& p, const float* packed_b, Matri
               .b_depth = kPanel,
               .b_panel = words * kPanel,
               .c_row = direct ? p.c.row_stride : kBlockColumns,
-              .start_row = ragged ? kBlockColumns : start.row_stride,
+              .start_row = copies_start ? kBlockColumns : start.row_stride,
               .lookahead = &lookahead};
   const int64_t then_runs = divide_up(then.runs, std::max<int64_t>(p.rows / kTileRows, 1));
   for (int64_t first = 0; first < p.rows; first += kBandRows) {
@@ -108,7 +109,7 @@ HWY_NOINLINE void multiply_packed(const Product& p, const float* packed_b, Matri
       strip.rows = std::min<int64_t>(kTileRows, end - row);
       strip.c = direct ? p.c.at(row, 0).floats() : c_buffer;
       strip.start = start.at(row, 0).floats();
-      if (ragged && strip.start) {
+      if (copies_start && strip.start) {
         copy_rows(start.from(row, 0), strip.rows, p.columns, matrix_of(c_buffer, kBlockColumns));
         strip.start = c_buffer;
       }

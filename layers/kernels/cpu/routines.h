@@ -99,6 +99,7 @@ struct Routines {
   bool bf16_goes_to_onednn;
 
   void (*multiply)(const Product&);
+  void (*expand_nf4)(const uint8_t* records, int64_t groups, int64_t group, Array values);
   void (*add_column_sums)(Array x, int64_t rows, int64_t columns, float* sums);
   void (*add_rows_at)(Array x, const int64_t* ids, int64_t rows, int64_t columns, float* table);
 

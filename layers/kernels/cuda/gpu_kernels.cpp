@@ -40,6 +40,21 @@ class GpuKernels final : public Kernels {
     if (dw.defined()) call.multiply(transposed(as_matrix(dy)), as_matrix(x), dw, {.accumulate = true});
   }
 
+  void add_product(const Tensor& c, const Tensor& a, const Tensor& b) const override {
+    const auto operand = [](const Tensor& t) { return t.stride(1) == 1 ? Operand(t) : transposed(t.t()); };
+    Call(*gpu_, a).multiply(operand(a), operand(b), c, {.accumulate = true});
+  }
+
+  Tensor expand_nf4(const Tensor& records, int64_t count, at::ScalarType dtype) const override {
+    Tensor values = records.new_empty({count}, dtype);
+    const Call call(*gpu_, values);
+    const int64_t groups = records.size(0), group = count / groups;
+    call.launch(ExpandNf4{count, std::countr_zero(static_cast<uint64_t>(group)),
+                          call.array<uint8_t>(records, groups * nf4::record_bytes(group)),
+                          call.values(values, groups * group)});
+    return values;
+  }
+
   void embedding_backward(const Tensor& dy, const Tensor& ids, const Tensor& dw) const override {
     const Call call(*gpu_, dy);
     const int64_t rows = row_count(dy), features = dy.size(-1), vocabulary = dw.size(0);

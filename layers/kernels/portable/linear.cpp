@@ -21,18 +21,20 @@ Tensor operand(const Tensor& x) {
   return x.to(at::kFloat, /*non_blocking=*/false, /*copy=*/misaligned);
 }
 
-// These two take fp32 matrices.
+// These three take fp32 matrices.
 Tensor affine(const Tensor& x, const Tensor& w, const Tensor& bias) {
   Tensor y = x.mm(w.t());
   if (bias.defined()) y.add_(wide(bias));
   return y;
 }
 
+void accumulate_product(const Tensor& c, const Tensor& a, const Tensor& b) {
+  const Tensor sum = operand(c).addmm_(a, b);
+  if (!sum.is_same(c)) c.copy_(sum);
+}
+
 void add_affine_gradients(const Tensor& dy, const Tensor& x, const Tensor& dw, const Tensor& dbias) {
-  if (dw.defined()) {
-    const Tensor sum = operand(dw).addmm_(dy.t(), x);
-    if (!sum.is_same(dw)) dw.copy_(sum);
-  }
+  if (dw.defined()) accumulate_product(dw, dy.t(), x);
   if (dbias.defined()) dbias.add_(dy.sum(0));
 }
 
@@ -55,6 +57,10 @@ Tensor Kernels::linear_backward_input(const Tensor& dy, const Tensor& w) const {
 void Kernels::linear_backward_weight(const Tensor& dy, const Tensor& x, const Tensor& dw,
                                      const Tensor& dbias) const {
   add_affine_gradients(operand(rows_of(dy)), operand(rows_of(x)), dw, dbias);
+}
+
+void Kernels::add_product(const Tensor& c, const Tensor& a, const Tensor& b) const {
+  accumulate_product(c, operand(a), operand(b));
 }
 
 int64_t Kernels::linear_scratch(int64_t rows, int64_t in, int64_t out, at::ScalarType dtype) const {
