@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <utility>
 
-#include "data/formats/field_list.h"
 #include "data/formats/tfrecord.h"
 
 namespace baton {
@@ -50,27 +49,15 @@ void ChunkEncoder::add_record(std::string_view json, const FileChunk& chunk, con
     if (once && !topics_.insert(text).second) return;
     remarks_.push_back({once ? text : "", fmt::format("{}, {}: {}", chunk.name, place.text(), text)});
   };
-  const auto report_unused = [&](const std::vector<std::string_view>& names, std::string_view why) {
-    if (names.empty()) return;
-    FieldList list;
-    for (const std::string_view name : names) list.add(name);
-    remark(fmt::format("{}, so here and in records like it, {} {} left out.", why, list.text(),
-                       names.size() == 1 ? "is" : "are"),
-           /*once=*/true);
-  };
-
-  if (const auto* text = std::get_if<TextRecord>(&record->content)) {
-    report_unused(record->unused, "it is read as a text");
+  if (!record->unused.empty()) remark(record->describe_unused(), /*once=*/true);
+  if (const auto* text = std::get_if<TextRecord>(&record->content))
     return add_text(text->text, /*begins_document=*/true, /*ends_document=*/true);
-  }
+
   const auto* chat = std::get_if<ChatRecord>(&record->content);
-  report_unused(record->unused,
-                chat != nullptr ? "it is read as a conversation" : "it is read as a prompt and a completion");
   const EncodedExample& example =
       chat != nullptr ? examples_.encode(*chat) : examples_.encode(std::get<PairRecord>(record->content));
-  if (!example.omitted.empty())
-    remark(fmt::format("here and in records like it, the chat template leaves out {}.", example.omitted),
-           /*once=*/true);
+  for (const std::string& text : example.remarks)
+    remark("here and in records like it, " + text, /*once=*/true);
   if (add_example(example, place)) {
     out_.source.conversations += chat != nullptr ? 1 : 0;
   } else {

@@ -17,7 +17,7 @@ namespace {
 namespace fs = std::filesystem;
 
 // Raise this whenever the same files would give a different cache entry.
-constexpr int64_t kCacheVersion = 4;
+constexpr int64_t kCacheVersion = 5;
 
 // Small files share a cache entry up to this size. A million files then open quickly, and a changed shard or
 // an interruption still costs only one entry.

@@ -3,6 +3,7 @@
 #include <ATen/ops/empty.h>
 
 #include <algorithm>
+#include <limits>
 #include <numeric>
 
 #include "engine/loader.h"
@@ -45,8 +46,10 @@ Evaluation evaluate(Model& model, const Config& config, const Dataset& dataset, 
 
 std::vector<Token> fit_prompt(std::vector<Token> prompt, const ModelConfig& model, const Notify& notify) {
   if (const Token highest = std::ranges::max(prompt); highest >= model.vocab_size) {
-    throw InputError("the prompt has token {}, but the model knows only {}. Use the model's own tokenizer.",
-                     highest, model.vocab_size);
+    throw InputError(
+        "the prompt has token {}, but the model knows only {}. Use the model's own tokenizer and template, "
+        "or first fine-tune it on the new tokens.",
+        highest, model.vocab_size);
   }
   if (std::ssize(prompt) > model.max_positions) {
     notify(fmt::format("the prompt has {} tokens, so it is cropped to its last {}, the model's context",
@@ -63,6 +66,7 @@ std::vector<float> next_token_logits(Model& model, const std::vector<Token>& tex
 
 bool TextGenerator::generate(std::vector<Token> text, int64_t count, const SamplingOptions& sampling,
                              const Emit& emit) {
+  const std::vector<bool> may_start = rejoins_space_ ? take_back_space(text) : std::vector<bool>();
   Decoder decoder = tokenizer_.decoder(text);
   bool has_ended = false;
   for (int64_t draw = 0; draw < count; ++draw) {
@@ -72,13 +76,31 @@ bool TextGenerator::generate(std::vector<Token> text, int64_t count, const Sampl
       text.erase(text.begin(), text.end() - (config_.max_positions - config_.max_positions / 4));
     std::vector<float> logits = logits_after(text);
     logits.resize(std::min(std::ssize(logits), tokenizer_.vocab_size()));  // Padding rows stand for no text.
+    const bool repeats_space = draw == 0 && !may_start.empty();
+    for (size_t token = 0; repeats_space && token < logits.size(); ++token) {
+      if (!may_start[token]) logits[token] = std::numeric_limits<float>::lowest();
+    }
 
     text.push_back(static_cast<Token>(sample_token(logits, sampling, draw)));
     has_ended = std::ranges::count(tokenizer_.settings().end_tokens, text.back()) > 0;
-    if (has_ended || !emit(decoder.push(text.back()))) break;
+    if (has_ended || !emit(decoder.push(text.back()).substr(repeats_space ? 1 : 0))) break;
   }
   emit(decoder.finish());
   return has_ended;
+}
+
+// Removes a last token that is one space, and returns which tokens start with a space. Does nothing if that
+// is the only one, as among bytes.
+std::vector<bool> TextGenerator::take_back_space(std::vector<Token>& text) const {
+  if (text.size() < 2) return {};
+  const Decoder before = tokenizer_.decoder(std::span(text).first(text.size() - 1));
+  if (Decoder(before).push(text.back()) != " ") return {};
+  std::vector<bool> has_space(tokenizer_.vocab_size());
+  for (Token token = 0; token < tokenizer_.vocab_size(); ++token)
+    has_space[token] = Decoder(before).push(token).starts_with(' ');
+  if (std::ranges::count(has_space, true) == 1) return {};
+  text.pop_back();
+  return has_space;
 }
 
 std::vector<float> TextGenerator::logits_after(const std::vector<Token>& text) {

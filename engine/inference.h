@@ -41,12 +41,18 @@ class TextGenerator {
   // tokens.
   bool generate(std::vector<Token> text, int64_t count, const SamplingOptions& sampling, const Emit& emit);
 
+  // In training, a space is part of the token that follows it, so a model has rarely seen a text that ends in
+  // one. After this call, a prompt's final space is drawn again as the start of the next token.
+  void rejoin_final_space() { rejoins_space_ = true; }
+
  private:
+  std::vector<bool> take_back_space(std::vector<Token>& text) const;
   std::vector<float> logits_after(const std::vector<Token>& text);
 
   Model& model_;
   const ModelConfig& config_;
   const Tokenizer& tokenizer_;
+  bool rejoins_space_ = false;
   std::vector<Token> cached_;  // The text that `states_` hold.
   std::vector<DecodeState> states_;
 };

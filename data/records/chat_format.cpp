@@ -32,6 +32,12 @@ std::string read_template_file(const std::string& name, const TokenizerSettings&
                      excerpt(name), choices(settings));
   }
   std::string source = decode_text(PosixReader(file).read_all(kMaxTemplateBytes), name);
+  // As Jinja, a tokenizer_config.json would give its own text with the conversation somewhere inside.
+  if (const auto json = nlohmann::json::parse(source, nullptr, false); json.is_object()) {
+    if (!json.contains("chat_template") || !json["chat_template"].is_string())
+      throw InputError("{} is JSON without a \"chat_template\" string. Name {}.", name, choices(settings));
+    source = json["chat_template"];
+  }
   parse_template(source, name, settings);  // Here its errors still have the file's name.
   return source;
 }
@@ -64,7 +70,8 @@ const ChatTemplate& ChatFormat::template_for(const Conversation& conversation) {
         "--chat-template) to {}.",
         sources.empty() ? "none" : "no default one", choices(settings_));
   }
-  return parsed_.emplace(name, parse_template(sources.at(name), name, settings_)).first->second;
+  const std::string& label = name == "default" && !default_name_.empty() ? default_name_ : name;
+  return parsed_.emplace(name, parse_template(sources.at(name), label, settings_)).first->second;
 }
 
 std::shared_ptr<const Tokenizer> extend_as_configured(std::shared_ptr<const Tokenizer> tokenizer,

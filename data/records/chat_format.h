@@ -19,7 +19,9 @@ inline constexpr std::string_view kChatml = "chatml";
 // A tokenizer's templates, each parsed when it is first needed. One for each thread.
 class ChatFormat {
  public:
-  explicit ChatFormat(const Tokenizer& tokenizer) : settings_(tokenizer.settings()) {}
+  // Messages call the default template `default_name`, if that is given.
+  explicit ChatFormat(const Tokenizer& tokenizer, std::string default_name = {})
+      : settings_(tokenizer.settings()), default_name_(std::move(default_name)) {}
 
   // As in transformers, "tool_use" if there is one and the conversation has tools, and otherwise "default".
   // Throws InputError if there is neither.
@@ -27,6 +29,7 @@ class ChatFormat {
 
  private:
   const TokenizerSettings& settings_;
+  std::string default_name_;
   std::map<std::string, ChatTemplate> parsed_;
 };
 

@@ -14,9 +14,9 @@ std::string find_omitted(const Conversation& conversation, const ChatTemplate& c
   if (!reported.empty()) return reported;
   for (const auto& message : conversation.messages) {
     for (const auto& [name, value] : message.get_ref<const nlohmann::ordered_json::object_t&>()) {
-      if (name == "role" || name == "content" || name.ends_with("id") || !value.is_string()) continue;
-      if (!value.get_ref<const std::string&>().empty() &&
-          chat_template.source().find(name) == std::string::npos)
+      if (name == "role" || name == "content" || name.ends_with("id") || value.empty() || value == "")
+        continue;
+      if (name != "tool_calls" && chat_template.source().find(name) == std::string::npos)
         return fmt::format("a message's \"{}\"", excerpt(name));
     }
   }
@@ -59,7 +59,8 @@ bool DocumentRules::add_begin(std::vector<Token>& tokens, size_t first) const {
 }
 
 DocumentRules document_rules(const DataConfig& data, const Tokenizer& tokenizer) {
-  DocumentRules rules{.end = tokenizer.end_of_text(), .train_on = data.train_on};
+  DocumentRules rules{
+      .end = tokenizer.end_of_text(), .train_on = data.train_on, .template_name = data.chat_template};
   if (!data.add_bos) {
     rules.begin = tokenizer.begin_of_text();
   } else if (*data.add_bos) {
@@ -76,6 +77,14 @@ const EncodedExample& ExampleEncoder::encode(const PairRecord& pair) {
   std::vector<ByteRange> answers;
   if (!pair.completion.empty()) answers.push_back({pair.prompt.size(), text.size()});
   tokenize(text, answers, /*may_add_begin=*/true);
+  const auto spans_both = [&](ByteRange token) {
+    return token.begin < pair.prompt.size() && token.end > pair.prompt.size();
+  };
+  if (pair.prompt.ends_with(' ') && std::ranges::any_of(offsets_, spans_both)) {
+    example_.remarks.emplace_back(
+        "the prompt's last space joins the completion's first token. `baton generate` allows for that in a "
+        "run, but give an export such prompts without the space.");
+  }
 
   const bool has_end = !example_.tokens.empty() && example_.counted.back() != 0 &&
                        std::ranges::count(tokenizer_.settings().end_tokens, example_.tokens.back()) > 0;
@@ -95,16 +104,36 @@ const EncodedExample& ExampleEncoder::encode(const ChatRecord& chat) {
   const ChatTemplate& chat_template = format_.template_for(chat.conversation);
   auto [text, answers, omitted] = render_counting(chat_template, chat.conversation, is_counted);
   tokenize(text, answers, rules_.begins_conversations);
-  example_.omitted = find_omitted(chat.conversation, chat_template, std::move(omitted));
+  omitted = find_omitted(chat.conversation, chat_template, std::move(omitted));
+  if (!omitted.empty()) example_.remarks.push_back(fmt::format("the chat template leaves out {}.", omitted));
+  if (!answers.empty() && !counts_special_token()) {
+    example_.remarks.emplace_back(
+        "no special token ends an answer, so the model cannot learn to stop. If the chat template writes one "
+        "that the vocabulary lacks, name it in data.add_tokens.");
+  }
   return example_;
+}
+
+bool ExampleEncoder::counts_special_token() {
+  if (special_tokens_.empty()) {
+    special_tokens_ = tokenizer_.settings().end_tokens;
+    for (const std::string& text : tokenizer_.settings().special_texts)
+      encoder_.encode(text, special_tokens_);
+    std::ranges::sort(special_tokens_);
+  }
+  for (size_t i = example_.tokens.size(); i-- > 0;) {
+    if (example_.counted[i] != 0 && std::ranges::binary_search(special_tokens_, example_.tokens[i]))
+      return true;
+  }
+  return false;
 }
 
 void ExampleEncoder::tokenize(std::string_view text, const std::vector<ByteRange>& answers,
                               bool may_add_begin) {
-  auto& [tokens, counted, omitted] = example_;
+  auto& [tokens, counted, remarks] = example_;
   tokens.clear();
   counted.clear();
-  omitted.clear();
+  remarks.clear();
   offsets_.clear();
   encoder_.encode(text, tokens, offsets_);
 

@@ -1,6 +1,8 @@
 #include "data/records/prompts.h"
 
+#include <algorithm>
 #include <ctime>
+#include <set>
 
 #include "base/wording.h"
 #include "data/formats/chunks.h"
@@ -38,19 +40,25 @@ Conversation user_turn(std::string_view text, const std::optional<std::string>& 
 std::vector<Prompt> read_prompts(const std::filesystem::path& file, const RecordFields& fields,
                                  const Notify& notify) {
   std::vector<Prompt> prompts;
+  std::set<std::string> said;
   RecordParser parser(fields, Answers::Optional);
   const auto add = [&](const FileChunk& chunk) {
     if (chunk.format == Format::TfRecord)
       throw InputError("{} holds token ids, and not prompts.", chunk.name);
     if (chunk.format == Format::Text) {
-      for (const std::string_view line : split_at(chunk.bytes, '\n')) {
+      std::string lines(chunk.bytes);
+      std::ranges::replace(lines, '\r', '\n');
+      for (const std::string_view line : split_at(lines, '\n')) {
         if (line.find_first_not_of(" \t") != std::string_view::npos) prompts.emplace_back(std::string(line));
       }
       return;
     }
-    chunk.for_each_record([&](std::string_view json) {
-      if (auto record = parser.parse(json, chunk.from_table))
-        prompts.push_back(prompt_of(std::move(*record)));
+    chunk.for_each_record([&](std::string_view json, const RecordPlace& place) {
+      std::optional<Record> record = parser.parse(json, chunk.from_table);
+      if (!record) return;
+      if (const std::string unused = record->describe_unused(); !unused.empty() && said.insert(unused).second)
+        notify(fmt::format("{}, {}: {}", chunk.name, place.text(), unused));
+      prompts.push_back(prompt_of(std::move(*record)));
     });
   };
   const ChunkReader reader{.fields = fields,

@@ -27,7 +27,9 @@ std::vector<Prompt> read_prompts(const std::filesystem::path& file, const Record
 class PromptEncoder {
  public:
   PromptEncoder(const Tokenizer& tokenizer, const DataConfig& data)
-      : encoder_(tokenizer.encoder()), rules_(document_rules(data, tokenizer)), format_(tokenizer) {}
+      : encoder_(tokenizer.encoder()),
+        rules_(document_rules(data, tokenizer)),
+        format_(tokenizer, data.chat_template) {}
 
   std::vector<Token> encode(const Prompt& prompt);
 

@@ -17,6 +17,13 @@ using Json = nlohmann::ordered_json;
 constexpr std::string_view kLabelFields[] = {
     "", "id", "idx", "index", "uuid", "prompt_id", "source", "category", "meta", "metadata", "unnamed: 0"};
 
+// Corpora of text have all sorts of fields about each document. These make the text a question.
+constexpr std::string_view kAnswerFields[] = {"answer",   "chosen",  "reply", "response",
+                                              "solution", "summary", "target"};
+
+// Numbers are mostly statistics, but these say whether an example should be learnt at all.
+constexpr std::string_view kRatingFields[] = {"label", "mask", "rating", "reward", "score", "weight"};
+
 // The objects in one column of a table all have the same members, and null in those that they do not use.
 void remove_null_members(Json& value) {
   if (!value.is_structured()) return;
@@ -37,12 +44,10 @@ class RecordReader {
 
   Record read() {
     Record record{read_content()};
-    // Corpora of text have all sorts of fields about each document.
     const bool is_text = std::holds_alternative<TextRecord>(record.content);
     for (const JsonField& field : fields_) {
-      if (!field.has_content || std::ranges::count(used_, &field) > 0) continue;
-      const bool is_read_elsewhere = field.text || field.value.is_structured();
-      if (is_text ? is_read_elsewhere : !is_spelling_of_any(field.name, kLabelFields))
+      if (std::ranges::count(used_, &field) == 0 &&
+          (is_text ? belongs_to_text(field) : belongs_to_example(field)))
         record.unused.push_back(field.name);
     }
     return record;
@@ -50,6 +55,16 @@ class RecordReader {
 
  private:
   using Content = decltype(Record::content);
+
+  static bool belongs_to_text(const JsonField& field) {
+    return field.has_content &&
+           (field.text || field.value.is_structured() || is_spelling_of_any(field.name, kAnswerFields));
+  }
+
+  static bool belongs_to_example(const JsonField& field) {
+    if (field.has_content) return !is_spelling_of_any(field.name, kLabelFields);
+    return !field.is_null && is_spelling_of_any(field.name, kRatingFields);
+  }
 
   Content read_content() {
     const JsonField* text = find(names_.text);
@@ -63,7 +78,7 @@ class RecordReader {
     if (has_content("instruction") && (find("output") != nullptr || !needs_answer_)) return read_alpaca();
     if (!needs_answer_ && has_content(names_.prompt)) return read_pair();
     if (text != nullptr) return read_text();
-    if (has_pair) return read_pair();
+    if (has_pair || (!needs_answer_ && find(names_.prompt) != nullptr)) return read_pair();
     if (find("instruction") != nullptr && find("output") != nullptr) return read_alpaca();
     for (const std::string_view name : kMessageFields) {
       if (find(name) != nullptr) return read_conversation(name);
@@ -81,7 +96,7 @@ class RecordReader {
 
   Content read_pair() {
     if (!holds_messages(names_.prompt) && !holds_messages(names_.completion))
-      return PairRecord{take_text(names_.prompt), take_text(names_.completion)};
+      return PairRecord{take_text(names_.prompt), take_answer(names_.completion)};
     ChatRecord chat = start_chat();
     const auto append = [&](const std::string& name, std::string_view role) {
       if (holds_messages(name)) return chat.append_list(take_json(name), name);
@@ -105,7 +120,7 @@ class RecordReader {
     std::string request(take_text("instruction"));
     if (has_content("input") && !request.empty()) request += '\n';
     chat.append("user", request.append(take_text("input")));
-    if (find("output") != nullptr) chat.append("assistant", take_text("output"));
+    if (find("output") != nullptr) chat.append("assistant", take_answer("output"));
     return finish_chat(std::move(chat));
   }
 
@@ -164,6 +179,12 @@ class RecordReader {
                      excerpt(field->value.dump()));
   }
 
+  std::string_view take_answer(std::string_view name) {
+    if (needs_answer_) return take_text(name);
+    used_.push_back(find(name));
+    return {};
+  }
+
   Json take_json(std::string_view name) {
     JsonField& field = *find(name);
     used_.push_back(&field);
@@ -208,6 +229,15 @@ class RecordReader {
 };
 
 }  // namespace
+
+std::string Record::describe_unused() const {
+  if (unused.empty()) return {};
+  constexpr const char* kKinds[] = {"a text", "a prompt and a completion", "a conversation"};
+  FieldList list;
+  for (const std::string_view name : unused) list.add(name);
+  return fmt::format("it is read as {}, so here and in records like it, {} {} left out.",
+                     kKinds[content.index()], list.text(), unused.size() == 1 ? "is" : "are");
+}
 
 RecordParser::RecordParser(RecordFields fields, Answers answers)
     : fields_(std::move(fields)),

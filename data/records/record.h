@@ -31,8 +31,10 @@ struct PairRecord {
 
 struct Record {
   std::variant<TextRecord, PairRecord, ChatRecord> content;
-  std::vector<std::string_view>
-      unused;  // Fields that may belong to the example, but are no part of `content`.
+  // Fields that may belong to the example, but are no part of `content`.
+  std::vector<std::string_view> unused;
+
+  std::string describe_unused() const;  // For a notice. Empty if there are none.
 };
 
 // Records that a model is to answer need no completion, and no output.

@@ -7,23 +7,20 @@
 #include "launcher/runtime/tokenizers.h"
 
 namespace baton {
-namespace {
 
-// How a run has read its records and made its samples. Its template and added tokens are in its tokenizer.
 DataConfig data_rules_of(const StoredModel& model) {
   if (!model.manifest) return {};
   const DataConfig run = stored_config(model.manifest->config_json, model.folder).data;
+  // The runs of format 1 had no begin token, and no key for it.
   return {.text_field = run.text_field,
           .prompt_field = run.prompt_field,
           .completion_field = run.completion_field,
           .isolate_documents = run.isolate_documents,
           .packing = run.packing,
           .overlong = run.overlong,
-          .add_bos = run.add_bos,
+          .add_bos = model.manifest->format == 1 ? std::optional(false) : run.add_bos,
           .train_on = run.train_on};
 }
-
-}  // namespace
 
 DeviceChoice device_option(Job& job, const Arguments& arguments) {
   DeviceChoice device{};

@@ -23,6 +23,9 @@ inline constexpr std::string_view kUnusedBase =
 inline constexpr Option kDeviceOption{"device", "D",
                                       "auto, cpu or cuda (default: auto, a GPU if there is one)"};
 
+// How a run has read its records and made its samples. Its template and added tokens are in its tokenizer.
+DataConfig data_rules_of(const StoredModel& model);
+
 DeviceChoice device_option(Job& job, const Arguments& arguments);
 
 // The command's MODEL with its weights, and with the base of --base if it is an adapter.

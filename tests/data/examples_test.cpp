@@ -128,7 +128,7 @@ TEST_F(Examples, ToolsAndVariablesReachTheTemplate) {
 }
 
 TEST_F(Examples, WhatIsLeftOutIsReportedOnce) {
-  const std::string record = R"({"prompt": "a", "completion": "b", "context": "c", "id": "7", "score": 3})"
+  const std::string record = R"({"prompt": "a", "completion": "b", "context": "c", "id": "7", "length": 3})"
                              "\n";
   samples_of("\n" + record + record);
   EXPECT_EQ(noticed("\"context\" is left out"), 1);

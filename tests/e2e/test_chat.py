@@ -4,12 +4,15 @@ import json
 import os
 import pty
 import select
+import signal
 import subprocess
+import termios
+from pathlib import Path
 
 import pytest
 import torch
 from chat_models import save_model, write_records
-from harness import the_error
+from harness import the_error, wait_until
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 GREEDY = ["--temperature", 0, "--max-new-tokens", 8]
@@ -47,7 +50,7 @@ def test_each_answer_follows_from_the_whole_conversation(baton, model, ranks):
     messages, answers = [turn("system", "Be brief.")], []
     for text in ["one", "two\nlines", "café"]:
         answers.append(greedy(model, [*messages, turn("user", text)]))
-        messages += [turn("user", text), turn("assistant", answers[-1])]
+        messages += [turn("user", text), turn("assistant", answers[-1].removeprefix(" "))]
     typed = "one\n\ntwo\\\nlines\r\ncafé\n/clear\none\n/exit\nunread\n"
     said = baton("chat", model, "--system", "Be brief.", *GREEDY, stdin=typed, ranks=ranks).stdout
     assert said.splitlines() == [*answers, answers[0]] and len(set(answers)) == 3
@@ -67,12 +70,18 @@ def test_a_line_can_be_edited_and_recalled_on_a_terminal(model):
     )
     os.close(theirs)
 
+    def is_waiting():
+        """Until then, the terminal itself would act on a control key."""
+        is_raw = not termios.tcgetattr(ours)[3] & termios.ICANON
+        return is_raw and Path(f"/proc/{process.pid}/stat").read_text().split()[2] == "S"
+
     def reply_to(keys):
         os.write(ours, keys.encode())
         seen = b""
         while not seen.endswith(b"\n> "):
             assert select.select([ours], [], [], 60)[0], seen
             seen += os.read(ours, 4096)
+        wait_until(is_waiting)
         return seen.decode()
 
     try:
@@ -81,6 +90,14 @@ def test_a_line_can_be_edited_and_recalled_on_a_terminal(model):
         assert expected in reply_to("afé\x01c\r")  # Ctrl-A goes to the start of the line.
         reply_to("/clear\r")
         assert expected in reply_to("\x1b[A\x1b[A\r")
+        os.write(ours, b"half")
+        assert select.select([ours], [], [], 60)[0]
+        os.read(ours, 4096)
+        wait_until(is_waiting)
+        process.send_signal(signal.SIGINT)
+        reply_to("")
+        reply_to("/clear\r")
+        assert expected in reply_to("café\r")
         os.write(ours, b"\x04")
         assert process.wait(60) == 0
     finally:

@@ -279,3 +279,53 @@ def test_smollm2_is_tuned_as_the_guide_says(cases):
         prompt = tokenizer.apply_chat_template(chat[:1], add_generation_prompt=True, return_tensors="pt")
         ids = model.generate(**prompt, max_new_tokens=40, do_sample=False)[0, prompt["input_ids"].shape[1] :]
         assert tokenizer.decode(ids) == answer + "<|im_end|>"
+
+
+def test_a_run_answers_the_prompts_that_end_in_a_space(cases):
+    """The tokenizer joins each of these spaces to the word after it."""
+    save_model("llama", cases.folder / "base")
+    pairs = [
+        {"prompt": f"{number} is ", "completion": word} for number, word in enumerate(["the", "of", "a"])
+    ]
+    write_records(cases.folder / "spaces.jsonl", pairs)
+    config = {
+        "init_from": "base",
+        "model": {"seq_length": 32},
+        "data": {"train": "spaces.jsonl"},
+        "train_steps": 60,
+        "train_batch_size": 1,
+        "optimizer": {"type": "AdamW", "params": {"lr": 0.01}},
+    }
+    (cases.folder / "tiny.json").write_text(json.dumps(config))
+    assert "last space joins" in cases.train("run").result.stderr
+    said = cases("generate", "run", "--prompts", "spaces.jsonl", "--json", "--temperature", 0).stdout
+    assert [json.loads(line) for line in said.splitlines()] == pairs
+
+
+def test_what_would_spoil_a_run_is_named(cases):
+    save_model("llama", cases.folder / "base")
+    turns = [{"role": "user", "content": "a"}, {"role": "assistant", "content": "the"}]
+
+    def said(record, template=None, status=0):
+        write_records(cases.folder / "one.jsonl", [record] * 9)
+        (cases.folder / "tiny.json").write_text(
+            json.dumps({"init_from": "base", "model": {"seq_length": 16}})
+        )
+        settings = {"data.train": "one.jsonl"}
+        if template:
+            (cases.folder / "mine.jinja").write_text(template)
+            settings["data.chat_template"] = "mine.jinja"
+        return cases(
+            "prepare", "tiny.json", settings=settings | {"data.overlong": "truncate"}, status=status
+        ).stderr
+
+    assert '"response" is left out' in said({"text": "the a of", "response": "a", "url": "x"})
+    assert '"label" is left out' in said({"prompt": "a", "completion": "b", "label": False, "length": 2})
+    assert '"mask"' in said({"messages": [turns[0], turns[1] | {"mask": True}]})
+    plain = "{% for m in messages %}{{ m.content }}<|eot|>{% endfor %}"
+    assert "cannot learn to stop" in said({"messages": turns}, plain)
+    assert "cannot learn" not in said(
+        {"messages": turns}, json.dumps({"chat_template": plain.replace("eot", "turn")})
+    )
+    assert "is JSON without" in said({"messages": turns}, "{}", status=2)
+    assert "template mine.jinja" in said({"messages": turns}, "{{ raise_exception('no') }}", status=2)

@@ -520,7 +520,7 @@ def test_what_cannot_be_exported_leaves_nothing_behind(baton, words):
     assert "model.activation" in refusal("relu", "--format", "gguf", "--out", "new/new.gguf", ranks=2)
     assert "--format gguf" in refusal("source", "--dtype", "q8_0", "--out", "new")
     assert "--format gguf" in refusal("source", "--out", "new.gguf")
-    assert "hf or gguf" in refusal("source", "--format", "onnx", "--out", "new")
+    assert "hf, peft or gguf" in refusal("source", "--format", "onnx", "--out", "new")
 
     weights = load_file(source / "model.safetensors")
     weights["model.layers.2.mlp.down_proj.weight"][5, 5] = math.nan

@@ -1,5 +1,7 @@
 #include <unistd.h>
 
+#include <cstdio>
+
 #include "base/units.h"
 #include "data/records/prompts.h"
 #include "engine/inference.h"
@@ -14,10 +16,20 @@ namespace {
 constexpr std::string_view kClear = "/clear";
 constexpr std::string_view kExit = "/exit";
 
-// The next line that is not blank, or /exit at the end of the input. A backslash at its end joins the next.
+// The next line that is not blank, or /exit at the end of the input. A backslash at its end joins the next,
+// and Ctrl-C discards what has been typed.
 std::string read_message() {
   std::string message;
-  while (const auto line = read_line(message.empty() ? "> " : "  ")) {
+  for (;;) {
+    std::optional<InterruptCatcher> interrupt;
+    if (isatty(STDIN_FILENO) == 1) interrupt.emplace();
+    const std::optional<std::string> line = read_line(message.empty() ? "> " : "  ");
+    if (interrupt && interrupt->has_caught()) {
+      std::puts("");
+      message.clear();
+      continue;
+    }
+    if (!line) break;
     message += *line;
     if (message.ends_with('\\')) {
       message.back() = '\n';
@@ -70,7 +82,7 @@ class Chat {
     if (!has_ended && !is_interrupted)
       job_.console().notice(
           fmt::format("the answer stops at --max-new-tokens, which is {}", options_.max_new_tokens));
-    turns_.push_back(reply);
+    turns_.push_back(reply.substr(reply.starts_with(' ') ? 1 : 0));  // The template writes that space again.
     ++options_.sampling.seed;  // Or every answer would be drawn with the same random numbers.
   }
 

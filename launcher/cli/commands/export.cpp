@@ -5,6 +5,7 @@
 #include "checkpointing/gguf/export.h"
 #include "checkpointing/lora/peft_export.h"
 #include "configs/names.h"
+#include "data/records/prompts.h"
 #include "engine/monitor/job_log.h"
 #include "launcher/cli/commands/commands.h"
 #include "launcher/cli/loaded_model.h"
@@ -74,9 +75,28 @@ ExitStatus export_folder(Job& job, const Arguments& arguments, bool as_adapter) 
   return ExitStatus::Finished;
 }
 
-gguf::ExportedTokenizer for_gguf(const Tokenizer& tokenizer) {
+// llama.cpp has one switch for the begin token of texts and of conversations. A run that was given a template
+// is for conversations.
+std::optional<Token> begin_token_to_add(const StoredModel& model, const Tokenizer& tokenizer,
+                                        const Notify& notify) {
+  const DataConfig rules = data_rules_of(model);
+  const std::optional<Token> of_text = document_rules(rules, tokenizer).begin;
+  if (!of_text || !tokenizer.settings().chat_templates.contains("default")) return of_text;
+  try {
+    if (PromptEncoder(tokenizer, rules).encode(user_turn("Hello.")).front() == *of_text) return of_text;
+  } catch (const InputError&) {
+    return of_text;  // The template cannot say.
+  }
+  if (model.manifest && !stored_config(model.manifest->config_json, model.folder).data.chat_template.empty())
+    return std::nullopt;
+  notify(
+      "the chat template writes no begin token, but llama.cpp adds one; for conversations, run it with "
+      "`--override-kv tokenizer.ggml.add_bos_token=bool:false`");
+  return of_text;
+}
+
+gguf::ExportedTokenizer for_gguf(const Tokenizer& tokenizer, std::optional<Token> added) {
   const TokenizerSettings& settings = tokenizer.settings();
-  const std::optional<Token> added = tokenizer.begin_of_text();
   const auto padding = settings.special_tokens.find("pad_token");
   return {.json = tokenizer.files().at(kTokenizerFile),
           .begin_token = added ? added : settings.begin_token,
@@ -101,8 +121,10 @@ ExitStatus export_gguf(Job& job, const Arguments& arguments) {
           "it with --tokenizer.",
           model.folder.string());
     }
-    return std::string(gguf::export_model(model, weight_shapes, run_id_of(model), for_gguf(*tokenizer), type,
-                                          out, job.notifier()));
+    return std::string(
+        gguf::export_model(model, weight_shapes, run_id_of(model),
+                           for_gguf(*tokenizer, begin_token_to_add(model, *tokenizer, job.notifier())), type,
+                           out, job.notifier()));
   });
   job.console().line(fmt::format("Wrote {}, with llama.cpp's architecture {}, in {}.", printable(out),
                                  architecture, name_of(type)));

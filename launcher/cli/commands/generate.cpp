@@ -1,11 +1,13 @@
 #include <fmt/ranges.h>
 
-#include <iostream>
+#include <array>
+#include <cstring>
+#include <fstream>
 #include <ranges>
-#include <sstream>
 
 #include "base/json_text.h"
 #include "base/text_decoder.h"
+#include "base/units.h"
 #include "data/prepare.h"
 #include "data/records/prompts.h"
 #include "engine/inference.h"
@@ -19,10 +21,16 @@ namespace {
 constexpr int64_t kMaxPromptBytes = 64 << 20;
 
 std::string read_prompt_file(const std::string& name) {
-  if (name != "-") return decode_text(PosixReader(expand_home(name)).read_all(kMaxPromptBytes), name);
-  std::ostringstream bytes;
-  bytes << std::cin.rdbuf();
-  return decode_text(bytes.view(), "the standard input");
+  std::ifstream file(name == "-" ? "/dev/stdin" : expand_home(name), std::ios::binary);
+  std::string bytes;
+  std::array<char, 1 << 16> piece{};
+  while (std::ssize(bytes) <= kMaxPromptBytes && (file.read(piece.data(), piece.size()) || file.gcount() > 0))
+    bytes.append(piece.data(), file.gcount());
+  if (std::ssize(bytes) > kMaxPromptBytes)
+    throw InputError("--prompt-file {} is larger than {}. Give a shorter prompt.", name,
+                     format_bytes(kMaxPromptBytes));
+  if (!file.eof()) throw InputError("cannot read --prompt-file {}: {}.", name, std::strerror(errno));
+  return decode_text(bytes, name == "-" ? "the standard input" : name);
 }
 
 void check_flags(const Arguments& arguments) {
@@ -77,9 +85,14 @@ ExitStatus generate_text(Job& job, const Arguments& arguments) {
       opened.tokenizer = with_end_of_turn(opened.tokenizer);
     PromptEncoder encoder(*opened.tokenizer, config.data);
     for (const Prompt& prompt : prompts) {
-      encoded.push_back(
-          fit_prompt(encoder.encode(arguments.has("chat") ? as_chat(prompt, options.system) : prompt),
-                     config.model, job.notifier()));
+      try {
+        encoded.push_back(
+            fit_prompt(encoder.encode(arguments.has("chat") ? as_chat(prompt, options.system) : prompt),
+                       config.model, job.notifier()));
+      } catch (const InputError& error) {
+        if (!arguments.has("prompts")) throw;
+        throw InputError("{}, prompt {}: {}", arguments.string("prompts"), encoded.size() + 1, error.what());
+      }
     }
   });
 
@@ -94,12 +107,15 @@ ExitStatus generate_text(Job& job, const Arguments& arguments) {
     // Each prompt has a KV cache of its own, so that its text does not depend on the prompts before it.
     std::string completion;
     TextPrinter printer(job.console());
-    TextGenerator(*model, config.model, *opened.tokenizer)
-        .generate(encoded[i], options.max_new_tokens, options.sampling, [&](const std::string& piece) {
-          completion += piece;
-          if (!as_json) printer.print(piece);
-          return true;
-        });
+    TextGenerator generator(*model, config.model, *opened.tokenizer);
+    // A model from elsewhere gets the tokens that transformers would give it.
+    if (opened.stored.manifest && !arguments.has("chat") && std::holds_alternative<std::string>(prompts[i]))
+      generator.rejoin_final_space();
+    generator.generate(encoded[i], options.max_new_tokens, options.sampling, [&](const std::string& piece) {
+      completion += piece;
+      if (!as_json) printer.print(piece);
+      return true;
+    });
     if (as_json) {
       job.console().line(fmt::format(R"({{"prompt": {}, "completion": {}}})", prompt_json(prompts[i]),
                                      json_text(completion)));
