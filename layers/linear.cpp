@@ -86,16 +86,17 @@ Tensor Linear::matrix(const Tape& tape) const {
 }
 
 Tensor Linear::forward(const Tensor& x, Tape& tape) const {
-  if (keeps_input()) tape.save(x);
   Tensor y = gpt_.kernels->linear(x, matrix(tape), adds_bias_ ? of_expert(bias_.value(), tape) : Tensor());
   for (const Adapter& adapter : adapters_) adapter.forward(x, y, tape);
+  if (keeps_input()) tape.save(x);
   return y;
 }
 
 Tensor Linear::backward_input(const Tensor& dy, Tape& tape) const {
+  Tensor x = keeps_input() ? tape.pop_saved() : Tensor();
   Tensor dx = gpt_.kernels->linear_backward_input(dy, matrix(tape));
   for (const Adapter& adapter : adapters_ | std::views::reverse) adapter.backward_input(dy, dx, tape);
-  if (keeps_input()) tape.defer(tape.pop_saved());
+  if (keeps_input()) tape.defer(std::move(x));
   if (keeps_gradient()) tape.defer(dy);
   return dx;
 }

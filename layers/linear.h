@@ -34,15 +34,17 @@ class Linear {
 
   Linear(Builder& builder, const std::string& name, const Shape& shape, const GemmSizes& sizes);
 
-  at::Tensor forward(const at::Tensor& x, Tape& tape) const;  // [..., in] to [..., out]
+  at::Tensor forward(const at::Tensor& x, Tape& tape) const;  // [..., in] to [..., out]. x is saved last.
   // dx = dy w. It leaves x and dy pending, unless they would only serve frozen parameters.
   at::Tensor backward_input(const at::Tensor& dy, Tape& tape) const;
   void backward_weight(Tape& tape) const;  // dw += dy^T x
 
   int64_t input_bytes() const { return gpt_.bytes(sizes_.rows, in_); }
   int64_t output_bytes() const { return gpt_.bytes(sizes_.rows, out_); }
+  bool has_adapters() const { return !adapters_.empty(); }
+
   // Whether x is saved and then left pending, and whether dy is left pending.
-  bool keeps_input() const { return weight_.trains() || !adapters_.empty(); }
+  bool keeps_input() const { return weight_.trains() || has_adapters(); }
   bool keeps_gradient() const { return keeps_input() || bias_.trains(); }
   int64_t pending_bytes() const;  // Besides those two.
 

@@ -27,13 +27,18 @@ class Mlp final : public Branch {
 
   Tensor forward(const Tensor& x, Tape& tape) const override {
     const Tensor projected = up_.forward(x, tape);
+    Tensor y = down_.forward(gpt_.kernels->activate(projected, model_.activation), tape);
+    if (activates_again() && tape.batch.training) tape.pop_saved();
     tape.save(projected);
-    return down_.forward(gpt_.kernels->activate(projected, model_.activation), tape);
+    return y;
   }
 
   Tensor backward_input(const Tensor& dy, Tape& tape) const override {
+    Tensor projected = tape.pop_saved();
+    if (activates_again()) tape.saved.push_back(gpt_.kernels->activate(projected, model_.activation));
     Tensor d = down_.backward_input(dy, tape);
-    d = gpt_.kernels->activate_backward(d, tape.pop_saved(), model_.activation);
+    d = gpt_.kernels->activate_backward(d, projected, model_.activation);
+    projected.reset();
     return up_.backward_input(d, tape);
   }
 
@@ -44,7 +49,7 @@ class Mlp final : public Branch {
 
   LayerCost cost() const override {
     const double activation = kExponentialCost * activations_;
-    return up_.cost() + down_.cost() + LayerCost{activation, activation, 0};
+    return up_.cost() + down_.cost() + LayerCost{activation, (activates_again() ? 2 : 1) * activation, 0};
   }
 
   int64_t pending_bytes() const override {
@@ -58,10 +63,11 @@ class Mlp final : public Branch {
     up_.estimate_forward(memory);
     memory.allocate(down_.input_bytes(), scratch());
     down_.estimate_forward(memory);
-    if (!down_.keeps_input()) memory.release(down_.input_bytes());
+    if (!down_.keeps_input() || activates_again()) memory.release(down_.input_bytes());
   }
 
   void estimate_backward_input(MemoryEstimator& memory) const override {
+    if (activates_again()) memory.allocate(down_.input_bytes(), scratch());
     down_.estimate_backward_input(memory);
     memory.allocate(up_.output_bytes(), scratch());
     memory.release(down_.input_bytes() + up_.output_bytes());
@@ -75,6 +81,10 @@ class Mlp final : public Branch {
   }
 
  private:
+  // Under LoRA, activations are most of the memory that is not the base, and this one is cheap to compute
+  // twice.
+  bool activates_again() const { return down_.has_adapters(); }
+
   int64_t scratch() const {
     return is_gated(model_.activation) ? gpt_.kernels->rowwise_scratch(activations_, gpt_.dtype) : 0;
   }
