@@ -46,9 +46,6 @@ struct DataSurvey {
 };
 DataSurvey survey_data(const Config& config, const Tokenizer& tokenizer, const DataObserver& observer);
 
-// The "words" tokenizer of `data.train`.
-std::shared_ptr<const Tokenizer> build_word_tokenizer(const DataConfig& data, const DataObserver& observer);
-
 // Passes the tokens of each document of one file to `emit`, a piece at a time, with no begin or end token.
 void tokenize_file(const std::filesystem::path& file, const Tokenizer& tokenizer,
                    const DataObserver& observer, const std::function<void(std::span<const Token>)>& emit);

@@ -20,7 +20,7 @@ void add_data_keys(DataConfig& data, Keys& keys) {
            "A further share, at the very end of data.train, that is left unused.")
       .within(kBelowOne);
   keys.add("data.tokenizer", &data.tokenizer, Numerics,
-           "\"bytes\", \"words\" (built from data.train), a tokenizer.json, or a model.")
+           "\"bytes\", \"words\" or \"bpe:N\" (both learnt from data.train), a tokenizer.json, or a model.")
       .by_default("that of init_from, or bytes");
   keys.add("data.merges_file", &data.merges_file, Numerics,
            "The merges.txt of a tokenizer in GPT-2's two files. data.tokenizer is then its vocab.json.")

@@ -18,7 +18,7 @@ std::string write_tokenizer_json(const TokenizerJsonParts& parts,
   "version": "1.0",
   "truncation": null,
   "padding": null,
-  "added_tokens": [],
+  "added_tokens": {},
   "normalizer": {},
   "pre_tokenizer": {},
   "post_processor": null,
@@ -30,7 +30,8 @@ std::string write_tokenizer_json(const TokenizerJsonParts& parts,
   }}
 }}
 )",
-                     parts.normalizer, parts.pre_tokenizer, parts.decoder, parts.model_members, entries);
+                     parts.added_tokens, parts.normalizer, parts.pre_tokenizer, parts.decoder,
+                     parts.model_members, entries);
 }
 
 }  // namespace baton

@@ -31,6 +31,7 @@ inline TokenizerFiles plain_files(std::string tokenizer_json) {
 
 // Members of a tokenizer.json, each as JSON text.
 struct TokenizerJsonParts {
+  std::string_view added_tokens = "[]";
   std::string_view normalizer = "null";
   std::string_view pre_tokenizer = "null";
   std::string_view decoder = "null";

@@ -6,6 +6,7 @@
 #include "checkpointing/lora/peft_import.h"
 #include "checkpointing/store.h"
 #include "configs/resolve.h"
+#include "data/tokenizers/trainer.h"
 #include "engine/run/checkpoint_search.h"
 #include "launcher/runtime/base_model.h"
 #include "launcher/runtime/tokenizers.h"
@@ -145,6 +146,9 @@ std::unique_ptr<TensorSource> fetch_initial_tensors(const Communicator& ranks, c
 void settle_vocabulary(Job& job, Config& config) {
   constexpr int64_t kUsualVocabulary = 50304;
   int64_t& rows = config.model.vocab_size;
+  together(job.world(), [&] {
+    if (rows == 0) rows = learnt_bpe_size(config.data.tokenizer).value_or(0);  // Without reading the data.
+  });
   try {
     if (rows == 0 || adds_tokens(config.data)) {
       DataConfig data = config.data;

@@ -9,6 +9,8 @@
 #include "data/records/chat_format.h"
 #include "data/source_kind.h"
 #include "data/tokenizers/fit.h"
+#include "data/tokenizers/trainer.h"
+#include "data/vocabulary.h"
 #include "launcher/runtime/sources.h"
 
 namespace baton {
@@ -48,14 +50,21 @@ void require_readable_choice(const DataConfig& data) {
   if (!data.tokenizer_error.empty()) throw AgreedExit({ExitStatus::BadInput, data.tokenizer_error});
 }
 
+// Rank 0 learns it, and sends it to the others.
+TokenizerPtr fetch_learnt(Job& job, const DataConfig& data) {
+  TokenizerPtr tokenizer;
+  std::string text = on_first(job.world(), [&] {
+    tokenizer = learn_tokenizer(data, job.data_observer());
+    return tokenizer->files().at(kTokenizerFile);
+  });
+  return tokenizer ? tokenizer : parse_learnt_tokenizer(std::move(text));
+}
+
 TokenizerPtr fetch_named(Job& job, const DataConfig& data) {
   const std::string& name = data.tokenizer;
   if (name.empty() || name == "bytes") return byte_tokenizer();
+  if (is_learnt(name)) return fetch_learnt(job, data);
   TokenizerPtr tokenizer;
-  if (name == "words") {
-    rank_zero_first(job.world(), [&] { tokenizer = build_word_tokenizer(data, job.data_observer()); });
-    return tokenizer;
-  }
   const bool is_file = fs::path(name).extension() == ".json";
   const fs::path path = is_file ? expand_home(name) : locate_together(job, name, ModelParts::Tokenizer);
   together(job.world(), [&] {
@@ -68,13 +77,16 @@ TokenizerPtr fetch_named(Job& job, const DataConfig& data) {
   return tokenizer;
 }
 
-// `own` is null if the model has no tokenizer that Baton can read.
+// Here and below, `own` is null if the model has no tokenizer that Baton can read.
+[[noreturn]] void refuse_misfit(const std::string& name, const StoredModel& model, const TokenizerPtr& own,
+                                const std::string& why) {
+  throw InputError("the tokenizer \"{}\" cannot be that of {}: {}. {}", name, model.folder.string(), why,
+                   own ? "Name none, to use the model's own." : "Name the one that it was trained with.");
+}
+
 void require_fit(const Tokenizer& named, const std::string& name, const StoredModel& model,
                  const TokenizerPtr& own, const Notify& notify) {
-  const auto refuse = [&](const std::string& why) {
-    throw InputError("the tokenizer \"{}\" cannot be that of {}: {}. {}", name, model.folder.string(), why,
-                     own ? "Name none, to use the model's own." : "Name the one that it was trained with.");
-  };
+  const auto refuse = [&](const std::string& why) { refuse_misfit(name, model, own, why); };
   if (own) {
     if (named.fingerprint() == own->fingerprint()) return;
     if (const auto conflict = vocabulary_conflict(*own, named)) refuse(*conflict);
@@ -84,7 +96,6 @@ void require_fit(const Tokenizer& named, const std::string& name, const StoredMo
   }
   const bool is_bytes = named.kind() == "bytes";
   if (is_bytes && data_behind_stored_tokenizer(model) == SourceKind::Unknown) return;
-  if (name == "words") refuse("words that are counted afresh get other ids");
   const int64_t rows = model.model.vocab_size;
   if (named.vocab_size() > rows || !could_fill(named, rows))
     refuse(fmt::format("it has {} ids, and the model has {}", named.vocab_size(), rows));
@@ -106,7 +117,13 @@ TokenizerPtr fetch_unextended(Job& job, const DataConfig& data, const std::optio
   });
   require_same(job.world(), own ? own->fingerprint() : "",
                "the model's tokenizer is not the same here as on rank 0. Give every node the same files.");
-  // Words counted afresh would get other ids than the model has learnt.
+  if (is_learnt(data.tokenizer)) {
+    together(job.world(), [&] {
+      if (!own || !matches_learnt(*own, data.tokenizer))
+        refuse_misfit(data.tokenizer, *model, own, "a vocabulary that is learnt afresh gets other ids");
+    });
+    return own;
+  }
   if (data.tokenizer.empty() || (own && data.tokenizer == own->kind())) return own;
   TokenizerPtr named = fetch_named(job, data);
   together(job.world(), [&] { require_fit(*named, data.tokenizer, *model, own, job.notifier()); });
@@ -154,7 +171,7 @@ TokenizerPtr fetch_resumed_tokenizer(Job& job, const Config& config, const Intac
       !on_first(job.world(), [&] { return is_taken(expand_home(name)) ? name : ""; }).empty();
   const bool is_unchanged =
       name == checkpoint.config.data.tokenizer && !name.empty() && name != "bytes" && !is_local;
-  if (!is_inherited && !is_unchanged && name != "words") {
+  if (!is_inherited && !is_unchanged && !is_learnt(name)) {
     TokenizerPtr named = fetch_tokenizer(job, config.data, std::nullopt);
     together(job.world(), [&] { named = without_new_tokens(named, config, checkpoint, job.notifier()); });
     return named;
@@ -164,8 +181,14 @@ TokenizerPtr fetch_resumed_tokenizer(Job& job, const Config& config, const Intac
     const StoredModel model = checkpoint.model();
     tokenizer =
         has_tokenizer_file(model) ? load_tokenizer(model.folder) : no_tokenizer(model.model.vocab_size);
+    if (is_learnt(name) && !matches_learnt(*tokenizer, name)) {
+      const std::string& before = checkpoint.config.data.tokenizer;
+      throw InputError(
+          "the run in {} used another tokenizer, and cannot learn \"{}\" now. Restore data.tokenizer{}, or "
+          "choose another output_dir.",
+          config.output_dir, name, before.empty() ? "" : fmt::format(" to \"{}\"", before));
+    }
   });
-  if (name == "words" && tokenizer->kind() != name) return fetch_tokenizer(job, config.data, std::nullopt);
   // The checkpoint's tokenizer has the run's template, whose own file may be gone by now.
   DataConfig data = config.data;
   if (data.chat_template == checkpoint.config.data.chat_template &&

@@ -1,5 +1,6 @@
 // Which files a run trains on: none that it validates on, and all the others.
 
+#include "data/vocabulary.h"
 #include "tests/data/fixture.h"
 
 namespace baton::testing {
@@ -46,7 +47,8 @@ TEST_F(Selection, AValidationFileIsLeftOutUnderAnyName) {
 TEST_F(Selection, ValidationWordsStayOutOfTheVocabulary) {
   config.data.train = {{folder}};
   config.data.validation = {{valid}};
-  EXPECT_EQ(build_word_tokenizer(config.data, observer)->encode("vvvvvvvv"), std::vector<Token>{0});
+  config.data.tokenizer = "words";
+  EXPECT_EQ(learn_tokenizer(config.data, observer)->encode("vvvvvvvv"), std::vector<Token>{0});
 }
 
 TEST_F(Selection, TrainingKeepsItsLastFiles) {

@@ -9,6 +9,7 @@
 
 #include "base/checksum.h"
 #include "base/secrets.h"
+#include "data/vocabulary.h"
 #include "tests/data/fixture.h"
 #include "tests/data/net/loopback_server.h"
 
@@ -136,14 +137,28 @@ TEST_F(Sources, AStoredUrlFindsItsFileInTheCacheAlone) {
 }
 
 TEST_F(Sources, WordsComeFromTheTrainingTextAndAreCached) {
+  config.data.tokenizer = "words";
   config.data.train = {
       {write({{"a.txt", "the cat the"}, {"b.jsonl", R"({"prompt": "cat", "completion": " the end"})"}})}};
-  const auto built = build_word_tokenizer(config.data, observer);
+  const auto built = learn_tokenizer(config.data, observer);
   EXPECT_EQ(built->encode("the cat end text"), (std::vector<Token>{1, 2, 3, 0}));
-  EXPECT_EQ(build_word_tokenizer(config.data, observer)->fingerprint(), built->fingerprint());
+  EXPECT_EQ(learn_tokenizer(config.data, observer)->fingerprint(), built->fingerprint());
   EXPECT_EQ(reported("counting"), 1);
   config.data.train = {{"synthetic"}};
-  EXPECT_TRUE(refuses([&] { build_word_tokenizer(config.data, observer); }, {"already tokens"}));
+  EXPECT_TRUE(refuses([&] { learn_tokenizer(config.data, observer); }, {"already tokens"}));
+}
+
+TEST_F(Sources, ABpeIsLearntFromEachKindOfRecordAndCachedByItsSize) {
+  config.data.tokenizer = "bpe:260";
+  config.data.train = {{write({{"a.txt", "aa,aa,aa"},
+                               {"b.jsonl", R"({"prompt": "b", "completion": "b,bb,bb"})"},
+                               {"c.jsonl", R"({"instruction": "cc,cc", "output": "cc"})"}})}};
+  const auto learnt = learn_tokenizer(config.data, observer);
+  EXPECT_EQ(learnt->encode("aabbcc"), (std::vector<Token>{256, 257, 258}));
+  EXPECT_EQ(learn_tokenizer(config.data, observer)->files(), learnt->files());
+  EXPECT_EQ(reported("counting"), 1);
+  config.data.tokenizer = "bpe:259";
+  EXPECT_EQ(learn_tokenizer(config.data, observer)->vocab_size(), 259);
 }
 
 class Caching : public DataTest {

@@ -28,7 +28,7 @@ Command tokenize_command() {
   return {"tokenize",
           "Print a file's token ids",
           Command::Operands::File,
-          {{"tokenizer", "T", "bytes (the default), words, a tokenizer.json or a model"}},
+          {{"tokenizer", "T", "bytes (the default), words, bpe:N, a tokenizer.json or a model"}},
           tokenize};
 }
 

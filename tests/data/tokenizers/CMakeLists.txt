@@ -1,4 +1,4 @@
-baton_test(tokenizers_test SOURCES encode_test.cpp fit_test.cpp load_test.cpp settings_test.cpp
+baton_test(tokenizers_test SOURCES encode_test.cpp fit_test.cpp load_test.cpp settings_test.cpp trainer_test.cpp
            PRIVATE baton_tokenizers)
 
 add_executable(trace_tokenizer)
