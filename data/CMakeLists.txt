@@ -15,6 +15,7 @@ baton_library(baton_data
           formats/csv.cpp formats/csv_heading.cpp formats/csv_row.cpp formats/field_names.cpp formats/json_values.cpp
           formats/table.cpp formats/token_shard.cpp
           dataset_card.cpp hub_dataset.cpp saved_dataset.cpp source_file.cpp splits.cpp
+          records/choices.cpp text_bytes.cpp
   PUBLIC baton_chat baton_configs baton_net baton_tokenizers
   PRIVATE LibArchive::LibArchive PkgConfig::zstd simdjson::simdjson
           Threads::Threads ZLIB::ZLIB nlohmann_json::nlohmann_json

@@ -18,6 +18,14 @@ at::Tensor as_row(std::span<const Token> tokens) {
   return row;
 }
 
+MicroBatch as_micro_batch(const Continuation& continuation) {
+  const std::span tokens(continuation.tokens);
+  const at::Tensor inputs = as_row(tokens.first(tokens.size() - 1));
+  const at::Tensor targets = as_row(tokens.subspan(1));
+  std::fill_n(targets.mutable_data_ptr<int64_t>(), targets.numel() - continuation.scored, kIgnoredTarget);
+  return {.inputs = inputs, .targets = targets};
+}
+
 }  // namespace
 
 Evaluation evaluate(Model& model, const Config& config, const Dataset& dataset, int64_t samples,
@@ -42,6 +50,21 @@ Evaluation evaluate(Model& model, const Config& config, const Dataset& dataset, 
     tokens += mesh.data.sum(own_tokens);
   }
   return {sum / static_cast<double>(tokens), tokens};
+}
+
+// A pass gives only the sum of a micro-batch's losses, so each continuation is a micro-batch by itself.
+std::vector<double> log_likelihoods(Model& model, std::span<const Continuation> continuations,
+                                    const std::function<void(int64_t)>& progress) {
+  const size_t burst = 16 * model.plan().chunks.size() * model.plan().replicas;
+  std::vector<double> results;
+  for (size_t first = 0; first < continuations.size(); first += burst) {
+    progress(std::ssize(results));
+    const std::span part = continuations.subspan(first, std::min(burst, continuations.size() - first));
+    const auto make = [&](int64_t index) { return as_micro_batch(part[index]); };
+    const MicroBatchList list{.size = std::ssize(part), .make = make, .make_filler = [&] { return make(0); }};
+    for (const double loss : evaluate_micro_batches(model, list)) results.push_back(-loss);
+  }
+  return results;
 }
 
 std::vector<Token> fit_prompt(std::vector<Token> prompt, const ModelConfig& model, const Notify& notify) {

@@ -3,10 +3,12 @@
 // What a model can do without an optimizer. All ranks call these together, and get the same results.
 
 #include <functional>
+#include <span>
 #include <string>
 #include <vector>
 
 #include "data/dataset.h"
+#include "data/records/choices.h"
 #include "data/tokenizers/tokenizer.h"
 #include "engine/model.h"
 #include "layers/sampling.h"
@@ -21,6 +23,10 @@ struct Evaluation {
 // Scores the first `samples` of a dataset. `progress` is told now and then how many are done.
 Evaluation evaluate(Model& model, const Config& config, const Dataset& dataset, int64_t samples,
                     const std::function<void(int64_t)>& progress = {});
+
+// The sum of the log-probabilities of each continuation's scored tokens.
+std::vector<double> log_likelihoods(Model& model, std::span<const Continuation> continuations,
+                                    const std::function<void(int64_t)>& progress);
 
 // Crops a prompt, with a notice, to the model's context. Throws InputError for a token that the model lacks.
 std::vector<Token> fit_prompt(std::vector<Token> prompt, const ModelConfig& model, const Notify& notify);

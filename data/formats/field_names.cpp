@@ -30,6 +30,7 @@ bool is_spelling_of_any(std::string_view given, std::span<const std::string_view
 }
 
 bool is_record_field(std::string_view name, const RecordFields& fields) {
+  if (!fields.only.empty()) return is_spelling_of_any(name, fields.only);
   return is_spelling_of(name, fields.text) || is_spelling_of(name, fields.prompt) ||
          is_spelling_of(name, fields.completion) || is_spelling_of_any(name, kMessageFields) ||
          is_spelling_of_any(name, kOtherChatFields);

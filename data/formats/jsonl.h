@@ -19,6 +19,7 @@ struct RecordFields {
   std::string completion;
   bool text_before_pair = false;  // In a record that has both text and a prompt with its completion.
   bool text_before_chat = false;  // In one that has both text and a conversation.
+  std::span<const std::string_view> only = {};  // For records that are not training data, all their fields.
 };
 
 // Only a field that was asked for has its `text` or `value` read.

@@ -30,8 +30,10 @@ void set_first_weights(const ModelRecipe& recipe, Model& model) {
 }  // namespace
 
 std::unique_ptr<Model> build_model(ModelRecipe recipe) {
+  Placement placement = place_layers(recipe);
+  for (LayerSpec& spec : placement.specs) spec.output_shape.clear();  // Rows may be of any length.
   auto model =
-      std::make_unique<Model>(recipe.config, recipe.device.hardware, place_layers(recipe), recipe.ranks);
+      std::make_unique<Model>(recipe.config, recipe.device.hardware, std::move(placement), recipe.ranks);
   set_first_weights(recipe, *model);
   return model;
 }

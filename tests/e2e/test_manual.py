@@ -107,6 +107,7 @@ def readers_files(shared_baton, text_file):
         (folder / name).write_text(text)
     chat = [{"role": "user", "content": "Who?"}, {"role": "assistant", "content": "A rider."}]
     (folder / "chats.jsonl").write_text(json.dumps({"messages": chat}))
+    (folder / "questions.jsonl").write_text('{"context": "Ice is", "choices": ["hot", "cold"], "label": 1}')
     (folder / "held-out.txt").write_text(text[:1000])
     # A zstd frame of one raw block: the magic number, a window of 128 KiB, then "last, raw" and the size.
     record = json.dumps({"text": text}).encode()
