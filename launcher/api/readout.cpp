@@ -6,6 +6,7 @@
 #include "engine/batch.h"
 #include "engine/comm/failure.h"
 #include "engine/device/memory.h"
+#include "layers/kernels/kernels.h"
 
 namespace baton {
 namespace {
@@ -42,7 +43,10 @@ at::Tensor whole_parameter(const Model& model, const ParameterSpec& parameter) {
     const auto found = std::ranges::find(flat.bucket.parameters, parameter.name, &ParameterSpec::name);
     if (found == flat.bucket.parameters.end() || mesh.stage() != flat.stages.front()) continue;
     const auto index = static_cast<int>(found - flat.bucket.parameters.begin());
-    whole = model.weights().gather_whole(flat, index, flat.part(flat.master, index)).cpu();
+    at::Tensor own = flat.part(flat.master, index);
+    if (parameter.quantized && own.numel() > 0)
+      own = Kernels().expand_nf4(own, flat.owned_of(index).size(), at::kFloat);
+    whole = model.weights().gather_whole(flat, index, own).cpu();
   }
   broadcast_tensor(mesh.world, whole,
                    static_cast<int>(mesh.world.max(whole.defined() ? mesh.world.rank() : 0)));

@@ -96,6 +96,23 @@ TEST(Checkpoints, OfARunFromOtherWeightsAreNotResumed) {
   expect_refusal([&] { engine.resume("from-base"); }, "started from the weights of base");
 }
 
+TEST(Checkpoints, OfAnAdapterLoadOnlyOntoItsBase) {
+  const Named base = train_gpt(gpt(), std::nullopt, "frozen");
+  const Strings lora{"lora.r=2", "lora.base_dtype=nf4", "zero_optimization.stage=3"};
+  const Named trained = train_gpt(lora + Strings{"init_from=frozen"}, std::nullopt, "adapter");
+  const std::string matrix = "blocks.1.mlp.down.weight";
+  expect_close(trained.at(matrix), base.at(matrix), matrix, 0.16);  // Half of the widest gap between levels.
+  EXPECT_GT(trained.at("blocks.1.mlp.down.lora_B").abs().max().item<double>(), 0);
+
+  const baton::Setup same = configure(lora + Strings{"init_from=frozen"});
+  PipelineEngine loaded(same, same.gpt_layers(), Loss::of_last_layer());
+  loaded.load("adapter");
+  expect_same_bits(all_of(loaded), trained);
+  const baton::Setup other = configure(gpt() + lora);
+  expect_refusal([&] { PipelineEngine(other, other.gpt_layers(), Loss::of_last_layer()).load("adapter"); },
+                 "another base model");
+}
+
 TEST(Checkpoints, OfAnExtendedRunKeepItsDefaultWarmUp) {
   const Strings warming{R"(scheduler={"type": "WarmupLR", "params": {"warmup_max_lr": 0.1}})"};
   PipelineEngine first(configure(warming + Strings{"train_steps=20"}), noisy_layers(), squared_error());
