@@ -6,9 +6,9 @@
 #include <set>
 
 #include "base/units.h"
-#include "data/order.h"
 #include "data/prepare.h"
-#include "data/samples.h"
+#include "data/samples/order.h"
+#include "data/samples/samples.h"
 
 namespace baton {
 namespace {

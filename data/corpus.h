@@ -6,8 +6,8 @@
 #include <memory>
 #include <string>
 
-#include "data/blend_state.h"
 #include "data/io/progress.h"
+#include "data/samples/blend_state.h"
 #include "data/token_stream.h"
 #include "data/tokenizers/tokenizer.h"
 

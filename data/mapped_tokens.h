@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <optional>
 
-#include "data/source_file.h"
+#include "data/sources/source_file.h"
 #include "data/token_stream.h"
 
 namespace baton {

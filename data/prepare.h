@@ -9,7 +9,7 @@
 #include "base/checksum.h"
 #include "data/cache/cache.h"
 #include "data/encode.h"
-#include "data/selection.h"
+#include "data/sources/selection.h"
 #include "data/token_stream.h"
 
 namespace baton {

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
-#include "data/order.h"
+#include "data/samples/order.h"
 
 namespace baton {
 namespace {

@@ -7,8 +7,8 @@
 #include <string>
 #include <vector>
 
-#include "data/dataset.h"
 #include "data/records/choices.h"
+#include "data/samples/dataset.h"
 #include "data/tokenizers/tokenizer.h"
 #include "engine/model.h"
 #include "layers/sampling.h"

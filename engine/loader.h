@@ -5,7 +5,7 @@
 #include <future>
 #include <memory>
 
-#include "data/dataset.h"
+#include "data/samples/dataset.h"
 #include "engine/batch.h"
 
 namespace baton {

@@ -4,7 +4,7 @@
 #include <span>
 #include <vector>
 
-#include "data/dataset.h"
+#include "data/samples/dataset.h"
 #include "engine/device/copies.h"
 #include "engine/elastic/sample_store.h"
 #include "engine/model.h"

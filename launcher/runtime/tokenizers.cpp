@@ -7,7 +7,7 @@
 #include "checkpointing/store.h"
 #include "configs/resolve.h"
 #include "data/records/chat_format.h"
-#include "data/source_kind.h"
+#include "data/sources/source_kind.h"
 #include "data/tokenizers/fit.h"
 #include "data/tokenizers/trainer.h"
 #include "data/vocabulary.h"

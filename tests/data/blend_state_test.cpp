@@ -1,11 +1,11 @@
 // A run whose blend changes: each source goes on where it left off.
 
-#include "data/blend_state.h"
+#include "data/samples/blend_state.h"
 
 #include <map>
 #include <set>
 
-#include "data/order.h"
+#include "data/samples/order.h"
 #include "tests/data/fixture.h"
 
 namespace baton::testing {

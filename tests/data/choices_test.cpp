@@ -4,7 +4,7 @@
 
 #include <cmath>
 
-#include "data/text_bytes.h"
+#include "data/samples/text_bytes.h"
 #include "tests/data/fixture.h"
 
 namespace baton::testing {

@@ -4,7 +4,7 @@
 #include <nlohmann/json.hpp>
 
 #include "data/formats/chunks.h"
-#include "data/order.h"
+#include "data/samples/order.h"
 #include "tests/data/fixture.h"
 
 namespace baton::testing {

@@ -5,10 +5,10 @@
 #include <map>
 #include <random>
 
-#include "data/packing.h"
 #include "data/prepare.h"
 #include "data/records/chat_format.h"
 #include "data/records/prompts.h"
+#include "data/samples/packing.h"
 #include "tests/data/fixture.h"
 
 namespace baton::testing {

@@ -5,7 +5,7 @@
 
 #include <algorithm>
 
-#include "data/order.h"
+#include "data/samples/order.h"
 
 namespace baton::testing {
 namespace {

@@ -5,7 +5,7 @@
 #include <numeric>
 #include <set>
 
-#include "data/order.h"
+#include "data/samples/order.h"
 #include "tests/data/fixture.h"
 
 namespace baton::testing {

@@ -3,7 +3,7 @@
 #include <list>
 #include <nlohmann/json.hpp>
 
-#include "data/sources.h"
+#include "data/sources/sources.h"
 #include "tests/data/fixture.h"
 #include "tests/data/net/loopback_server.h"
 

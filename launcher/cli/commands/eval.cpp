@@ -10,7 +10,7 @@
 #include "base/files.h"
 #include "base/json_text.h"
 #include "base/units.h"
-#include "data/text_bytes.h"
+#include "data/samples/text_bytes.h"
 #include "engine/inference.h"
 #include "launcher/cli/commands/commands.h"
 #include "launcher/cli/data_options.h"

@@ -1,4 +1,4 @@
-#include "data/remote.h"
+#include "data/sources/remote.h"
 
 #include <cstdlib>
 

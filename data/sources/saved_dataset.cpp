@@ -1,4 +1,4 @@
-#include "data/saved_dataset.h"
+#include "data/sources/saved_dataset.h"
 
 #include <fstream>
 #include <nlohmann/json.hpp>

@@ -9,8 +9,8 @@
 #include "data/cache/cache.h"
 #include "data/formats/chunks.h"
 #include "data/io/progress.h"
-#include "data/remote.h"
-#include "data/source_file.h"
+#include "data/sources/remote.h"
+#include "data/sources/source_file.h"
 
 namespace baton {
 

@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-#include "data/sources.h"
+#include "data/sources/sources.h"
 
 namespace baton {
 

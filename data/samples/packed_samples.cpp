@@ -6,8 +6,8 @@
 
 #include "base/units.h"
 #include "data/io/meter.h"
-#include "data/packing.h"
-#include "data/sample_source.h"
+#include "data/samples/packing.h"
+#include "data/samples/sample_source.h"
 
 namespace baton {
 namespace {

@@ -1,4 +1,4 @@
-#include "data/splits.h"
+#include "data/sources/splits.h"
 
 #include <algorithm>
 #include <filesystem>

@@ -1,4 +1,4 @@
-#include "data/packing.h"
+#include "data/samples/packing.h"
 
 #include <algorithm>
 #include <functional>

@@ -6,8 +6,8 @@
 #include <vector>
 
 #include "data/io/progress.h"
-#include "data/source_file.h"
-#include "data/splits.h"
+#include "data/sources/source_file.h"
+#include "data/sources/splits.h"
 
 namespace baton {
 

@@ -1,4 +1,4 @@
-#include "data/sample_source.h"
+#include "data/samples/sample_source.h"
 
 #include <algorithm>
 

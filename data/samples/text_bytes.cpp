@@ -1,4 +1,4 @@
-#include "data/text_bytes.h"
+#include "data/samples/text_bytes.h"
 
 #include <array>
 #include <set>

@@ -2,7 +2,7 @@
 // here the sample at a position is computed from that position alone. So a run starts at once, and resumes
 // from a count of samples.
 
-#include "data/order.h"
+#include "data/samples/order.h"
 
 #include <algorithm>
 #include <bit>

@@ -7,8 +7,8 @@
 #include <optional>
 #include <vector>
 
-#include "data/blend_state.h"
-#include "data/sample_source.h"
+#include "data/samples/blend_state.h"
+#include "data/samples/sample_source.h"
 
 namespace baton {
 

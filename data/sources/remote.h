@@ -7,7 +7,7 @@
 
 #include "data/cache/cache.h"
 #include "data/io/progress.h"
-#include "data/splits.h"
+#include "data/sources/splits.h"
 
 namespace baton {
 

@@ -8,7 +8,7 @@
 #include <string_view>
 #include <vector>
 
-#include "data/splits.h"
+#include "data/sources/splits.h"
 
 namespace baton {
 

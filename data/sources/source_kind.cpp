@@ -1,11 +1,11 @@
-#include "data/source_kind.h"
+#include "data/sources/source_kind.h"
 
 #include <algorithm>
 
 #include "base/wording.h"
 #include "data/formats/file_name.h"
 #include "data/formats/tfrecord.h"
-#include "data/sources.h"
+#include "data/sources/sources.h"
 
 namespace baton {
 namespace {

@@ -6,7 +6,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "data/dataset.h"
+#include "data/samples/dataset.h"
 #include "data/tokenizers/tokenizer.h"
 
 namespace baton {

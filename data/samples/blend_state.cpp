@@ -1,12 +1,12 @@
-#include "data/blend_state.h"
+#include "data/samples/blend_state.h"
 
 #include <algorithm>
 #include <cmath>
 #include <filesystem>
 #include <nlohmann/json.hpp>
 
-#include "data/order.h"
-#include "data/remote.h"
+#include "data/samples/order.h"
+#include "data/sources/remote.h"
 
 namespace baton {
 

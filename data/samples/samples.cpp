@@ -1,6 +1,6 @@
 // Blends the samples of several sources, and shuffles each source anew in each of its epochs.
 
-#include "data/samples.h"
+#include "data/samples/samples.h"
 
 #include <fmt/format.h>
 
@@ -9,7 +9,7 @@
 
 #include "base/checksum.h"
 #include "base/units.h"
-#include "data/order.h"
+#include "data/samples/order.h"
 
 namespace baton {
 namespace {

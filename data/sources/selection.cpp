@@ -1,4 +1,4 @@
-#include "data/selection.h"
+#include "data/sources/selection.h"
 
 #include <algorithm>
 #include <map>

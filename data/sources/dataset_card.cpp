@@ -1,4 +1,4 @@
-#include "data/dataset_card.h"
+#include "data/sources/dataset_card.h"
 
 #include <yaml-cpp/yaml.h>
 

@@ -8,8 +8,8 @@
 #include <memory>
 #include <string>
 
-#include "data/dataset.h"
 #include "data/io/progress.h"
+#include "data/samples/dataset.h"
 #include "data/token_stream.h"
 
 namespace baton {

@@ -1,13 +1,13 @@
-#include "data/sources.h"
+#include "data/sources/sources.h"
 
 #include <algorithm>
 #include <set>
 
 #include "base/wording.h"
 #include "data/formats/file_name.h"
-#include "data/hub_dataset.h"
 #include "data/io/meter.h"
-#include "data/saved_dataset.h"
+#include "data/sources/hub_dataset.h"
+#include "data/sources/saved_dataset.h"
 
 namespace baton {
 namespace {

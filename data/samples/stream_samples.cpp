@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "data/sample_source.h"
+#include "data/samples/sample_source.h"
 
 namespace baton {
 namespace {

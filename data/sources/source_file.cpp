@@ -1,4 +1,4 @@
-#include "data/source_file.h"
+#include "data/sources/source_file.h"
 
 #include <algorithm>
 #include <set>
@@ -7,7 +7,7 @@
 #include "base/units.h"
 #include "base/wording.h"
 #include "data/formats/token_shard.h"
-#include "data/splits.h"
+#include "data/sources/splits.h"
 
 namespace baton {
 namespace {

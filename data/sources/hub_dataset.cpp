@@ -1,14 +1,14 @@
-#include "data/hub_dataset.h"
+#include "data/sources/hub_dataset.h"
 
 #include <algorithm>
 #include <map>
 
 #include "base/units.h"
 #include "base/wording.h"
-#include "data/dataset_card.h"
 #include "data/formats/file_name.h"
 #include "data/net/hub_repository.h"
-#include "data/saved_dataset.h"
+#include "data/sources/dataset_card.h"
+#include "data/sources/saved_dataset.h"
 
 namespace baton {
 namespace {

@@ -1,4 +1,4 @@
-#include "data/dataset.h"
+#include "data/samples/dataset.h"
 
 #include <algorithm>
 #include <numeric>
