@@ -47,14 +47,18 @@ inline constexpr auto kRotaryScalingNames = words("none", "linear", "llama3", "y
 inline constexpr auto kNormNames = words("layernorm", "rmsnorm");
 inline constexpr auto kNormPlacementNames = words("pre", "post", "after_branch", "sandwich");
 inline constexpr auto kQkNormNames = words("none", "head", "full");
-inline constexpr auto kActivationNames = words("gelu", "gelu_tanh", "relu", "geglu", "swiglu", "geglu_tanh");
+inline constexpr auto kActivationNames =
+    words("gelu", "gelu_tanh", "relu", "geglu", "swiglu", "geglu_tanh", "relu2");
 inline constexpr auto kInitMethodNames =
-    words("normal", "scaled_normal", "small", "wang", "uniform", "torch");
+    words("normal", "scaled_normal", "small", "wang", "uniform", "torch", "zero");
 
-inline constexpr auto kOptimizerNames = words("SGD", "Adam", "AdamW", "RMSprop", "Adagrad", "Lion", "Lamb");
-inline constexpr auto kSchedulerNames =
-    words("Constant", "WarmupLR", "WarmupDecayLR", "WarmupCosineLR", "OneCycle", "AnnealingLR");
+inline constexpr auto kOptimizerNames =
+    words("SGD", "Adam", "AdamW", "RMSprop", "Adagrad", "Lion", "Lamb", "Muon");
+inline constexpr auto kMuonScaleNames = words("original", "match_rms_adamw");
+inline constexpr auto kSchedulerNames = words("Constant", "WarmupLR", "WarmupDecayLR", "WarmupCosineLR",
+                                              "OneCycle", "AnnealingLR", "WarmupStableDecayLR");
 inline constexpr auto kWarmupNames = words("log", "linear");
 inline constexpr auto kDecayStyleNames = words("constant", "linear", "cosine", "exponential");
+inline constexpr auto kDecayTypeNames = words("linear", "cosine", "1-sqrt");
 
 }  // namespace baton

@@ -143,6 +143,19 @@ void resolve_vocabulary(ModelConfig& model, int64_t tokenizer_size) {
       model.vocab_size, tokenizer_size);
 }
 
+void require_decay_fits(const SchedulerConfig& scheduler, int64_t run_length, std::string_view where) {
+  const int64_t length = scheduler.length_in(run_length);
+  const int64_t warmup = std::max<int64_t>(scheduler.warmup_num_steps, 0);
+  const int64_t decay = scheduler.decay_num_steps;
+  if (scheduler.type != SchedulerType::WarmupStableDecay || length == 0 || decay <= 0 ||
+      warmup + decay <= length)
+    return;
+  throw InputError("{} is {}, but {} is only {}{}. Use at most {}, or lengthen that to {} steps.", where,
+                   decay, scheduler.total_num_steps > 0 ? "total_num_steps" : "the run",
+                   plural(length, "step"), warmup > 0 ? fmt::format(", with a warm-up of {}", warmup) : "",
+                   std::max<int64_t>(length - warmup, 0), warmup + decay);
+}
+
 void require_trainable(const Config& config) {
   if (config.data.train.empty()) {
     throw InputError(

@@ -34,4 +34,8 @@ void resolve_vocabulary(ModelConfig& model, int64_t tokenizer_size);
 // Refuses a config that lacks what only training needs: data, a length and a peak rate that holds.
 void require_trainable(const Config& config);
 
+// Refuses a stated decay that does not fit into the run after the warm-up. A `run_length` of 0 is unknown.
+void require_decay_fits(const SchedulerConfig& scheduler, int64_t run_length,
+                        std::string_view where = "scheduler.params.decay_num_steps");
+
 }  // namespace baton

@@ -33,7 +33,8 @@ Config chosen_defaults(const SettingTree& tree, const std::optional<ModelConfig>
 
 // Refuses a parameter that the chosen optimizer or scheduler does not take. It is ignored instead if a later
 // file or --set replaced both the type and its parameters.
-void refuse_parameter(const Setting& setting, const SettingTree& tree, const Keys& keys) {
+void refuse_parameter(const Setting& setting, const Condition& unmet, const SettingTree& tree,
+                      const Keys& keys) {
   const std::string section = setting.key.substr(0, setting.key.find('.'));
   const std::string params = section + ".params";
   const Setting* type = tree.find(section + ".type");
@@ -48,9 +49,10 @@ void refuse_parameter(const Setting& setting, const SettingTree& tree, const Key
     if (is_inside(key.name, params) && !(key.unmet() && key.unmet()->strict))
       taken.emplace_back(key.name.substr(params.size() + 1));
   }
-  throw InputError("{} is not a parameter of the {} {}, which takes {}. {}, or change \"{}.type\".",
-                   setting.where(), section, keys.find(section + ".type")->json(),
-                   taken.empty() ? "none" : listed(taken, "and"), setting.removal(), section);
+  throw InputError(
+      "{} is not a parameter of the {} {}, which takes {}. {}, or change the type: it applies if {}.",
+      setting.where(), section, keys.find(section + ".type")->json(),
+      taken.empty() ? "none" : listed(taken, "and"), setting.removal(), unmet.text);
 }
 
 // Keys without effect go back to their defaults, so that two configs that mean the same are equal.
@@ -62,7 +64,7 @@ void drop_unused(const SettingTree& tree, Config& defaults, Config& config, Noti
     if (unmet == nullptr) continue;
     if (tree.stated(keys[i].name)) {
       const Setting& setting = *tree.find(keys[i].name);
-      if (unmet->strict) refuse_parameter(setting, tree, keys);
+      if (unmet->strict) refuse_parameter(setting, *unmet, tree, keys);
       notices.no_effect(setting, "unless " + unmet->text);
     }
     read_field({.json = field_json(default_keys[i].field)}, keys[i].field);

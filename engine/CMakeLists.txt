@@ -21,8 +21,8 @@ add_subdirectory(report)
 baton_library(baton_engine TORCH
   SOURCES
     elastic/activation_cache.cpp elastic/freezer.cpp
-    optim/gradient_reducer.cpp optim/reshard.cpp optim/optimizer.cpp optim/square_sums.cpp optim/update_rules.cpp
-    optim/weight_prefetcher.cpp optim/weights.cpp
+    optim/gradient_reducer.cpp optim/newton_schulz.cpp optim/optimizer.cpp optim/orthogonalizer.cpp optim/reshard.cpp
+    optim/square_sums.cpp optim/update_rules.cpp optim/weight_prefetcher.cpp optim/weights.cpp
     pipeline/chunk.cpp pipeline/p2p.cpp pipeline/pipeline.cpp
     run/run_folder.cpp run/saver.cpp run/state_writer.cpp run/trainer.cpp
     batch.cpp engine.cpp inference.cpp loader.cpp measure.cpp model.cpp profile.cpp

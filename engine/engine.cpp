@@ -8,7 +8,6 @@
 #include "engine/comm/failure.h"
 #include "engine/measure.h"
 #include "engine/optim/loss_scale.h"
-#include "engine/optim/optimizer.h"
 #include "engine/optim/reshard.h"
 #include "layers/kernels/tensor_pool.h"
 
@@ -68,6 +67,7 @@ void Engine::rearrange(Placement placement) {
   const Communicator world = model_->mesh().world;
   world.activity().begin("moving the model to its new layout");
   gradients_.reset();
+  optimizer_.reset();
   auto next =
       std::make_unique<Model>(config_, model_->hardware(), std::move(placement), world, &config_.optimizer);
   reshard(model_->placement(), model_->weights(), next->placement(), next->weights(), world);
@@ -134,8 +134,9 @@ void Engine::update(const Tensors& gradients, double norm, const Rates& rates) {
   const auto span = activity.trace().span(Phase::Optimizer);
   const double limit = config_.gradient_clipping;
   const double clip = limit > 0 ? std::min(1.0, limit / (norm + 1e-6)) : 1;
-  Optimizer(model_->weights(), model_->mesh(), model_->hardware())
-      .step({++state_.updates, rates, clip / loss_scale(), config_.gradient_clipping_value}, gradients);
+  if (!optimizer_) optimizer_.emplace(model_->weights(), model_->mesh(), model_->hardware());
+  optimizer_->step({++state_.updates, rates, clip / loss_scale(), config_.gradient_clipping_value},
+                   gradients);
   state_.skipped_in_a_row = 0;
   if (state_.loss_scale > 0) count_clean_step(config_.loss_scale, state_);
 }

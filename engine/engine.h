@@ -9,7 +9,7 @@
 #include "checkpointing/manifest.h"
 #include "engine/loader.h"
 #include "engine/model.h"
-#include "engine/optim/learning_rate.h"
+#include "engine/optim/optimizer.h"
 
 namespace baton {
 
@@ -49,6 +49,7 @@ class Engine {
   int64_t run_length_;
   std::unique_ptr<Model> model_;
   std::optional<GradientReducer> gradients_;
+  std::optional<Optimizer> optimizer_;
   RunState state_;
   uint64_t steps_taken_ = 0;  // By this job.
 };

@@ -34,6 +34,7 @@ struct GptContext {
         rng(config.seed),
         positions(model, model.rotary_base, model.rotary_scaling),
         window_positions(model, model.sliding_window.rotary_base, model.sliding_window.rotary_scaling),
+        z_loss(config.z_loss),
         samples(config.batch.micro),
         isolates_documents(config.data.isolate_documents),
         dtype(compute_dtype(config.precision)),
@@ -49,6 +50,7 @@ struct GptContext {
   PositionTable positions;
   PositionTable
       window_positions;  // For layers with a sliding window, if they have a rotary base of their own.
+  double z_loss;
 
   // Costs and sizes are estimated for a micro-batch of this many samples, on the rank with the largest
   // shards.

@@ -35,7 +35,7 @@ Linear::Linear(Builder& builder, const std::string& name, const Shape& shape, co
       in_(shape.in),
       out_(std::reduce(shape.out.begin(), shape.out.end())),
       own_experts_(sizes.experts / builder.expert_group(name).size()) {
-  ParameterSpec weight = matrix_spec(gpt_.model, name, out_, in_, shape.method);
+  ParameterSpec weight = hidden_matrix(matrix_spec(gpt_.model, name, out_, in_, shape.method));
   ParameterSpec bias = bias_spec(name, out_, in_, shape.method);
   if (shape.parallelism == Parallelism::ColumnParallel) {
     weight.split = bias.split = TensorSplit{0, shape.out};

@@ -1,7 +1,7 @@
 #pragma once
 
 // The language-modelling loss: the cross-entropy of softmax(x w^T + bias), summed over the counted tokens.
-// The logits may have a soft cap.
+// The logits may have a soft cap, and the gradients may include PaLM's z-loss (Chowdhery et al., 2022).
 //
 // The logits of a micro-batch, [tokens, vocabulary], can be larger than all other activations together. So
 // the projection, the loss and both gradients are fused, and work on one tile of logits at a time. That is
@@ -23,6 +23,7 @@ class CrossEntropyLoss {
   LossResult operator()(const at::Tensor& x, const at::Tensor& w, const at::Tensor& bias,
                         const at::Tensor& targets, LossOptions options) const {
     options.softcap = gpt_.model.logit_softcap;
+    options.z_loss = gpt_.z_loss;
     if (group_.size() == 1) return gpt_.kernels->head_loss(x, w, bias, targets, options);
     return vocab_parallel_loss(*gpt_.kernels, group_, own_.begin, x, w, bias, targets, options);
   }

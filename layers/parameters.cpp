@@ -26,6 +26,8 @@ Initializer initializer(const ModelConfig& model, InitMethod method, int64_t inp
       return {Kind::Normal, 2 / (layers * std::sqrt(hidden))};
     case InitMethod::Uniform:
       return {Kind::Uniform, model.init_range};
+    case InitMethod::Zero:
+      return {Kind::Constant, 0};
     case InitMethod::Torch:
       break;
   }
@@ -48,6 +50,11 @@ ParameterSpec bias_spec(const std::string& name, int64_t rows, int64_t columns, 
 
 ParameterSpec filled_spec(const std::string& name, int64_t size, double value) {
   return {.name = name, .shape = {size}, .initializer = {Kind::Constant, value}, .decays = false};
+}
+
+ParameterSpec hidden_matrix(ParameterSpec spec) {
+  spec.hidden_matrix = true;
+  return spec;
 }
 
 ParameterSpec vocab_parallel(ParameterSpec spec) {

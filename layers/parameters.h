@@ -17,6 +17,9 @@ ParameterSpec bias_spec(const std::string& name, int64_t rows, int64_t columns, 
 // A vector that starts at `value` everywhere, and takes no weight decay.
 ParameterSpec filled_spec(const std::string& name, int64_t size, double value);
 
+// Marks one of a block's matrices, which Muon updates.
+ParameterSpec hidden_matrix(ParameterSpec spec);
+
 // Makes the tensor ranks divide the parameter's rows, one for each token of the vocabulary.
 ParameterSpec vocab_parallel(ParameterSpec spec);
 

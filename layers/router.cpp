@@ -25,8 +25,8 @@ Tensor row_sums(const Tensor& x) { return x.sum(1, /*keepdim=*/true); }
 Router::Router(Builder& builder, const std::string& name)
     : gpt_(*builder.gpt()),
       moe_(gpt_.model.moe),
-      weight_(builder.declare(
-          matrix_spec(gpt_.model, name, moe_.num_experts, gpt_.model.hidden_size, gpt_.model.init_method))) {}
+      weight_(builder.declare(hidden_matrix(matrix_spec(gpt_.model, name, moe_.num_experts,
+                                                        gpt_.model.hidden_size, gpt_.model.init_method)))) {}
 
 Router::Choices Router::forward(const Tensor& x, Tape& tape) const {
   const Tensor p = gpt_.kernels->linear(wide(x), wide(weight_.value()), {}).softmax(1);

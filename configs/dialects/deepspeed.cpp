@@ -11,7 +11,7 @@ namespace {
 
 void refuse_missing_types(const SettingTree& tree) {
   constexpr std::pair<std::string_view, std::string_view> kMissing[] = {
-      {"optimizer.type", "OneBitAdam ZeroOneAdam OneBitLamb Muon MuAdam MuAdamW MuSGD SM3 madgrad_wd"},
+      {"optimizer.type", "OneBitAdam ZeroOneAdam OneBitLamb MuAdam MuAdamW MuSGD SM3 madgrad_wd"},
       {"scheduler.type", "LRRangeTest"}};
   for (const auto& [key, names] : kMissing) {
     const Setting* type = tree.find(key);

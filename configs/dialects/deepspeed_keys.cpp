@@ -18,7 +18,7 @@ constexpr ForeignKeys kKeys[] = {
     {Renamed, "logging.wall_clock_breakdown", "wall_clock_breakdown"},
 
     {Translated, "optimizer.type",
-     "As it is. OneBitAdam, ZeroOneAdam, OneBitLamb, Muon and the muP optimizers are refused."},
+     "As it is. OneBitAdam, ZeroOneAdam, OneBitLamb and the muP optimizers are refused."},
     {Translated, "scheduler.type", "As it is. LRRangeTest is refused."},
     {Translated, "optimizer.params.torch_adam", "Makes decoupled weight decay default to PyTorch's 0.01."},
     {Translated, "zero_optimization", "true is stage 1."},
@@ -129,10 +129,14 @@ constexpr ForeignKeys kKeys[] = {
      "torch_autocast.lower_precision_safe_modules graph_harvesting compile.* disable_python_gc "
      "zero_optimization.enable_sanity_checks",
      kOwnKernels},
+    {Hint, "optimizer.params.ns_method",
+     "Baton runs the standard Newton-Schulz iteration, which gram only rearranges", R"("standard")"},
+    {Hint, "zero_optimization.save_muon_momentum_buffer_in_memory", "Muon's momentum is always in memory",
+     "true"},
     {Hint, "bf16.check_grad_overflow", "a step that is not finite is always skipped", "true"},
     {Hint,
      "optimizer.params.freeze_step optimizer.params.cuda_aware optimizer.params.cuda-aware "
-     "optimizer.params.comm_backend_name zero_optimization.save_muon_momentum_buffer_in_memory "
+     "optimizer.params.comm_backend_name "
      "zero_optimization.zeropp_loco_param.*",
      kFeatureIsOff},
     {Hint, "dump_state memory_breakdown flops_profiler.* comms_logger.* timers.* autotuning.*", kOwnProfiling,

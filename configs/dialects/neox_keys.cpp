@@ -160,7 +160,6 @@ constexpr ForeignKeys kKeys[] = {
     {Missing, "mlp_type", "version 2's Llama MLP (set activation to swiglu instead)", "\"regular\""},
     {Missing, "context_parallel_size", "sequence parallelism", "1"},
     {Missing, "eod_mask_loss", "a loss that skips end-of-text tokens", "false"},
-    {Missing, "z_loss", "z-loss", "0"},
     {Missing, "pack_impl", "other packings than one stream", "\"packed\""},
     {Missing, "weight_by_num_documents", "weights from document counts", "false"},
     {Missing, "train_label_data_paths valid_label_data_paths test_label_data_paths",

@@ -75,9 +75,12 @@ struct ByteLimit {
   int64_t* bytes;
 };
 
-using Field = std::variant<bool*, int64_t*, uint64_t*, double*, std::string*, Choice, Betas, PrecisionSwitch,
-                           ByteLimit, std::optional<bool>*, std::vector<int64_t>*, std::vector<double>*,
-                           std::vector<std::string>*, std::vector<DataSource>*, PartitionConfig*>;
+using OptimizerGroups = std::vector<OptimizerConfig::Group>;
+
+using Field =
+    std::variant<bool*, int64_t*, uint64_t*, double*, std::string*, Choice, Betas, PrecisionSwitch, ByteLimit,
+                 std::optional<bool>*, std::vector<int64_t>*, std::vector<double>*, std::vector<std::string>*,
+                 std::vector<DataSource>*, OptimizerGroups*, PartitionConfig*>;
 
 // Stores the value of `setting` in `field`, or throws an InputError that says what was expected.
 void read_field(const Setting& setting, const Field& field, const Range& range = {});

@@ -134,6 +134,45 @@ std::vector<DataSource> read_sources(const Json& value, const Setting& setting) 
   return sources;
 }
 
+OptimizerConfig::Group read_group(const Json& value, Setting part) {
+  const std::string entry = part.spelling;
+  part.json = value.dump();
+  if (!value.is_object()) throw part.must_be(R"(a group, such as {"match": "head.*", "lr_scale": 0.5})");
+
+  OptimizerConfig::Group group;
+  for (const auto& [name, member] : value.get_ref<const Json::object_t&>()) {
+    part.spelling = entry + '.' + name;
+    part.json = member.dump();
+    if (name == "match") {
+      group.match = value_of<std::string>(part, kNonEmpty);
+    } else if (name == "lr_scale") {
+      if (!member.is_null()) group.lr_scale = value_of<double>(part, kNonNegative);
+    } else if (name == "weight_decay") {
+      if (!member.is_null()) group.weight_decay = value_of<double>(part, kNonNegative);
+    } else {
+      throw InputError(R"({} is not a key. A group has "match", "lr_scale" and "weight_decay".)",
+                       part.where());
+    }
+  }
+  if (group.match.empty())
+    throw InputError(R"({}: "{}" has no "match". Add a glob such as "head.*".)", part.origin, entry);
+  return group;
+}
+
+OptimizerGroups read_groups(const Json& list, const Setting& setting) {
+  constexpr size_t kMostGroups = 10000;
+  if (list.size() > kMostGroups) {
+    throw InputError("{} has {} groups, and the limit is {}. Let one glob match many tensors.",
+                     setting.where(), list.size(), kMostGroups);
+  }
+  OptimizerGroups groups;
+  for (const Json& item : list) {
+    groups.push_back(read_group(item, {.origin = setting.origin,
+                                       .spelling = fmt::format("{}[{}]", setting.spelling, groups.size())}));
+  }
+  return groups;
+}
+
 std::string advice(const Json& value, const Field& field) {
   if (!value.is_string()) return "";
   const std::string text = value;
@@ -150,6 +189,9 @@ void read_field(const Setting& setting, const Field& field, const Range& range) 
     if constexpr (std::is_same_v<Target, std::vector<DataSource>*>) {
       *target = read_sources(value, setting);
       return true;
+    } else if constexpr (std::is_same_v<Target, OptimizerGroups*>) {
+      if (value.is_array()) *target = read_groups(value, setting);
+      return value.is_array();
     } else {
       return read(value, range, target);
     }

@@ -28,6 +28,11 @@ std::string sources_json(const std::vector<DataSource>& sources) {
   return '[' + items + ']';
 }
 
+std::string group_json(const OptimizerConfig::Group& group) {
+  return fmt::format(R"({{"lr_scale":{},"match":{}{}}})", group.lr_scale, json_string(group.match),
+                     group.weight_decay ? fmt::format(R"(,"weight_decay":{})", *group.weight_decay) : "");
+}
+
 std::string partition_json(const PartitionConfig& partition) {
   if (partition.method == PartitionMethod::Listed)
     return fmt::format("[{}]", fmt::join(partition.counts, ","));
@@ -78,6 +83,13 @@ std::string sources_schema() {
   return fmt::format(R"("anyOf":[{{{}}},{{{}}}])", source, list_schema(source));
 }
 
+std::string groups_schema() {
+  const std::string members =
+      fmt::format(R"("match":{{"type":"string"}},"lr_scale":{{{0}}},"weight_decay":{{{0}}})",
+                  number_schema("number", kNonNegative));
+  return list_schema(object_schema(members, "match"));
+}
+
 std::string partition_schema(const Range& range) {
   const std::string weighted = fmt::format(R"("weighted":{{{}}})", number_schema("number", kPositive));
   return fmt::format(R"("anyOf":[{{{}}},{{{}}},{{{}}}])", enum_schema(kPartitionWords),
@@ -106,6 +118,9 @@ std::string field_json(const Field& field) {
       },
       []<typename T>(std::vector<T>* list) { return fmt::format("[{}]", fmt::join(*list, ",")); },
       [](std::vector<DataSource>* sources) { return sources_json(*sources); },
+      [](OptimizerGroups* groups) {
+        return fmt::format("[{}]", fmt::join(*groups | std::views::transform(group_json), ","));
+      },
       [](PartitionConfig* partition) { return partition_json(*partition); },
   };
   return std::visit(cases, field);
@@ -131,6 +146,7 @@ std::string describe_field(const Field& field, const Range& range) {
       [](std::vector<DataSource>*) -> std::string {
         return R"(a source, or a list of sources or of {"path", "weight"})";
       },
+      [](OptimizerGroups*) -> std::string { return R"(a list of {"match", "lr_scale", "weight_decay"})"; },
       [](PartitionConfig*) {
         return fmt::format(R"({}, {{"weighted": 0.8}} or a list of unit counts)",
                            fmt::join(kPartitionWords, ", "));
@@ -159,6 +175,7 @@ std::string field_schema(const Field& field, const Range& range) {
       [&](std::vector<int64_t>*) { return list_schema(number_schema("integer", range)); },
       [&](std::vector<double>*) { return list_schema(number_schema("number", range)); },
       [](std::vector<DataSource>*) { return sources_schema(); },
+      [](OptimizerGroups*) { return groups_schema(); },
       [&](PartitionConfig*) { return partition_schema(range); },
   };
   return std::visit(cases, field);

@@ -195,7 +195,8 @@ void add_block_keys(ModelConfig& m, Keys& keys) {
   keys.add("model.qk_norm", choice(m.qk_norm, kQkNormNames), Shape,
            "Normalize queries and keys before they are rotated: each head by itself, or all heads together.");
   keys.add("model.activation", choice(m.activation, kActivationNames), Shape,
-           "The MLP's activation. gelu is the exact form; geglu, geglu_tanh and swiglu are gated.");
+           "The MLP's activation. gelu is the exact form, and relu2 is ReLU squared; geglu, geglu_tanh and "
+           "swiglu are gated.");
   keys.add("model.parallel_residual", &m.parallel_residual, Shape,
            "Attention and MLP read the same input, and their outputs are added.");
   keys.add("model.tie_embeddings", &m.tie_embeddings, Shape, "The head uses the token embedding's weights.");
@@ -288,7 +289,7 @@ void add_initialisation_keys(ModelConfig& m, Keys& keys) {
       "model.init_method", choice(m.init_method, kInitMethodNames), Neutral,
       "How the QKV and up projections start. For width h and L layers the deviation is init_std (normal), "
       "init_std / sqrt(2L) (scaled_normal), sqrt(2 / 5h) (small) or 2 / (L sqrt(h)) (wang); torch is as "
-      "torch.nn.Linear.");
+      "torch.nn.Linear. zero suits the projections into the residual stream, and the head.");
   keys.add("model.output_init_method", choice(m.output_init_method, kInitMethodNames), Neutral,
            "The same for the two projections into the residual stream.");
   keys.add("model.embedding_init_method", choice(m.embedding_init_method, kInitMethodNames), Neutral,

@@ -20,7 +20,7 @@ Condition parameter_of(std::string_view section, Type chosen, std::initializer_l
 
 Condition has_betas(const OptimizerConfig& optimizer) {
   using enum OptimizerType;
-  return parameter_of("optimizer", optimizer.type, {Adam, AdamW, Lion, Lamb});
+  return parameter_of("optimizer", optimizer.type, {Adam, AdamW, Lion, Lamb, Muon});
 }
 
 void add_update_keys(OptimizerConfig& o, const SchedulerConfig& scheduler, Keys& keys) {
@@ -32,8 +32,10 @@ void add_update_keys(OptimizerConfig& o, const SchedulerConfig& scheduler, Keys&
   Condition adam = of({Adam});
   adam.strict = o.type != AdamW;  // DeepSpeed accepts the flag with AdamW, and ignores it.
 
-  keys.add("optimizer.type", choice(o.type, kOptimizerNames), Numerics,
-           "The update rule. Norms and biases take no weight decay.");
+  keys.add(
+      "optimizer.type", choice(o.type, kOptimizerNames), Numerics,
+      "The update rule. Norms and biases take no weight decay. Muon leaves all but the blocks' matrices to "
+      "AdamW.");
   keys.add("optimizer.params.lr", &o.lr, Numerics,
            "The learning rate, or its peak under a scheduler. With init_from the default is 5e-5 for Adam "
            "and AdamW, 1e-5 for RMSprop and Lion, and 1e-4 for the others.")
@@ -45,7 +47,7 @@ void add_update_keys(OptimizerConfig& o, const SchedulerConfig& scheduler, Keys&
       .only_if({!cycled, "OneCycle's cycle_momentum is off"});
   keys.add("optimizer.params.eps", &o.eps, Numerics, "Added to the denominator.")
       .within(kNonNegative)
-      .only_if(of({Adam, AdamW, RmsProp, Adagrad, Lamb}));
+      .only_if(of({Adam, AdamW, RmsProp, Adagrad, Lamb, Muon}));
   keys.add("optimizer.params.weight_decay", &o.weight_decay, Numerics, "Weight decay.").within(kNonNegative);
   keys.add("optimizer.params.adam_w_mode", &o.adam_w_mode, Numerics,
            "Decay as AdamW does; false adds the decay to the gradient.")
@@ -55,12 +57,12 @@ void add_update_keys(OptimizerConfig& o, const SchedulerConfig& scheduler, Keys&
       .only_if(of({Adam, AdamW, Lamb}));
   keys.add("optimizer.params.momentum", &o.momentum, Numerics, "Momentum.")
       .within(kUnit)
-      .only_if(of({Sgd, RmsProp}));
+      .only_if(of({Sgd, RmsProp, Muon}));
   keys.add("optimizer.params.dampening", &o.dampening, Numerics, "Dampening of the momentum.")
       .within(kUnit)
       .only_if(of({Sgd}))
       .only_if({o.momentum > 0, "momentum is above 0"});
-  keys.add("optimizer.params.nesterov", &o.nesterov, Numerics, "Nesterov momentum.").only_if(of({Sgd}));
+  keys.add("optimizer.params.nesterov", &o.nesterov, Numerics, "Nesterov momentum.").only_if(of({Sgd, Muon}));
   keys.add("optimizer.params.alpha", &o.alpha, Numerics, "Decay rate of the mean square.")
       .within(kUnit)
       .only_if(of({RmsProp}));
@@ -78,6 +80,25 @@ void add_update_keys(OptimizerConfig& o, const SchedulerConfig& scheduler, Keys&
       .only_if(of({Lamb}));
 }
 
+void add_muon_keys(OptimizerConfig& o, Keys& keys) {
+  const Condition muon = parameter_of("optimizer", o.type, {OptimizerType::Muon});
+  const auto add = [&](std::string_view name, Field field, std::string_view help) -> Key& {
+    return keys.add(name, std::move(field), Numerics, help).only_if(muon);
+  };
+  add("optimizer.params.muon_lr", &o.muon_lr,
+      "The peak rate of the blocks' matrices. A scheduler moves it in proportion to lr.")
+      .within(kNonNegative)
+      .by_default("lr");
+  add("optimizer.params.adam_lr", &o.adam_lr, "The same for all other parameters.")
+      .within(kNonNegative)
+      .by_default("lr");
+  add("optimizer.params.ns_steps", &o.ns_steps, "Newton-Schulz iterations for each matrix.").within({1, 99});
+  add("optimizer.params.adjust_lr_fn", choice(o.adjust_lr_fn, kMuonScaleNames),
+      "A matrix's step is scaled by sqrt(max(1, rows / columns)), or by 0.2 sqrt(max(rows, columns)) to "
+      "match "
+      "AdamW's.");
+}
+
 void add_scheduler_keys(SchedulerConfig& s, Keys& keys) {
   using enum SchedulerType;
   const auto of = [&](std::initializer_list<SchedulerType> types) {
@@ -86,18 +107,20 @@ void add_scheduler_keys(SchedulerConfig& s, Keys& keys) {
   const Condition warms = of({Warmup, WarmupDecay, WarmupCosine});
   const Condition absolute = of({Warmup, WarmupDecay});
 
-  keys.add("scheduler.type", choice(s.type, kSchedulerNames), Numerics,
-           "How the learning rate moves. AnnealingLR is GPT-NeoX's; the others are DeepSpeed's.");
+  keys.add(
+      "scheduler.type", choice(s.type, kSchedulerNames), Numerics,
+      "How the learning rate moves. AnnealingLR is GPT-NeoX's, WarmupStableDecayLR is transformers', and the "
+      "others are DeepSpeed's.");
   keys.add("scheduler.params.total_num_steps", &s.total_num_steps, Numerics,
            "The step at which the decay ends.")
       .within(kPositiveSteps)
       .by_default("the run's length")
-      .only_if(of({WarmupDecay, WarmupCosine, Annealing}));
+      .only_if(of({WarmupDecay, WarmupCosine, Annealing, WarmupStableDecay}));
   keys.add("scheduler.params.warmup_num_steps", &s.warmup_num_steps, Numerics,
-           "Length of the warm-up; fewer than 2 count as 2.")
+           "Length of the warm-up. In DeepSpeed's schedulers, fewer than 2 count as 2.")
       .within(kSteps)
       .by_default("a tenth of the run, up to 1000")
-      .only_if(warms);
+      .only_if(of({Warmup, WarmupDecay, WarmupCosine, WarmupStableDecay}));
   keys.add("scheduler.params.warmup_type", choice(s.warmup_type, kWarmupNames), Numerics,
            "Shape of the warm-up.")
       .only_if(warms);
@@ -128,6 +151,18 @@ void add_scheduler_keys(SchedulerConfig& s, Keys& keys) {
   keys.add("scheduler.params.min_lr", &s.min_lr, Numerics, "The floor of the decay.")
       .within(kNonNegative)
       .only_if(of({Annealing}));
+  keys.add("scheduler.params.decay_num_steps", &s.decay_num_steps, Numerics,
+           "Length of the decay that ends the run; 0 holds the peak rate to the end.")
+      .within(kSteps)
+      .by_default("a fifth of the run")
+      .only_if(of({WarmupStableDecay}));
+  keys.add("scheduler.params.decay_type", choice(s.decay_type, kDecayTypeNames), Numerics,
+           "Shape of the decay.")
+      .only_if(of({WarmupStableDecay}));
+  keys.add("scheduler.params.min_lr_ratio", &s.min_lr_ratio, Numerics,
+           "The rate at the start and after the decay, as a share of lr.")
+      .within(kUnit)
+      .only_if(of({WarmupStableDecay}));
 }
 
 void add_cycle_keys(SchedulerConfig& s, const OptimizerConfig& optimizer, Keys& keys) {
@@ -209,7 +244,13 @@ void add_optimizer_keys(Config& c, Keys& keys) {
   keys.add("gradient_clipping_value", &c.gradient_clipping_value, Numerics,
            "The largest magnitude of one element, applied second; 0 is off.")
       .within(kNonNegative);
+  keys.add("z_loss", &c.z_loss, Numerics,
+           "The weight of the mean squared log-partition of the logits. The logged loss leaves it out.")
+      .within(kUnit);
   add_update_keys(c.optimizer, c.scheduler, keys);
+  add_muon_keys(c.optimizer, keys);
+  keys.add("optimizer.groups", &c.optimizer.groups, Numerics,
+           "Another rate or weight decay for the tensors whose names match a glob. The first match wins.");
   add_scheduler_keys(c.scheduler, keys);
   add_cycle_keys(c.scheduler, c.optimizer, keys);
   add_precision_keys(c.precision, c.loss_scale, keys);
@@ -219,6 +260,10 @@ OptimizerConfig optimizer_defaults(OptimizerType type) {
   OptimizerConfig optimizer{.type = type};
   if (type == OptimizerType::RmsProp || type == OptimizerType::Adagrad) optimizer.lr = 1e-2;
   if (type == OptimizerType::Adagrad) optimizer.eps = 1e-10;
+  if (type == OptimizerType::Muon) {
+    optimizer.momentum = 0.95;
+    optimizer.nesterov = true;
+  }
   return optimizer;
 }
 

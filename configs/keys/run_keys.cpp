@@ -160,8 +160,10 @@ void add_job_keys(Config& c, Keys& keys) {
       .within(kSteps);
   keys.add("checkpoint.async", &c.checkpoint.async, Neutral,
            "Write checkpoints while training goes on, from a copy of the state.");
-  keys.add("checkpoint.resume_from", &c.checkpoint.resume_from, Neutral,
-           "An earlier checkpoint to go back to, such as global_step500.")
+  keys.add(
+          "checkpoint.resume_from", &c.checkpoint.resume_from, Neutral,
+          "An earlier checkpoint to go back to, such as global_step500. The path of another run's checkpoint "
+          "branches that run into output_dir.")
       .by_default("the newest intact one");
   keys.add("checkpoint.allow_data_change", &c.checkpoint.allow_data_change, Neutral,
            "Resume although the training data has changed.");

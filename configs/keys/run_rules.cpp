@@ -5,6 +5,7 @@
 #include "configs/keys/rules.h"
 #include "configs/layout.h"
 #include "configs/names.h"
+#include "configs/resolve.h"
 
 namespace baton {
 namespace {
@@ -79,6 +80,7 @@ void apply_scheduler_rules(Config& c, const SettingTree& tree, Notices& notices)
     settle_peak(c, s.cycle_max_lr, "cycle_max_lr", tree, notices);
     require_order(tree, "scheduler.params.cycle_min_lr", s.cycle_min_lr, "the peak rate", s.cycle_max_lr);
   }
+  require_decay_fits(s, c.train_steps, tree.where("scheduler.params.decay_num_steps"));
 }
 
 void check_optimizer(const OptimizerConfig& o, const SettingTree& tree) {
@@ -88,6 +90,10 @@ void check_optimizer(const OptimizerConfig& o, const SettingTree& tree) {
   }
   if (o.type == OptimizerType::Lamb)
     require_order(tree, "optimizer.params.min_coeff", o.min_coeff, "max_coeff", o.max_coeff);
+  if (o.type == OptimizerType::Muon && o.lr == 0 && std::max(o.muon_lr, o.adam_lr) > 0) {
+    throw InputError("{} is 0, but muon_lr and adam_lr are scheduled in proportion to it. Raise it.",
+                     tree.where("optimizer.params.lr"));
+  }
 }
 
 void check_amounts(const Config& c, const SettingTree& tree) {

@@ -71,14 +71,26 @@ double annealing(const SchedulerConfig& s, double lr, double update, double tota
   return std::max(s.min_lr, lr);
 }
 
+// As transformers' `get_wsd_schedule`, with a linear warm-up: the height between the lowest rate and the
+// peak.
+double warmup_stable_decay(const SchedulerConfig& s, double update, double total) {
+  const double done = update - 1;
+  const auto warmup = static_cast<double>(s.warmup_num_steps);
+  const auto decay = static_cast<double>(s.decay_num_steps);
+  if (done < warmup) return done / warmup;
+  if (decay <= 0 || done < total - decay) return 1;
+  const double progress = std::min(1.0, (done - (total - decay)) / decay);
+  if (s.decay_type == DecayType::Cosine) return cosine(progress);
+  return 1 - (s.decay_type == DecayType::Linear ? progress : std::sqrt(progress));
+}
+
 }  // namespace
 
 Rates rates_at(const SchedulerConfig& stated, const OptimizerConfig& optimizer, int64_t update,
                int64_t run_length) {
   const SchedulerConfig scheduler = stated.scaled_to(run_length);
   Rates rates{optimizer.lr, optimizer.beta1, optimizer.beta2};
-  const auto total =
-      static_cast<double>(scheduler.total_num_steps > 0 ? scheduler.total_num_steps : run_length);
+  const auto total = static_cast<double>(scheduler.length_in(run_length));
   switch (scheduler.type) {
     case SchedulerType::Constant:
       break;
@@ -86,6 +98,10 @@ Rates rates_at(const SchedulerConfig& stated, const OptimizerConfig& optimizer, 
     case SchedulerType::WarmupDecay:
     case SchedulerType::WarmupCosine:
       rates.lr = warmup_family(scheduler, optimizer.lr, static_cast<double>(update), total);
+      break;
+    case SchedulerType::WarmupStableDecay:
+      rates.lr *= std::lerp(scheduler.min_lr_ratio, 1.0,
+                            warmup_stable_decay(scheduler, static_cast<double>(update), total));
       break;
     case SchedulerType::OneCycle:
       return one_cycle(scheduler, rates, update);

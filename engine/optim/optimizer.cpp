@@ -9,6 +9,8 @@ namespace baton {
 namespace {
 
 bool is_offloaded(const FlatParameter& flat) { return flat.master.device() != flat.values.device(); }
+UpdateRule rule_for(const ParameterGroup& group) { return rule_of(group.optimizer.type); }
+bool needs_norms(const ParameterGroup& group) { return rule_for(group).needs_norms; }
 
 }  // namespace
 
@@ -41,9 +43,10 @@ void Optimizer::step(const Update& update, const Tensors& gradients) const {
     work.copy.wait(mesh_.activity());
     for_each_owned_parameter(
         work, update, [&](int, const ParameterGroup& group, const Update& own, const Elements& elements) {
-          rule(group).step(group.optimizer, own, elements, chosen);
+          rule_for(group).step(group.optimizer, own, elements, chosen);
         });
-    if (std::ranges::any_of(work.flat->groups, [&](const auto& group) { return bool(rule(group).finish); })) {
+    if (std::ranges::any_of(work.flat->groups,
+                            [&](const auto& group) { return bool(rule_for(group).finish); })) {
       unfinished.push_back(&work);
     } else {
       end(work);
@@ -73,46 +76,46 @@ void Optimizer::end(Work& work) const {
   if (is_offloaded(*work.flat)) work.copy = copies_.copy(work.flat->owned_values(), work.rounded);
 }
 
-// Every rank takes part for every parameter, even for one of which it owns nothing.
-void Optimizer::transform_whole_directions(const Work& work) const {
-  const FlatParameter& flat = *work.flat;
-  for (int parameter = 0; parameter < std::ssize(flat.groups); ++parameter) {
-    const ParameterGroup& group = flat.groups[parameter];
-    const auto transform = rule(group).transform;
-    if (!transform) continue;
-    const at::Tensor own = flat.part(work.gradient, parameter);
-    const at::Tensor whole = weights_.gather_whole(flat, parameter, own);
-    transform(group.optimizer, whole);
-    const IndexRange owned = flat.owned_of(parameter);
-    flat.bucket.parameter_shards[parameter].for_each_run(
-        owned, [&](int64_t offset, int64_t at, int64_t size) {
-          own.narrow(0, offset - owned.begin, size).copy_(whole.view(-1).narrow(0, at, size));
-        });
+// By bucket and parameter, for the buckets whose rules need them. Finding any makes the host wait for the
+// device.
+std::vector<std::vector<WholeNorms>> Optimizer::whole_norms(const Tensors& directions) const {
+  std::vector<std::vector<WholeNorms>> norms;
+  Tensors masters(directions.size());
+  Tensors measured(directions.size());
+  for (size_t b = 0; b < directions.size(); ++b) {
+    const FlatParameter& flat = weights_.flat()[b];
+    norms.emplace_back(flat.groups.size());
+    if (!directions[b].defined() || std::ranges::none_of(flat.groups, needs_norms)) continue;
+    masters[b] = flat.master;
+    measured[b] = directions[b];
   }
-}
+  if (std::ranges::none_of(measured, &at::Tensor::defined)) return norms;
 
-void Optimizer::finish_rules(const Update& update, std::vector<Work*>& unfinished) const {
-  Tensors masters(weights_.flat().size());
-  Tensors directions(masters.size());
-  for (const Work* work : unfinished) {
-    transform_whole_directions(*work);
-    masters[work->index] = work->flat->master;
-    directions[work->index] = work->gradient;
-  }
   Readback readback;
   SquareSums of_weights(weights_, mesh_, masters, kernels(), readback);
-  SquareSums of_directions(weights_, mesh_, directions, kernels(), readback);
+  SquareSums of_directions(weights_, mesh_, measured, kernels(), readback);
   readback.complete(mesh_.activity());
   const auto weight_sums = of_weights.totals();
   const auto direction_sums = of_directions.totals();
+  for (size_t b = 0; b < norms.size(); ++b) {
+    for (size_t p = 0; p < norms[b].size(); ++p)
+      norms[b][p] = {std::sqrt(weight_sums[b][p]), std::sqrt(direction_sums[b][p])};
+  }
+  return norms;
+}
+
+void Optimizer::finish_rules(const Update& update, std::vector<Work*>& unfinished) const {
+  Tensors directions(weights_.flat().size());
+  for (const Work* work : unfinished) directions[work->index] = work->gradient;
+  orthogonalize_(directions);
+  const auto norms = whole_norms(directions);
 
   for (Work* work : unfinished) {
     for_each_owned_parameter(
         *work, update,
         [&](int parameter, const ParameterGroup& group, const Update& own, const Elements& elements) {
-          const WholeNorms norms{std::sqrt(weight_sums[work->index][parameter]),
-                                 std::sqrt(direction_sums[work->index][parameter])};
-          if (const auto finish = rule(group).finish) finish(group.optimizer, own, elements, norms);
+          if (const auto finish = rule_for(group).finish)
+            finish(group.optimizer, own, elements, norms[work->index][parameter]);
         });
     end(*work);
   }

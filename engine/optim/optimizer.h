@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "engine/device/copies.h"
+#include "engine/optim/orthogonalizer.h"
 #include "engine/optim/update_rules.h"
 #include "engine/optim/weights.h"
 
@@ -15,13 +16,11 @@ namespace baton {
 // ones go up.
 class Optimizer {
  public:
-  using Rules = std::function<UpdateRule(OptimizerType)>;
-
-  Optimizer(const Weights& weights, const DeviceMesh& mesh, const Hardware& hardware, Rules rules = rule_of)
+  Optimizer(const Weights& weights, const DeviceMesh& mesh, const Hardware& hardware)
       : weights_(weights),
         mesh_(mesh),
         hardware_(hardware),
-        rules_(std::move(rules)),
+        orthogonalize_(weights, mesh, hardware),
         copies_(hardware.device) {}
 
   // Takes the gradients that `GradientReducer::finish` gave. All ranks of a stage call it together.
@@ -39,9 +38,8 @@ class Optimizer {
 
   Work begin(size_t index, const at::Tensor& gradient) const;
   void end(Work& work) const;
-  void transform_whole_directions(const Work& work) const;
+  std::vector<std::vector<WholeNorms>> whole_norms(const Tensors& directions) const;
   void finish_rules(const Update& update, std::vector<Work*>& unfinished) const;
-  UpdateRule rule(const ParameterGroup& group) const { return rules_(group.optimizer.type); }
   const Kernels& kernels() const;
   template <typename Visit>
   void for_each_owned_parameter(const Work& work, const Update& update, const Visit& visit) const;
@@ -49,7 +47,7 @@ class Optimizer {
   const Weights& weights_;
   const DeviceMesh& mesh_;
   const Hardware& hardware_;
-  Rules rules_;
+  Orthogonalizer orthogonalize_;
   CopyStream copies_;
 };
 

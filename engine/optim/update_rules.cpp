@@ -70,6 +70,17 @@ void lamb_direction(const OptimizerConfig& c, const Update& u, const Elements& e
   g.copy_(m / (v.sqrt() + c.eps) + e.weight * c.weight_decay);
 }
 
+// Muon (Jordan et al., 2024), with the momentum of torch.optim.Muon. orthogonalizer.h does the rest.
+void muon_direction(const OptimizerConfig& c, const Update&, const Elements& e) {
+  const Tensor& g = e.gradient.mul_(1 - c.momentum);
+  const Tensor& average = e.state[0].mul_(c.momentum).add_(g);
+  if (c.nesterov) {
+    g.add_(average * c.momentum);
+  } else {
+    g.copy_(average);
+  }
+}
+
 // Adam (Kingma and Ba, 2015) adds the weight decay to the gradient, and AdamW (Loshchilov and Hutter, 2019)
 // applies it to the weights. One fused kernel does both.
 void adam(const OptimizerConfig& c, const Update& u, const Elements& e, const Kernels& kernels) {
@@ -123,6 +134,13 @@ void lamb_finish(const OptimizerConfig& c, const Update& u, const Elements& e, c
   by_tiles(e, [&](const Elements& tile) { descend(tile, tile.gradient, step_size * trust); });
 }
 
+void muon_finish(const OptimizerConfig& c, const Update& u, const Elements& e, const WholeNorms&) {
+  by_tiles(e, [&](const Elements& tile) {
+    if (c.weight_decay != 0) tile.weight.mul_(1 - u.rates.lr * c.weight_decay);
+    descend(tile, tile.gradient, u.rates.lr);
+  });
+}
+
 }  // namespace
 
 UpdateRule rule_of(OptimizerType type) {
@@ -136,7 +154,9 @@ UpdateRule rule_of(OptimizerType type) {
     case OptimizerType::Lion:
       return unfused(lion);
     case OptimizerType::Lamb:
-      return {.step = unfused(lamb_direction).step, .finish = lamb_finish};
+      return {.step = unfused(lamb_direction).step, .finish = lamb_finish, .needs_norms = true};
+    case OptimizerType::Muon:
+      return {.step = unfused(muon_direction).step, .finish = muon_finish};
     case OptimizerType::Adam:
     case OptimizerType::AdamW:
       break;

@@ -38,15 +38,12 @@ struct WholeNorms {
 
 // Most rules are only a `step`, which updates the state and the weights. A rule that must see a whole
 // parameter has a `finish` too. Its `step` leaves a direction in `gradient`, and its `finish` moves the
-// weights.
+// weights. In between, the optimizer orthogonalizes Muon's directions, and finds the norms if they are
+// needed.
 struct UpdateRule {
   std::function<void(const OptimizerConfig&, const Update&, const Elements&, const Kernels&)> step;
-
-  // If a rule has this, the optimizer gathers each whole direction in its parameter's shape for it to rewrite
-  // in place.
-  std::function<void(const OptimizerConfig&, const at::Tensor& direction)> transform;
-
   std::function<void(const OptimizerConfig&, const Update&, const Elements&, const WholeNorms&)> finish;
+  bool needs_norms = false;
 };
 
 UpdateRule rule_of(OptimizerType type);

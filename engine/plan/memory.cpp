@@ -44,8 +44,18 @@ struct ResidentMemory {
 
 struct StageMemory : ResidentMemory {
   int64_t tied_gradients =
-      0;  // After the passes, a stage receives the totals of a shared weight's other uses.
+      0;             // After the passes, a stage receives the totals of a shared weight's other uses.
+  int64_t muon = 0;  // Later, it orthogonalizes one matrix at a time.
 };
+
+// A rank collects a matrix in fp32, unless that lies whole in its own gradient. On the way, it holds its
+// tensor-parallel part of the matrix of each rank in its group.
+int64_t muon_bytes(const Config& config, const Plan& plan, const BucketSize& bucket) {
+  const int64_t copies =
+      (bucket.is_sharded(plan) ? 1 : 0) + (plan.offloads_optimizer ? 1 : 0) + (plan.tensor_size > 1 ? 2 : 0);
+  const MuonMatrix& matrix = bucket.largest_matrix;
+  return 4 * copies * matrix.elements() + matrix.iteration_bytes(config.precision);
+}
 
 std::vector<StageMemory> resident_by_stage(const Config& config, const ModelSizes& model, const Plan& plan) {
   const std::vector<int> stage_of = stages_of_layers(plan);
@@ -61,6 +71,7 @@ std::vector<StageMemory> resident_by_stage(const Config& config, const ModelSize
       const int64_t elsewhere = bucket.trains() ? std::ssize(bucket.layers) - uses : 0;
       stages[stage].tied_gradients =
           std::max(stages[stage].tied_gradients, 4 * elsewhere * bucket.shard(plan));
+      stages[stage].muon = std::max(stages[stage].muon, muon_bytes(config, plan, bucket));
     }
   }
   return stages;
@@ -121,7 +132,7 @@ std::vector<RankMemory> predict_memory(const Config& config, const ModelSizes& m
   for (int stage = 0; const StageMemory& resident : resident_by_stage(config, model, plan)) {
     const RankMemory during = replay_stage(config, model, plan, stage++, resident.device);
     RankMemory after = resident.device;
-    after.buffers += resident.tied_gradients;
+    after.buffers += std::max(resident.tied_gradients, resident.muon);
     peaks.push_back(after.peak() > during.peak() ? after : during);
   }
   return peaks;

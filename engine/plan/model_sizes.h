@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "base/nf4.h"
+#include "engine/plan/muon_matrices.h"
 #include "engine/plan/plan.h"
 
 namespace baton {
@@ -20,6 +21,11 @@ struct BucketSize {
   std::optional<Precision> storage;  // As for a Bucket.
   double state_count = 0;            // The tensors of optimizer state for each element, on average.
   int64_t nf4_group = 0;
+
+  // Of the matrices that Muon updates. The ranks that hold them share the operations of a step.
+  int64_t muon_elements = 0;
+  double muon_operations = 0;
+  MuonMatrix largest_matrix;
 
   // Of the values of `count` elements.
   int64_t value_bytes(int64_t count, Precision compute) const {

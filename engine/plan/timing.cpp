@@ -130,13 +130,12 @@ class TimeModel {
     return ticks(traffic.bytes, rate) + traffic.exchanges * std::llround(rates_.latency / tick_);
   }
 
-  // The optimizer step, and then the all-gather of its results. The step is bound by memory bandwidth: for
-  // each element it reads a gradient, and reads and writes the master weight and the optimizer state, all in
-  // fp32. Offload's copies are assumed to overlap with it.
+  // The optimizer step, and then the all-gather of its results. Apart from Muon's products, the step is
+  // bound by memory bandwidth. Offload's copies are assumed to overlap with it.
   int64_t update(const ParameterTraffic& traffic) const {
-    const int64_t touched = traffic.updated * (4 + 8 * (1 + config_.optimizer.state_count()));
-    return ticks(touched, plan_.offloads_optimizer ? rates_.host_bytes : rates_.memory_bytes) +
-           transfer(traffic.per_step);
+    return ticks(traffic.touched_bytes, plan_.offloads_optimizer ? rates_.host_bytes : rates_.memory_bytes) +
+           std::llround(traffic.muon_operations / rates_.operations / tick_) +
+           transfer(traffic.muon + traffic.per_step);
   }
 
   const Config& config_;

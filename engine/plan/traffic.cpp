@@ -1,6 +1,20 @@
 #include "engine/plan/traffic.h"
 
 namespace baton {
+namespace {
+
+// A replica orthogonalizes an equal share of the matrices. Under ZeRO, the pieces of that share come from the
+// other replicas and go back to them; without it, the whole result goes to each. The same share is collected
+// from the tensor ranks, and returned.
+int64_t muon_traffic(const BucketSize& bucket, const Plan& plan) {
+  const int64_t replicas = bucket.data_parallel_size(plan);
+  const int64_t share = 4 * bucket.muon_elements / replicas;
+  const int64_t to_replicas =
+      bucket.is_sharded(plan) ? 2 * (share - share / replicas) : share * (replicas - 1);
+  return to_replicas + 2 * (share - share / plan.tensor_size);
+}
+
+}  // namespace
 
 ParameterTraffic::ParameterTraffic(const Config& config, const ModelSizes& model, const Plan& plan,
                                    size_t layer) {
@@ -14,7 +28,13 @@ ParameterTraffic::ParameterTraffic(const Config& config, const ModelSizes& model
     if (bucket.layers.front() != static_cast<int>(layer)) continue;  // A shared weight counts once from here.
     if (!bucket.has_sharded_weights(plan)) per_step += (bucket.is_sharded(plan) ? weight_bytes : 4) * others;
     if (plan.offloads_optimizer) offloaded += (4 + weight_bytes) * bucket.owned(plan);
-    updated += bucket.owned(plan);
+    touched_bytes += 12 * bucket.owned(plan) + 8 * bucket.state_of(bucket.owned(plan));
+    muon += muon_traffic(bucket, plan);
+    if (plan.offloads_optimizer)
+      offloaded +=
+          2 * 4 * bucket.muon_elements / (bucket.is_sharded(plan) ? bucket.data_parallel_size(plan) : 1);
+    muon_operations +=
+        bucket.muon_operations / static_cast<double>(bucket.data_parallel_size(plan) * plan.tensor_size);
   }
 }
 
@@ -44,6 +64,7 @@ std::vector<StepTraffic> predict_traffic(const Config& config, const ModelSizes&
     sent.weights += passes * parameters.per_pass;
     (plan.shards_optimizer ? sent.weights : sent.gradients) += parameters.per_step;
     sent.offload += parameters.offloaded;
+    sent.muon += parameters.muon;
 
     if (layer + 1 == model.specs.size() || stage_of[layer + 1] == stage_of[layer]) continue;
     sent.pipeline += slots * spec.memory.output;

@@ -17,7 +17,12 @@ struct ParameterTraffic {
   int64_t per_pass = 0;   // Under ZeRO 3, weights, for a forward or an input-gradient pass.
   int64_t per_step = 0;   // The new weights; without ZeRO, the summed gradients.
   int64_t offloaded = 0;  // To the host's memory and back, once a step.
-  int64_t updated = 0;    // Not bytes, but the elements that its optimizer updates.
+  int64_t muon = 0;       // Pieces of Muon's matrices, to the ranks that orthogonalize them and back.
+
+  // What its optimizer does besides. For each element it reads a gradient, and reads and writes the master
+  // weight and the state, all in fp32.
+  int64_t touched_bytes = 0;
+  double muon_operations = 0;
 };
 
 // The part of a layer's tensor-parallel or expert-parallel traffic that one pass causes. The forward and the
@@ -36,12 +41,14 @@ struct StepTraffic {
   int64_t gradients = 0;
   int64_t weights = 0;
   int64_t offload = 0;
+  int64_t muon = 0;
 };
 
 inline constexpr std::pair<const char*, int64_t StepTraffic::*> kTrafficKinds[] = {
     {"pipeline", &StepTraffic::pipeline}, {"tensor", &StepTraffic::tensor},
     {"experts", &StepTraffic::experts},   {"gradients", &StepTraffic::gradients},
-    {"weights", &StepTraffic::weights},   {"offload", &StepTraffic::offload}};
+    {"weights", &StepTraffic::weights},   {"offload", &StepTraffic::offload},
+    {"muon", &StepTraffic::muon}};
 
 // By stage.
 std::vector<StepTraffic> predict_traffic(const Config& config, const ModelSizes& model, const Plan& plan);

@@ -125,7 +125,7 @@ struct CheckpointConfig {
   int64_t interval = 1000;  // In steps; 0 is never.
   int64_t keep = 3;         // 0 keeps all.
   bool async = true;
-  std::string resume_from;  // The name of an earlier checkpoint to go back to.
+  std::string resume_from;  // An earlier checkpoint to go back to, or another run's to branch from.
   bool allow_data_change = false;
   double interval_minutes = 30;  // Also saves when this long has passed since the last save; 0 is never.
 };
@@ -158,6 +158,7 @@ struct Config {
   SchedulerConfig scheduler;
   double gradient_clipping = 1;        // The largest global norm; 0 is off.
   double gradient_clipping_value = 0;  // The largest magnitude of one element, applied second; 0 is off.
+  double z_loss = 0;                   // The weight of the mean squared log-partition in a GPT's loss.
   Precision precision = Precision::Fp32;
   LossScaleConfig loss_scale;
   int64_t zero_stage = 0;

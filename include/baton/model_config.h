@@ -10,7 +10,7 @@ namespace baton {
 
 enum class Positions { Rotary, Learned, Sinusoidal, None };
 enum class NormKind { LayerNorm, RmsNorm };
-enum class Activation { Gelu, GeluTanh, Relu, Geglu, Swiglu, GegluTanh };
+enum class Activation { Gelu, GeluTanh, Relu, Geglu, Swiglu, GegluTanh, Relu2 };
 
 // Where the norms stand around a residual branch f.
 enum class NormPlacement {
@@ -35,6 +35,7 @@ enum class InitMethod {
   Wang,          // Normal, with 2 / (L sqrt(h)).
   Uniform,       // Uniform within +-`init_range`.
   Torch,         // As torch.nn.Linear: weight and bias are uniform within +-1 / sqrt(inputs).
+  Zero,
 };
 
 constexpr bool is_gated(Activation activation) {

@@ -7,10 +7,18 @@
 
 namespace baton {
 
-enum class OptimizerType { Sgd, Adam, AdamW, RmsProp, Adagrad, Lion, Lamb };
+enum class OptimizerType { Sgd, Adam, AdamW, RmsProp, Adagrad, Lion, Lamb, Muon };
+
+// What Muon multiplies the step of a matrix by.
+enum class MuonScale {
+  Original,       // sqrt(max(1, rows / columns))
+  MatchRmsAdamW,  // 0.2 sqrt(max(rows, columns))
+};
 
 // Holds the parameters of every type, at that type's defaults; a type reads only its own.
 struct OptimizerConfig {
+  static constexpr double kSameAsLr = -1;
+
   OptimizerType type = OptimizerType::AdamW;
   double lr = 1e-3;
   double weight_decay = 0;
@@ -19,16 +27,22 @@ struct OptimizerConfig {
   double eps = 1e-8;
   bool adam_w_mode = true;      // Adam
   bool bias_correction = true;  // Adam, AdamW, Lamb
-  double momentum = 0;          // SGD, RMSprop
+  double momentum = 0;          // SGD, RMSprop, Muon
   double dampening = 0;         // SGD
-  bool nesterov = false;        // SGD
+  bool nesterov = false;        // SGD, Muon
   double alpha = 0.99;          // RMSprop
   bool centered = false;        // RMSprop
   double lr_decay = 0;          // Adagrad
   double min_coeff = 0.01;      // Lamb
   double max_coeff = 10;        // Lamb
 
-  // Other settings for the parameters whose names match a glob. The first match wins. No key sets these yet.
+  // Muon updates the hidden matrices, and leaves all other parameters to AdamW.
+  double muon_lr = kSameAsLr;
+  double adam_lr = kSameAsLr;
+  int64_t ns_steps = 5;
+  MuonScale adjust_lr_fn = MuonScale::Original;
+
+  // Other settings for the parameters whose names match a glob. The first match wins.
   struct Group {
     std::string match;
     std::optional<OptimizerType> type;
@@ -37,15 +51,24 @@ struct OptimizerConfig {
   };
   std::vector<Group> groups = {};
 
-  // The fp32 values that the optimizer keeps beside each weight, named as in torch.optim.
+  // The fp32 values that the rule keeps beside each weight that it updates, named as in torch.optim.
   std::vector<std::string> state_names() const;
   int state_count() const { return static_cast<int>(state_names().size()); }
 };
 
-// DeepSpeed's schedulers, and Annealing, which is GPT-NeoX's.
-enum class SchedulerType { Constant, Warmup, WarmupDecay, WarmupCosine, OneCycle, Annealing };
+// DeepSpeed's schedulers; Annealing, which is GPT-NeoX's; and WarmupStableDecay, which is transformers'.
+enum class SchedulerType {
+  Constant,
+  Warmup,
+  WarmupDecay,
+  WarmupCosine,
+  OneCycle,
+  Annealing,
+  WarmupStableDecay
+};
 enum class WarmupType { Log, Linear };
 enum class DecayStyle { Constant, Linear, Cosine, Exponential };
+enum class DecayType { Linear, Cosine, OneMinusSqrt };
 
 // Fields are named after the keys of `scheduler.params`.
 struct SchedulerConfig {
@@ -78,10 +101,17 @@ struct SchedulerConfig {
   double warmup_fraction = 0.01;
   double min_lr = 0;
 
+  int64_t decay_num_steps = kScaled;
+  DecayType decay_type = DecayType::Linear;
+  double min_lr_ratio = 0;
+
+  // The step at which a decay ends.
+  int64_t length_in(int64_t run_length) const { return total_num_steps > 0 ? total_num_steps : run_length; }
+
   // Whether the learning rate decays over the run's length, and so depends on it.
   bool follows_run_length() const;
 
-  // With each `kScaled` replaced by DeepSpeed's default, or by fewer steps if the run is too short for that.
+  // With each `kScaled` replaced by its default, or by fewer steps if the run is too short for that.
   // A `run_length` of 0 is unknown. A resumed run passes its `saved` scheduler, whose warm-up never grows.
   SchedulerConfig scaled_to(int64_t run_length, const SchedulerConfig* saved = nullptr) const;
 };

@@ -82,6 +82,10 @@ struct ParameterSpec {
   // record.
   bool quantized = false;
 
+  // It is a matrix between the model's input and output layers, which Muon orthogonalizes. Each expert, and
+  // each section of its rows, is a matrix of its own. Its columns must be one section.
+  bool hidden_matrix = false;
+
   bool is_constant() const { return role == Role::Frozen && storage.has_value(); }
   int64_t elements() const { return std::reduce(shape.begin(), shape.end(), int64_t{1}, std::multiplies()); }
 };

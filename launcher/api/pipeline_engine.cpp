@@ -4,6 +4,7 @@
 
 #include "base/wording.h"
 #include "configs/layout.h"
+#include "engine/plan/parameter_groups.h"
 #include "launcher/api/batches.h"
 #include "launcher/api/call.h"
 #include "launcher/api/checkpoints.h"
@@ -107,11 +108,13 @@ PipelineEngine::PipelineEngine(const Setup& setup, Layers layers, Loss loss)
                      LayerList::Situation{.last_gives_loss = !s.loss.function,
                                           .is_replicated = replica_count(config(), s.world().size()) > 1});
     });
+    std::vector<LayerSpec> described = s.describe(config());
+    together(s.world(), [&] { check_groups(config().optimizer, described, s.setup.job.notifier()); });
     s.engine = build_engine(
         {.config = config(),
          .device = s.setup.device,
          .ranks = s.world(),
-         .specs = s.describe(config()),
+         .specs = std::move(described),
          .place = [&](std::vector<LayerSpec> specs) { return s.place(config(), std::move(specs)); },
          .set_weights = [&](Model& model) { set_initial_weights(s.setup, *s.list, model); }},
         s.setup.checkpoint);

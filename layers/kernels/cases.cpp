@@ -86,6 +86,12 @@ Results add_product(const Kernels& kernels, Draw& draw) {
   return {y, dh, db, da};
 }
 
+Results gram(const Kernels& kernels, Draw& draw) {
+  const int64_t size = draw.large_or(528, draw.size(531, 300)), depth = draw.size(50, 560);
+  const Tensor by_rows = draw.values({size, depth}), by_columns = draw.values({depth, size}).t();
+  return {kernels.gram(by_rows, 1, -20), kernels.gram(by_columns, 0.3, 7)};
+}
+
 Results expand_nf4(const Kernels& kernels, Draw& draw) {
   Results results;
   for (const int64_t group : {nf4::kBlock, nf4::kBlock >> draw.between(1, 6)}) {
@@ -207,7 +213,8 @@ Results head_loss(const Kernels& kernels, Draw& draw) {
   const LossOptions gradients{.loss_weight = 0.3,
                               .dw = draw.floats(w.sizes(), 0.01),
                               .dbias = biased ? draw.floats(vocabulary, 0.01) : Tensor(),
-                              .softcap = softcap};
+                              .softcap = softcap,
+                              .z_loss = draw.seed() % 2 == 0 ? 0.03 : 0};
   const auto [loss, dx] = kernels.head_loss(x, w, bias, targets, gradients);
   const LossOptions scoring{.log_probabilities = x.new_empty({rows}, at::kDouble), .softcap = softcap};
   const auto [loss_alone, no_dx] = kernels.head_loss(x, w, bias, targets, scoring);
@@ -234,12 +241,14 @@ Results adam(const Kernels& kernels, Draw& draw) {
 constexpr KernelCase kCases[] = {
     {"linear", Agreement::RoundedOnce, 7, linear},
     {"add_product", Agreement::RoundedOnce, 5, add_product},
+    {"gram", Agreement::RoundedOnce, 5, gram},
     {"nf4", Agreement::Exact, 6, expand_nf4},
     {"embedding", Agreement::RoundedOnce, 4, embedding},
     {"norm", Agreement::RoundedOnce, 6, norm},
     {"gelu", Agreement::RoundedOnce, 4, activation<Activation::Gelu>},
     {"gelu_tanh", Agreement::RoundedOnce, 4, activation<Activation::GeluTanh>},
     {"relu", Agreement::Exact, 4, activation<Activation::Relu>},
+    {"relu2", Agreement::RoundedOnce, 4, activation<Activation::Relu2>},
     {"geglu", Agreement::RoundedOnce, 4, activation<Activation::Geglu>},
     {"swiglu", Agreement::RoundedOnce, 4, activation<Activation::Swiglu>},
     {"geglu_tanh", Agreement::RoundedOnce, 4, activation<Activation::GegluTanh>},

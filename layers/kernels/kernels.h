@@ -71,6 +71,10 @@ struct LossOptions {
   at::Tensor log_probabilities;
 
   double softcap = 0;  // Where it is not 0, a logit x becomes softcap tanh(x / softcap).
+
+  // The gradients also count this times each counted row's logsumexp^2, which the loss itself leaves out. In
+  // them, that multiplies the softmax by 1 + 2 z_loss logsumexp.
+  double z_loss = 0;
 };
 
 struct LossResult {
@@ -103,6 +107,10 @@ class Kernels {
   // c += a b, for an adapter's narrow products. These are matrices that need not be contiguous: each may be
   // some columns of a wider one, and `a` and `b` may be transposed. `c` is in their dtype or in fp32.
   virtual void add_product(const at::Tensor& c, const at::Tensor& a, const at::Tensor& b) const;
+
+  // scale x x^T + shift I, in the dtype of x, which may be transposed. It is symmetric, so a tuned form
+  // computes only one triangle.
+  virtual at::Tensor gram(const at::Tensor& x, double scale, double shift) const;
 
   // The `count` values, flat, that some NF4 records stand for. `records` is uint8, with a row for each.
   virtual at::Tensor expand_nf4(const at::Tensor& records, int64_t count, at::ScalarType dtype) const;

@@ -23,6 +23,8 @@ const char* case_of(Activation activation) {
       return "gelu_tanh";
     case Activation::Relu:
       return "relu";
+    case Activation::Relu2:
+      return "relu2";
     case Activation::Geglu:
       return "geglu";
     case Activation::GegluTanh:
@@ -99,6 +101,9 @@ class SubstitutedKernels final : public Kernels {
   }
   void add_product(const Tensor& c, const Tensor& a, const Tensor& b) const override {
     call("add_product", __func__)->add_product(result("add_product", c), a, b);
+  }
+  Tensor gram(const Tensor& x, double scale, double shift) const override {
+    return result("gram", call("gram", __func__)->gram(x, scale, shift));
   }
   Tensor expand_nf4(const Tensor& records, int64_t count, at::ScalarType dtype) const override {
     return result("nf4", call("nf4", __func__)->expand_nf4(records, count, dtype));

@@ -137,6 +137,17 @@ std::vector<LayerSpec> LayerList::describe(const Config& config) {
     previous_block = is_module ? -1 : spec.block;
     if (spec.block >= 0) spec.block = continues ? blocks - 1 : blocks++;
   }
+
+  // A module's matrix is hidden unless the first or the last layer uses it.
+  for (size_t i = 1; i + 1 < specs.size(); ++i) {
+    if (!layers_[i].recipe().initial_values) continue;
+    for (ParameterSpec& parameter : specs[i].parameters) {
+      const auto is_in = [&](const LayerSpec& layer) {
+        return std::ranges::count(layer.parameters, parameter.name, &ParameterSpec::name) > 0;
+      };
+      parameter.hidden_matrix = parameter.shape.size() == 2 && !is_in(specs.front()) && !is_in(specs.back());
+    }
+  }
   return specs;
 }
 

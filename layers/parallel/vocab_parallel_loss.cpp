@@ -62,6 +62,7 @@ LossResult vocab_parallel_loss(const Kernels& kernels, const ProcessGroup& group
 
     // dlogits = weight x (softmax - one_hot(target)), where this rank's share of the softmax is `mass`.
     const Tensor mass = logsumexp.sub_(whole).exp_().to(at::kFloat);
+    if (options.z_loss > 0) mass.mul_(portable::wide(portable::z_loss_factor(whole, options.z_loss)));
     const Tensor weight = mass.new_full(mass.sizes(), options.loss_weight).masked_fill_(ignored, 0);
     dlogits.mul_(mass.mul_(weight)).scatter_add_(1, column, weight.neg_().masked_fill_(elsewhere, 0));
     if (slope.defined()) dlogits.mul_(std::exchange(slope, {}));

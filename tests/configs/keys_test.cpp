@@ -30,6 +30,7 @@ TEST(Keys, EachMisspeltKeyIsRefusedWithTheRightOne) {
       std::swap(swapped[leaf], swapped[leaf + 1]);
     }
     for (const std::string& typo : {name + name.back(), swapped}) {
+      if (typo.starts_with('_')) continue;  // That is a comment.
       const std::string error = read({kTiny, {"b.json", write_document({{typo, "1"}})}}).error;
       EXPECT_TRUE(holds(error, {"b.json: \"" + typo + "\" is not a key. Did you mean \"" + name + "\"?"}));
     }
@@ -49,6 +50,7 @@ const std::vector<Strings> kContexts{
      "csv_monitor.enabled=true", "wandb.enabled=true"},
     {"optimizer.type=Lamb", "scheduler.type=OneCycle", "scheduler.params.cycle_min_lr=0",
      "scheduler.params.cycle_max_lr=1"},
+    {"optimizer.type=Muon", "scheduler.type=WarmupStableDecayLR"},
     {"model.rotary_scaling.type=yarn", "model.sliding_window.size=8", "model.sliding_window.rotary_base=100",
      "model.sliding_window.rotary_scaling.type=yarn"},
     {"model.sliding_window.size=8", "model.sliding_window.rotary_base=100",
@@ -64,8 +66,19 @@ const std::vector<Strings> kContexts{
 
 // Tries values until one changes the key without a word.
 std::optional<Config> with_other_value(const Key& key, Strings overrides, const Outcome& before) {
-  Strings values{"true", "false",     "2",        "32",           "0.5",   "0.0005",
-                 "[1]",  "[0.5,0.5]", R"(["x"])", R"(["dense"])", "\"x\"", R"([{"path":"x","weight":2}])"};
+  Strings values{"true",
+                 "false",
+                 "2",
+                 "32",
+                 "0.5",
+                 "0.0005",
+                 "[1]",
+                 "[0.5,0.5]",
+                 R"(["x"])",
+                 R"(["dense"])",
+                 "\"x\"",
+                 R"([{"path":"x","weight":2}])",
+                 R"([{"lr_scale":2,"match":"x*","weight_decay":0}])"};
   if (const auto* words = std::get_if<Choice>(&key.field)) {
     values.clear();
     for (const std::string_view word : words->names) values.push_back(json_string(word));

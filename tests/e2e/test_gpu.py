@@ -62,11 +62,18 @@ MOE = {"model.moe.num_experts": 4}
 FEATURES = {
     "tensor": {"tensor_parallel.size": 2},
     "experts": MOE | {"expert_parallel.size": 2},
+    "muon": {
+        "optimizer.type": "Muon",
+        "model.activation": "relu2",
+        "z_loss": 0.01,
+        "zero_optimization": {"stage": 1, "offload_optimizer": {"device": "cpu"}},
+    },
     "freezing": {"freeze.alpha": 0.5, "freeze.interval": 1, "model.num_layers": 4, "pipeline.stages": 2},
 }
 if THOROUGH:
     FEATURES |= {
         "capacity": MOE | {"model.moe.capacity_factor": 1, "tensor_parallel.size": 2},
+        "muon_tensor": MOE | {"optimizer.type": "Muon", "tensor_parallel.size": 2},
         "attention_dropout": {"model.attention_dropout": 0.1},
         "llama": {"model.type": "llama", "model.num_kv_heads": 2, "data.isolate_documents": True},
         "gpt2": {"model.type": "gpt2", "model.rotary_pct": None, "generate_interval": 2},

@@ -73,6 +73,7 @@ MODELS: dict[str, dict[str, Any]] = {
         "rotary_emb_base": 200,
         "layer_norm_eps": 1e-2,
     },
+    "neox-relu2": {"model_type": "gpt_neox", **SIZES, "rotary_pct": 0.5, "hidden_act": "relu2"},
     "neox-sequential": {
         "model_type": "gpt_neox",
         **SIZES,

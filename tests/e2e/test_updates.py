@@ -1,12 +1,13 @@
 """Training steps against autograd and torch.optim. The data is one batch, so its order cannot matter."""
 
 import json
+import math
 import random
 
 import pytest
 import torch
-from harness import TINY
-from reference_model import loss_of, weights_of
+from harness import TINY, the_error
+from reference_model import logits_of, loss_of, weights_of
 
 MODEL = TINY["model"] | {"num_layers": 2, "hidden_dropout": 0, "attention_dropout": 0}
 LENGTH, SAMPLES = MODEL["seq_length"], 8
@@ -87,6 +88,66 @@ def test_every_counted_token_weighs_the_same(baton, initial, ranks, micro):
     settings = {"data.train": "pairs.jsonl", "train_batch_size": 4, "train_micro_batch_size_per_gpu": micro}
     run = train(baton, "run", sgd(1), settings | {"data.packing": "stream"}, ranks)
     assert_sgd_step(run, initial[True], lambda weights: loss_of(weights, MODEL, inputs, targets))
+
+
+@pytest.mark.parametrize(
+    ("ranks", "settings"), [(1, {}), (1, {"kernels": "portable"}), (2, {"tensor_parallel.size": 2})]
+)
+def test_the_z_loss_is_in_the_gradient_of_relu2_and_not_in_the_log(baton, initial, ranks, settings):
+    run = train(baton, "run", sgd(1), settings | {"z_loss": 0.05, "model.activation": "relu2"}, ranks)
+
+    def objective(weights):
+        inputs, targets = rows(list(TEXT.encode()))
+        logits = logits_of(weights, MODEL | {"activation": "relu2"}, inputs).flatten(0, 1)
+        penalty = 0.05 * logits.logsumexp(1).square().mean()
+        return torch.nn.functional.cross_entropy(logits, targets.flatten()) + penalty - penalty.detach()
+
+    assert_sgd_step(run, initial[True], objective)
+
+
+def test_zero_init_leaves_a_uniform_prediction_and_the_other_weights_as_they_were(baton, initial):
+    zeros = {"model.output_init_method": "zero", "model.head_init_method": "zero"}
+    run = train(baton, "run", sgd(0), zeros | {"model.tie_embeddings": False})
+    for name, weight in run.tensors().items():
+        is_zero = name.endswith(("attention.out.weight", "mlp.down.weight", "output.weight"))
+        assert torch.equal(weight, initial[False][name] * (not is_zero)), name
+    assert run.metrics()[0]["loss"] == pytest.approx(math.log(len(run.tensors()["head.output.weight"])))
+
+
+def test_the_first_matching_group_sets_a_tensors_rate_and_decay(baton, initial):
+    groups = [
+        {"match": "blocks.0.mlp.*", "lr_scale": 0},
+        {"match": "blocks.*.mlp.*", "lr_scale": 0.5, "weight_decay": 0.2},
+        {"match": "blocks.1.mlp.up.bias", "lr_scale": 9},
+        {"match": "embedding.*", "weight_decay": 0},
+    ]
+    optimizer = {"type": "SGD", "params": {"lr": 1, "weight_decay": 0.1}, "groups": groups}
+    run = train(baton, "run", optimizer)
+    assert "optimizer.groups[2] has no effect" in run.result.stderr
+    weights = weights_of(initial[True])
+    text_loss(weights).backward()
+    for name, after in run.tensors().items():
+        w = weights[name]
+        lr, decay = 1, 0.1 * (name.startswith("blocks") and w.dim() > 1)
+        if ".mlp." in name:
+            lr, decay = 0.5 * name.startswith("blocks.1"), 0.2
+        assert distance(after, w - lr * (w.grad + decay * w)) < 1e-5, name
+
+
+@pytest.mark.parametrize(
+    ("command", "ranks", "group", "told"),
+    [
+        ("train", 2, {"match": "embedding"}, 'groups[0]: "embedding" matches none'),
+        ("plan", 1, {"match": "head.norm.wieght"}, 'Did you mean "head.norm.weight"?'),
+        ("plan", 1, {"match": "*", "lr": 1}, '"optimizer.groups[0].lr" is not a key'),
+        ("plan", 1, {"match": "*", "lr_scale": -1}, '"optimizer.groups[0].lr_scale" must be'),
+        ("plan", 1, {"lr_scale": 1}, 'has no "match"'),
+    ],
+)
+def test_a_bad_group_is_named(baton, command, ranks, group, told):
+    settings = {"optimizer.groups": [group], "output_dir": "run"}
+    assert told in the_error(baton(command, "tiny.json", settings=settings, ranks=ranks, status=2))
+    assert not (baton.folder / "run").exists()
 
 
 class Lion(torch.optim.Optimizer):

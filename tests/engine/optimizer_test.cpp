@@ -6,7 +6,10 @@
 #include <gtest/gtest.h>
 
 #include "engine/model.h"
+#include "engine/optim/newton_schulz.h"
 #include "engine/transport/mpi_transport.h"
+#include "layers/kernels/cases.h"
+#include "layers/kernels/cpu/cpu_kernels.h"
 
 namespace baton {
 namespace {
@@ -21,7 +24,7 @@ class Groups : public ::testing::Test {
     config_.optimizer = {.type = OptimizerType::Sgd, .weight_decay = 0.5};
   }
 
-  const FlatParameter& step(const Optimizer::Rules& rules = rule_of) {
+  const FlatParameter& step() {
     const Initializer one{Initializer::Kind::Constant, 1};
     const std::vector<LayerSpec> specs{{.name = "layer",
                                         .parameters = {{"up.weight", {2, 2}, one},
@@ -36,7 +39,7 @@ class Groups : public ::testing::Test {
     model_.emplace(config_, hardware, Placement{specs, make_plan(config_, specs, 1, [](const auto&) {})},
                    Communicator(activity_), &config_.optimizer);
     model_->initialize(0);
-    Optimizer(model_->weights(), model_->mesh(), hardware, rules)
+    Optimizer(model_->weights(), model_->mesh(), hardware)
         .step({.rates = {0.125, 0.9, 0.999}}, {at::arange(1, 8, at::kFloat)});
     return model_->weights().flat().front();
   }
@@ -62,17 +65,21 @@ TEST_F(Groups, GiveEachParameterItsOwnRuleRateAndState) {
   EXPECT_EQ(model_->plan().memory[0].optimizer, 2 * 4);
 }
 
-TEST_F(Groups, LetARuleSeeAWholeMatrix) {
-  config_.optimizer.groups = {{.match = "up.*", .type = OptimizerType::Adagrad}};
-  const UpdateRule transposing{
-      .step = [](const auto&...) {},
-      .transform = [](const OptimizerConfig&,
-                      const Tensor& direction) { direction.copy_(direction.t().clone()); },
-      .finish = [](const OptimizerConfig&, const Update&, const Elements& e,
-                   const WholeNorms& norms) { e.weight.sub_(e.gradient.div(norms.weight)); }};
-  const FlatParameter& flat =
-      step([&](OptimizerType type) { return type == OptimizerType::Adagrad ? transposing : rule_of(type); });
-  EXPECT_EQ(values_of(flat.values), (std::vector<float>{0.5, -0.5, 0, -1, 0.3125, 0.1875, 0.125}));
+TEST(NewtonSchulz, MatchesTheTextbookIterationOnWideTallAndZeroMatrices) {
+  for (const auto& [rows, columns] : {std::pair{70, 200}, {200, 70}, {1, 9}, {9, 1}}) {
+    cases::Draw draw(rows, at::kFloat);
+    const Tensor matrix = draw.floats({rows, columns}, 1e-3);
+    Tensor x = matrix.to(at::kDouble) / matrix.norm();
+    for (int step = 0; step < 5; ++step) {
+      const Tensor a = x.mm(x.t());
+      x = 3.4445 * x + (-4.7750 * a + 2.0315 * a.mm(a)).mm(x);
+    }
+    const Tensor zero = matrix * 0;
+    for (const Tensor& t : {matrix, zero}) orthogonalize(t, {}, *cpu_kernels(), at::kFloat);
+    EXPECT_LT(cases::relative_error(matrix, x * std::sqrt(std::max(1.0, 1.0 * rows / columns))), 2e-5)
+        << rows;
+    EXPECT_FALSE(zero.any().item<bool>());
+  }
 }
 
 }  // namespace

@@ -198,6 +198,8 @@ class Textbook {
         return gelu_tanh(x);
       case Activation::Relu:
         return x.clamp_min(0);
+      case Activation::Relu2:
+        return x.clamp_min(0).square();
       case Activation::Geglu:
         return gelu(halves[0]) * halves[1];
       case Activation::GegluTanh:

@@ -1,6 +1,7 @@
 #include "base/units.h"
 #include "configs/resolve.h"
 #include "engine/elastic/phase_report.h"
+#include "engine/plan/parameter_groups.h"
 #include "engine/plan/report.h"
 #include "engine/plan/search.h"
 #include "launcher/cli/commands/commands.h"
@@ -47,6 +48,12 @@ void show(Job& job, const Arguments& arguments, Config config, int64_t ranks, in
   }
 }
 
+// The names of the tensors do not depend on the batch, which a search has yet to choose.
+void check_optimizer_groups(Job& job, Config config) {
+  config.batch.micro = 1;
+  check_groups(config.optimizer, gpt_specs(config, choose_kernels(config)), job.notifier());
+}
+
 ExitStatus plan(Job& job, const Arguments& arguments) {
   Config config = configure(job, *arguments.settings, ModelParts::Config).config;
   settle_vocabulary(job, config);
@@ -54,6 +61,7 @@ ExitStatus plan(Job& job, const Arguments& arguments) {
     if (!job.world().is_first()) return;
     settle_precision(config);
     assume_batch(config, job.notifier());
+    check_optimizer_groups(job, config);
     const int64_t ranks = arguments.integer(
         "ranks", job.world().size() > 1 ? job.world().size() : fewest_ranks(config), 1, kMostRanks);
     const int64_t memory = arguments.has("device-memory")

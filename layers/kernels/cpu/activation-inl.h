@@ -5,6 +5,7 @@
 //   tanh GELU   f = x s(u), u = 2 sqrt(2 / pi) (x + 0.044715 x^3)    f' = s(u) + x s(u) (1 - s(u)) u'
 //   SiLU        the same with u = x
 //   ReLU        f = max(x, 0)
+//   ReLU^2      f = max(x, 0)^2 (So et al., 2021)                    f' = 2 max(x, 0)
 //
 // The gated forms (GeGLU and SwiGLU; Shazeer, 2020) take x as [rows, 2 features], a gate and then a value,
 // and give y = f(gate) * value as [rows, features].
@@ -76,6 +77,13 @@ struct Relu {
   }
 };
 
+struct Relu2 {
+  HWY_INLINE Activated operator()(Vector x) const {
+    const Vector relu = Relu()(x).value;
+    return {relu * relu, relu + relu};
+  }
+};
+
 template <class Function, bool Gated, bool Backward>
 void activate_rows(const Activate& a) {
   parallel_runs(a.rows, a.features, [&](int64_t begin, int64_t end) HWY_ATTR {
@@ -110,6 +118,8 @@ void activate_pass(const Activate& a) {
       return activate_rows<GeluTanh, false, Backward>(a);
     case Activation::Relu:
       return activate_rows<Relu, false, Backward>(a);
+    case Activation::Relu2:
+      return activate_rows<Relu2, false, Backward>(a);
     case Activation::Geglu:
       return activate_rows<Gelu, true, Backward>(a);
     case Activation::Swiglu:

@@ -154,6 +154,14 @@ class CpuKernels final : public Kernels {
                         true});
   }
 
+  Tensor gram(const Tensor& x, double scale, double shift) const override {
+    const int64_t size = x.size(0), depth = x.size(1);
+    Tensor y = at::empty({size, size}, x.options());
+    routines_.gram({size, depth, strided(x, size, depth), static_cast<float>(scale),
+                    static_cast<float>(shift), array(y)});
+    return y;
+  }
+
   Tensor expand_nf4(const Tensor& records, int64_t count, at::ScalarType dtype) const override {
     const int64_t groups = records.size(0), group = count / groups;
     Tensor values = at::empty({count}, dtype);
@@ -271,12 +279,12 @@ class CpuKernels final : public Kernels {
     LossResult result{at::empty({}, at::kDouble), options.backward ? empty_as(x) : Tensor()};
     const Tensor scratch =
         empty_fp32(routines_.head_loss_scratch(rows, hidden, vocabulary, dtype_of(x.scalar_type())));
-    *result.loss.data_ptr<double>() =
-        routines_.head_loss({rows, hidden, vocabulary, array(x, rows * hidden), array(w),
-                             array(bias, vocabulary), tokens, static_cast<float>(options.loss_weight),
-                             static_cast<float>(options.softcap), array(result.dx, x.numel()),
-                             pointer<float>(options.dw, w.numel()), pointer<float>(options.dbias, vocabulary),
-                             pointer<double>(options.log_probabilities, rows), scratch.data_ptr<float>()});
+    *result.loss.data_ptr<double>() = routines_.head_loss(
+        {rows, hidden, vocabulary, array(x, rows * hidden), array(w), array(bias, vocabulary), tokens,
+         static_cast<float>(options.loss_weight), static_cast<float>(options.softcap),
+         static_cast<float>(options.z_loss), array(result.dx, x.numel()),
+         pointer<float>(options.dw, w.numel()), pointer<float>(options.dbias, vocabulary),
+         pointer<double>(options.log_probabilities, rows), scratch.data_ptr<float>()});
     return result;
   }
 

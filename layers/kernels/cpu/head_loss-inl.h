@@ -5,7 +5,8 @@
 // is computed once, exponentiated once, and makes one trip through memory.
 //
 // A soft cap's slope differs for each logit, so the first pass multiplies e by it, after adding e to the
-// total.
+// total. The z-loss multiplies the softmax but not the one-hot target, so it multiplies the row's factor and
+// divides the total that is taken off at the target.
 
 #if defined(BATON_CPU_HEAD_LOSS_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef BATON_CPU_HEAD_LOSS_INL_H
@@ -189,15 +190,25 @@ class HeadChunk {
     return moved;
   }
 
+  // 1 + 2 z_loss logsumexp, kept away from 0 so that it can be divided by.
+  float z_factor(float total, float offset) const {
+    if (h_.z_loss == 0) return 1;
+    const float factor = 1 + 2 * h_.z_loss * (std::log(total) + offset);
+    return std::abs(factor) < 1e-6f ? 1e-6f : factor;
+  }
+
   // Finds each row's total and factor, and returns the chunk's loss.
   double join_tiles() {
-    alignas(64) float totals[kChunkRows], at_targets[kChunkRows];
+    alignas(64) float totals[kChunkRows], at_targets[kChunkRows], z_factors[kChunkRows];
     for (int64_t lane = 0; lane < lanes_; lane += kLanes) {
       Vector total = splat(0);
       for (int64_t tile = 0; tile < layout_.tiles; ++tile) total += load(totals_of(tile) + lane);
       store(total, totals + lane);
+      for (int64_t row = lane; row < lane + kLanes; ++row)
+        z_factors[row] = z_factor(totals[row], offsets_[row]);
       const Vector logit = load(target_logits_ + lane);
-      store(times_slope(exponential(logit - load(offsets_ + lane)) - total, logit, h_.softcap),
+      store(times_slope(exponential(logit - load(offsets_ + lane)) - total / load(z_factors + lane), logit,
+                        h_.softcap),
             at_targets + lane);
     }
     double sum = 0;
@@ -208,7 +219,7 @@ class HeadChunk {
       if (log_probabilities_) log_probabilities_[row] = -loss;
       if (targets_[row] < 0) continue;
       sum += loss;
-      factors_[row] = h_.loss_weight / totals[row];
+      factors_[row] = h_.loss_weight * z_factors[row] / totals[row];
       if (h_.dx) store(splat(at_targets[row]), e_.at(targets_[row], row), 0, 1);
     }
     return sum;

@@ -13,6 +13,7 @@
 #include "layers/kernels/cpu/attention-inl.h"
 #include "layers/kernels/cpu/attention_backward-inl.h"
 #include "layers/kernels/cpu/dropout-inl.h"
+#include "layers/kernels/cpu/gram-inl.h"
 #include "layers/kernels/cpu/head_loss-inl.h"
 #include "layers/kernels/cpu/matmul-inl.h"
 #include "layers/kernels/cpu/nf4-inl.h"
@@ -28,6 +29,7 @@ Routines routines() {
           .multiplies_bf16 = HWY_NATIVE_DOT_BF16,
           .bf16_goes_to_onednn = bf16_goes_to_onednn(),
           .multiply = multiply,
+          .gram = gram,
           .expand_nf4 = expand_nf4,
           .add_column_sums = add_column_sums,
           .add_rows_at = add_rows_at,

@@ -14,6 +14,15 @@
 
 namespace baton::cpu {
 
+struct Gram {
+  int64_t size = 0;
+  int64_t depth = 0;
+  Matrix x;  // [size, depth]
+  float scale = 1;
+  float shift = 0;
+  Array y;  // [size, size]
+};
+
 struct Norm {
   int64_t rows = 0;
   int64_t features = 0;
@@ -77,6 +86,7 @@ struct HeadLoss {
   const int64_t* targets = nullptr;  // Each below `vocabulary`.
   float loss_weight = 1;
   float softcap = 0;
+  float z_loss = 0;
   Array dx;  // Null asks for the loss alone.
   float* dw = nullptr;
   float* dbias = nullptr;
@@ -99,6 +109,7 @@ struct Routines {
   bool bf16_goes_to_onednn;
 
   void (*multiply)(const Product&);
+  void (*gram)(const Gram&);
   void (*expand_nf4)(const uint8_t* records, int64_t groups, int64_t group, Array values);
   void (*add_column_sums)(Array x, int64_t rows, int64_t columns, float* sums);
   void (*add_rows_at)(Array x, const int64_t* ids, int64_t rows, int64_t columns, float* table);

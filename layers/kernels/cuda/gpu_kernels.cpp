@@ -45,6 +45,25 @@ class GpuKernels final : public Kernels {
     Call(*gpu_, a).multiply(operand(a), operand(b), c, {.accumulate = true});
   }
 
+  // Each of up to four bands of rows is computed as far as the diagonal, and copied across it. Narrower bands
+  // would not fill the GPU.
+  Tensor gram(const Tensor& x, double scale, double shift) const override {
+    constexpr int64_t kBandUnit = 512;
+    const Call call(*gpu_, x);
+    const int64_t size = x.size(0), band = divide_up(size, 4 * kBandUnit) * kBandUnit;
+    const bool by_rows = x.stride(1) == 1;
+    const Tensor y = call.empty({size, size}, at::kFloat);
+    for (int64_t begin = 0; begin < size; begin += band) {
+      const int64_t end = std::min(begin + band, size);
+      const Tensor a = x.slice(0, begin, end), b = x.slice(0, 0, end), rows = y.slice(0, begin, end);
+      call.multiply(by_rows ? Operand(a) : transposed(a.t()), by_rows ? transposed(b) : Operand(b.t()),
+                    rows.slice(1, 0, end), {.scale = scale});
+      if (begin > 0) y.slice(0, 0, begin).slice(1, begin, end).copy_(rows.slice(1, 0, begin).t());
+    }
+    y.diagonal().add_(shift);
+    return y.to(x.scalar_type());
+  }
+
   Tensor expand_nf4(const Tensor& records, int64_t count, at::ScalarType dtype) const override {
     Tensor values = records.new_empty({count}, dtype);
     const Call call(*gpu_, values);
@@ -172,14 +191,15 @@ class GpuKernels final : public Kernels {
     const Tensor logits = call.empty({step, stride}, at::kFloat);
     const Tensor dlogits = options.backward ? call.empty({step, stride}) : Tensor();
     const Tensor dx = options.backward ? call.empty(x.sizes()) : Tensor();
-    const double scale = options.loss_weight / CrossEntropy::kGradientScale;
+    const auto z_loss = static_cast<float>(options.z_loss);
+    const double scale = options.loss_weight / CrossEntropy::gradient_scale(z_loss);
 
     for (int64_t first = 0; first < rows; first += step) {
       const int64_t count = std::min(step, rows - first);
       const auto used = [&](const Tensor& tile) { return tile.narrow(0, 0, count).narrow(1, 0, vocabulary); };
       const Tensor inputs = as_matrix(x).narrow(0, first, count);
       call.multiply(inputs, transposed(w), used(logits));
-      call.launch(CrossEntropy{count, vocabulary, stride, static_cast<float>(options.softcap),
+      call.launch(CrossEntropy{count, vocabulary, stride, static_cast<float>(options.softcap), z_loss,
                                logits.data_ptr<float>(), call.values(bias, vocabulary),
                                call.array<int64_t>(tokens, rows) + first, losses.data_ptr<double>() + first,
                                call.values(dlogits, step * stride)});

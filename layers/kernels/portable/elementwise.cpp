@@ -28,12 +28,14 @@ const char* gelu_form(Activation activation) {
 // returns dy times the derivative. ATen computes each in fp32 and rounds once.
 Tensor nonlinearity(const Tensor& x, Activation activation) {
   if (activation == Activation::Relu) return x.relu();
+  if (activation == Activation::Relu2) return x.relu().square_();
   if (activation == Activation::Swiglu) return at::silu(x);
   return at::gelu(x, gelu_form(activation));
 }
 
 Tensor nonlinearity_backward(const Tensor& dy, const Tensor& x, Activation activation) {
   if (activation == Activation::Relu) return at::threshold_backward(dy, x, 0);
+  if (activation == Activation::Relu2) return x.relu().mul_(2).mul_(dy);
   if (activation == Activation::Swiglu) return at::silu_backward(dy, x);
   return at::gelu_backward(dy, x, gelu_form(activation));
 }

@@ -63,6 +63,13 @@ void Kernels::add_product(const Tensor& c, const Tensor& a, const Tensor& b) con
   accumulate_product(c, operand(a), operand(b));
 }
 
+Tensor Kernels::gram(const Tensor& x, double scale, double shift) const {
+  const Tensor x32 = operand(x);
+  const Tensor y = x32.mm(x32.t()).mul_(scale);
+  y.diagonal().add_(shift);
+  return y.to(x.scalar_type());
+}
+
 int64_t Kernels::linear_scratch(int64_t rows, int64_t in, int64_t out, at::ScalarType dtype) const {
   return dtype == at::kFloat ? 0 : 4 * (rows * in + rows * out + in * out);
 }
@@ -95,7 +102,8 @@ LossResult Kernels::head_loss(const Tensor& x, const Tensor& w, const Tensor& bi
     const Tensor slope = options.softcap > 0 && dx_tile.defined()
                              ? to_softcap_slope(logits.clone(), options.softcap)
                              : Tensor();
-    logits.sub_(logits.amax(1, /*keepdim=*/true));
+    const Tensor peak = logits.amax(1, /*keepdim=*/true);
+    logits.sub_(peak);
     const Tensor target_logit = logits.gather(1, target);
     const Tensor sum = logits.exp_().sum(1, /*keepdim=*/true);
     const Tensor losses = sum.log().sub_(target_logit).masked_fill_(ignored, 0);
@@ -105,7 +113,9 @@ LossResult Kernels::head_loss(const Tensor& x, const Tensor& w, const Tensor& bi
 
     // dlogits = weight x (softmax - one_hot(target))
     const Tensor weight = sum.new_full(sum.sizes(), options.loss_weight).masked_fill_(ignored, 0);
-    const Tensor dlogits = logits.mul_(weight.div(sum)).scatter_add_(1, target, weight.neg());
+    const Tensor factor = weight.div(sum);
+    if (options.z_loss > 0) factor.mul_(z_loss_factor(sum.log().add_(peak), options.z_loss));
+    const Tensor dlogits = logits.mul_(factor).scatter_add_(1, target, weight.neg());
     if (slope.defined()) dlogits.mul_(slope);
     dx_tile.copy_(dlogits.mm(w32));
     add_affine_gradients(dlogits, x32, options.dw, options.dbias);

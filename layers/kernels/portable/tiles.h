@@ -30,6 +30,11 @@ inline at::Tensor to_softcap_slope(const at::Tensor& capped, double cap) {
   return capped.mul_(capped).neg_().add_(1);
 }
 
+// What the z-loss multiplies the softmax by in the gradient of the logits.
+inline at::Tensor z_loss_factor(const at::Tensor& logsumexp, double z_loss) {
+  return logsumexp.mul(2 * z_loss).add_(1);
+}
+
 // A tile's temporaries stay in a CPU's cache; on an accelerator, a tile is worth a launch.
 inline constexpr int64_t kCpuTile = 1 << 16;
 inline int64_t tile_elements(const at::Tensor& x) { return x.is_cpu() ? kCpuTile : 1 << 24; }

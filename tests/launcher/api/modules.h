@@ -45,6 +45,18 @@ TEST(Modules, ThatTheProgramHoldsGiveTheirValuesAndKeepThem) {
   }
 }
 
+// AdamW's rate is 0, so only what Muon takes moves.
+TEST(Modules, BetweenTheFirstAndTheLastHaveTheirMatricesUpdatedByMuon) {
+  for (const Strings& layout : layouts()) {
+    PipelineEngine engine(configure(layout + Strings{"optimizer.type=Muon", "optimizer.params.adam_lr=0"}),
+                          noisy_layers(), squared_error());
+    const Named before = all_of(engine);
+    train_until(engine, 1);
+    for (const auto& [name, value] : all_of(engine))
+      EXPECT_EQ(value.equal(before.at(name)), name != "b.weight") << name;
+  }
+}
+
 TEST(Modules, ThatHaveATensorInCommonShareIt) {
   for (const Strings& layout : layouts()) {
     torch::manual_seed(10);

@@ -132,6 +132,10 @@ BATON_DEVICE Activated activated(const Pack& x, Activation activation) {
     return {Pack::of([&](int k) { return x[k] <= 0 ? 0.f : x[k]; }),
             Pack::of([&](int k) { return x[k] <= 0 ? 0.f : 1.f; })};
   }
+  if (activation == Activation::Relu2) {
+    const Pack relu = Pack::of([&](int k) { return x[k] <= 0 ? 0.f : x[k]; });
+    return {relu * relu, relu + relu};
+  }
   if (activation == Activation::Swiglu) return times_sigmoid(x, x, 1.f);
   if (activation == Activation::GeluTanh || activation == Activation::GegluTanh) {
     // (1 + tanh(z)) / 2 is sigmoid(2z).

@@ -59,15 +59,17 @@ BATON_DEVICE Pack times_softcap_slope(const Pack& d, const Pack& capped, float c
 // a negative target has no loss.
 struct CrossEntropy {
   static constexpr int kGroupThreads = 1024;
-  // `dlogits` is this times (softmax - one_hot(target)), which keeps small probabilities within fp16's range.
-  static constexpr float kGradientScale = 0x1p14f;
   int64_t rows, vocabulary, stride;
-  float softcap;
+  float softcap, z_loss;
   const float* logits;
   const void* bias;
   const int64_t* targets;
   double* losses;
   void* dlogits;  // May be null, like `bias`.
+
+  // `dlogits` is this times the gradient, which keeps small probabilities within fp16's range. It leaves room
+  // for the z-loss of a logsumexp of up to 128.
+  static constexpr float gradient_scale(float z) { return 0x1p14f / (1 + 64 * z); }
 
   int64_t tasks() const { return rows; }
   bool whole() const { return are_whole(vocabulary, logits, bias, dlogits); }
@@ -97,12 +99,13 @@ struct CrossEntropy {
     });
     if (!dlogits) return;
 
-    const float factor = target < 0 ? 0 : kGradientScale / e.sum;
+    const float scale = gradient_scale(z_loss);
+    const float z_factor = z_loss == 0 ? 1 : 1 + 2 * z_loss * (e.largest + logf(e.sum));
+    const float factor = target < 0 ? 0 : scale * z_factor / e.sum;
     group.each(packs, [&](int64_t p) {
       const int64_t token = (packs - 1 - p) * kPack;  // Backwards, since the row's end is still in cache.
       const Pack logit = logits_from(token), scaled = e.terms(logit) * factor;
-      const Pack d =
-          Pack::of([&](int k) { return token + k == target ? scaled[k] - kGradientScale : scaled[k]; });
+      const Pack d = Pack::of([&](int k) { return token + k == target ? scaled[k] - scale : scaled[k]; });
       group.store(times_softcap_slope(d, logit, softcap), dlogits, row * stride + token, vocabulary - token);
     });
   }
