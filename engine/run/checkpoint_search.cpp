@@ -6,6 +6,7 @@
 #include <sstream>
 #include <thread>
 
+#include "base/files.h"
 #include "configs/settings.h"
 #include "engine/comm/failure.h"
 
@@ -77,19 +78,50 @@ void refuse_a_fresh_start_over_a_run(const CheckpointStore& store, const std::st
       output_dir, fmt::join(evidence, "\n  "));
 }
 
-// `resume_from` is a checkpoint's name, or its path.
-fs::path path_to_go_back_to(const Config& config, const CheckpointStore& store,
-                            const std::vector<std::string>& names) {
-  const std::string& given = config.checkpoint.resume_from;
-  const std::string name = (fs::path(given) / "").parent_path().filename();
+// The name of the run's own checkpoint that `given` names or is the path of, or nothing.
+std::string own_checkpoint(const std::string& given, const CheckpointStore& store,
+                           const std::vector<std::string>& names) {
   std::error_code absent;
-  if (std::ranges::count(names, name) > 0 &&
-      (name == given || fs::equivalent(given, store.path_of(name), absent))) {
-    return store.path_of(name);
+  const auto own = std::ranges::find_if(names, [&](const std::string& name) {
+    return fs::path(given) / "" == fs::path(name) / "" ||
+           fs::equivalent(expand_home(given), store.path_of(name), absent);
+  });
+  return own == names.end() ? "" : *own;
+}
+
+// Whether two paths name one checkpoint, which may have been pruned since.
+bool is_same_checkpoint(const std::string& first, const std::string& second) {
+  const auto resolved = [](const std::string& path) {
+    std::error_code unknown;
+    return fs::weakly_canonical(fs::absolute(expand_home(path)), unknown) / "";
+  };
+  return !first.empty() && !resolved(first).empty() && resolved(first) == resolved(second);
+}
+
+// Refuses a `resume_from` that is neither one of the run's `names` nor a checkpoint to branch from.
+void require_branch_point(const Config& config, const std::vector<std::string>& names) {
+  const std::string& given = config.checkpoint.resume_from;
+  const fs::path path = expand_home(given);
+  if (is_taken(path / kManifestName)) {
+    if (names.empty()) return;
+    throw InputError(
+        "checkpoint.resume_from: {} is not a checkpoint of the run in {}. To branch from it, choose a new "
+        "output_dir; to resume this run, remove the key.",
+        given, config.output_dir);
+  }
+  // It may be a run's folder, or a checkpoint that its run has pruned.
+  for (const fs::path& folder : {path, (path / "../..").lexically_normal()}) {
+    if (std::error_code absent; !fs::is_directory(folder / "checkpoints", absent) || folder == "..") continue;
+    const CheckpointStore other(folder);
+    if (const std::vector<std::string> kept = other.list(); !kept.empty()) {
+      throw InputError(
+          "checkpoint.resume_from: {} is not a checkpoint. That run has {}. Name one, such as {}.", given,
+          fmt::join(kept, ", "), other.path_of(kept.front()).string());
+    }
   }
   throw InputError(
-      "checkpoint.resume_from: {} is not a checkpoint of {}, which has {}. To start from another run's "
-      "weights, use init_from.",
+      "checkpoint.resume_from: {} is not a checkpoint of {}, which has {}. To branch from another run, give "
+      "the path of one of its checkpoints; to take only its weights, use init_from.",
       given, config.output_dir, names.empty() ? "none" : fmt::to_string(fmt::join(names, ", ")));
 }
 
@@ -113,21 +145,31 @@ FoundCheckpoints find_checkpoint(const Config& config, const Communicator& world
 
   const std::string& resume_from = config.checkpoint.resume_from;
   if (resume_from.empty()) return found;
-  // The same command must resume, not go back again, once it has saved a checkpoint of its own.
-  if (found.chosen && found.chosen->config.checkpoint.resume_from == resume_from) {
+  const std::string followed = found.chosen ? found.chosen->config.checkpoint.resume_from : "";
+  const std::string own = on_first(world, [&] { return own_checkpoint(resume_from, store, names); });
+
+  // The same command must resume, not go back or branch again, once it has saved a checkpoint of its own.
+  if (followed == resume_from && !own.empty()) {
     notify(
         fmt::format("this run has already gone back to {}, so it goes on from {}. To go back again, spell "
                     "checkpoint.resume_from another way: as a path, or as a name",
                     resume_from, found.chosen->name));
     return found;
   }
+  const std::string path = on_first(world, [&]() -> std::string {
+    if (!own.empty()) return store.path_of(own);
+    if (followed == resume_from || is_same_checkpoint(followed, resume_from)) return "";
+    require_branch_point(config, names);
+    return (expand_home(resume_from) / "").parent_path();
+  });
+  if (path.empty()) return found;
+
   std::string damage;
-  found.chosen = verify(on_first(world, [&] { return path_to_go_back_to(config, store, names).string(); }),
-                        world, damage);
+  found.chosen = verify(path, world, damage);
   if (!found.chosen)
     throw AgreedExit({ExitStatus::BadInput,
                       fmt::format("checkpoint.resume_from: {} is damaged: {}", resume_from, damage)});
-  found.went_back = true;
+  (own.empty() ? found.branches : found.went_back) = true;
   return found;
 }
 

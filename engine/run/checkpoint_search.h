@@ -33,10 +33,12 @@ struct FoundCheckpoints {
   std::optional<IntactCheckpoint> chosen;
   std::vector<std::string> damaged;  // Those that are newer than any intact one.
   bool went_back = false;            // By `checkpoint.resume_from`.
+  bool branches = false;             // That names another run's checkpoint, and this folder has none yet.
 };
 
 // Chooses the newest intact checkpoint, or the one that `checkpoint.resume_from` names. Finds none only in a
-// folder that never had one: if they are all damaged or gone, it refuses.
+// folder that never had one: if they are all damaged or gone, it refuses. Another run's checkpoint is chosen
+// only in such a folder, and nothing of that run is ever changed.
 FoundCheckpoints find_checkpoint(const Config& config, const Communicator& world, const Notify& notify);
 
 // Refuses a damaged one.

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <set>
 
+#include "base/units.h"
 #include "configs/changes.h"
 #include "configs/names.h"
 #include "data/tokenizers/fit.h"
@@ -23,10 +24,9 @@ std::string list_changes(const Config& earlier, const Config& config, Change::Ef
   return fmt::to_string(fmt::join(items, ", "));
 }
 
-std::string how_to_branch(const Config& config) {
-  return fmt::format(
-      "To start a new run from these weights, set init_from to \"{}\" and choose another output_dir.",
-      config.output_dir);
+std::string how_to_take_weights(const RunName& run) {
+  return fmt::format("To start a new run from these weights, set init_from to \"{}\" and {}.", run.folder,
+                     run.to_start_anew);
 }
 
 bool has_other_data(const Resumption& run) {
@@ -47,23 +47,27 @@ void require_same_data(const Resumption& run) {
     const std::string& name = run.earlier.data.tokenizer;
     throw InputError(
         "the run in {} used another tokenizer, so its weights would not fit these tokens. Restore "
-        "data.tokenizer{}, or choose another output_dir.",
-        run.config.output_dir, name.empty() ? "" : fmt::format(" to \"{}\"", name));
+        "data.tokenizer{}, or {}.",
+        run.name().folder, name.empty() ? "" : fmt::format(" to \"{}\"", name), run.name().to_start_anew);
   }
   if (has_other_data(run) && !run.config.checkpoint.allow_data_change) {
     throw InputError(
         "the run in {} was trained on other data. To go on with it on this data, set "
         "checkpoint.allow_data_change to true. {}",
-        run.config.output_dir, how_to_branch(run.config));
+        run.name().folder, how_to_take_weights(run.name()));
   }
 }
 
-void require_optimizer_state(const Config& earlier, const Config& config) {
+void require_optimizer_state(const Config& earlier, const Config& config, const RunName& run) {
   const std::vector<std::string> stored_state = earlier.optimizer.state_names();
+  // A run with Muon keeps one state for its matrices and another for the rest, so it suits only Muon.
+  const auto is_muon = [](const Config& c) { return c.optimizer.type == OptimizerType::Muon; };
   for (const std::string& state : config.optimizer.state_names()) {
-    if (std::ranges::count(stored_state, state) > 0) continue;
-    throw InputError("optimizer: this {} needs the state \"{}\", which the run in {} did not keep. {}",
-                     name_of(config.optimizer.type), state, config.output_dir, how_to_branch(config));
+    if (is_muon(earlier) == is_muon(config) && std::ranges::count(stored_state, state) > 0) continue;
+    throw InputError(
+        "optimizer: this {} needs the state \"{}\", which the run in {} did not keep for all of its weights. "
+        "{}",
+        name_of(config.optimizer.type), state, run.folder, how_to_take_weights(run));
   }
 }
 
@@ -72,6 +76,17 @@ bool has_other_length(const Resumption& run) {
   return run.earlier.train_steps != run.config.train_steps ||
          run.earlier.train_epochs != run.config.train_epochs ||
          (run.config.train_epochs > 0 && run.earlier.batch.global != run.config.batch.global);
+}
+
+// The steps of a decay that the run has already taken at another rate.
+int64_t missed_decay_steps(const Resumption& run) {
+  const auto start = [](const SchedulerConfig& s, int64_t run_length) {
+    const bool decays = s.type == SchedulerType::WarmupStableDecay && s.decay_num_steps > 0;
+    return decays ? s.length_in(run_length) - s.decay_num_steps : INT64_MAX;
+  };
+  const int64_t now = start(run.config.scheduler, run.current.run_length);
+  if (now == start(run.earlier.scheduler, run.saved.run_length)) return 0;
+  return std::max<int64_t>(run.saved.state.updates - now, 0);
 }
 
 }  // namespace
@@ -92,18 +107,18 @@ void keep_derived_sizes(Config& config, const Config& earlier, const Manifest& s
   }
 }
 
-void require_same_model(const Config& earlier, const Config& config) {
+void require_same_model(const Config& earlier, const Config& config, bool branches) {
   const std::string differences = list_changes(earlier, config, Change::Effect::Shape);
   if (differences.empty()) return;
+  const RunName run(config, branches);
   throw InputError(
-      "{} holds the run of another model: this config changes {}. Restore that to resume it, or choose "
-      "another output_dir.",
-      config.output_dir, differences);
+      "{} holds the run of another model: this config changes {}. Restore that to resume it, or {}.",
+      run.folder, differences, run.to_start_anew);
 }
 
 void check_resume(const Resumption& run, const Notify& notify) {
   require_same_data(run);
-  require_optimizer_state(run.earlier, run.config);
+  require_optimizer_state(run.earlier, run.config, run.name());
 
   const bool is_finished = run.current.run_length > 0 && run.saved.state.step >= run.current.run_length;
   std::set<std::string> explained;
@@ -121,6 +136,12 @@ void check_resume(const Resumption& run, const Notify& notify) {
   if (run.config.scheduler.follows_run_length() && has_other_length(run) && !is_finished)
     notify(fmt::format("the learning rate now decays over the run's new length of {} steps",
                        run.current.run_length));
+  if (const int64_t missed = missed_decay_steps(run); missed > 0 && !is_finished) {
+    notify(fmt::format(
+        "the decay begins {} before this checkpoint, so the learning rate jumps into it. For a whole "
+        "decay, make the run that much longer",
+        plural(missed, "step")));
+  }
   for (const auto& [key, value] : run.current.environment) {
     const auto before = run.saved.environment.find(key);
     if (before == run.saved.environment.end() || before->second == value) continue;

@@ -116,10 +116,11 @@ void RunFolder::claim() {
     for (const std::string& name : found_.damaged)
       notify_(fmt::format("{} is kept as {}", name, store().set_aside(name).string()));
 
-    const std::string name = checkpoint() ? checkpoint()->name : "";
-    const fs::path later = checkpoint() ? store().rewind_to(name) : fs::path();
-    if (!checkpoint()) keep_log_of_lost_run();
-    log_.emplace(lock_, metrics_file(), checkpoint() ? checkpoint()->manifest.state.step : 0,
+    const bool resumes = checkpoint() && !branches();
+    const std::string name = resumes ? checkpoint()->name : "";
+    const fs::path later = resumes ? store().rewind_to(name) : fs::path();
+    if (!resumes) keep_log_of_lost_run();
+    log_.emplace(lock_, metrics_file(), resumes ? checkpoint()->manifest.state.step : 0,
                  later.empty() ? fs::path() : metrics_file_in(later));
     if (!later.empty()) {
       notify_(fmt::format("going back to {}; the later checkpoints and their log are kept in {}", name,
@@ -144,7 +145,8 @@ bool RunFolder::check_ownership() const {
 // If an earlier job resumed or ended in good order, the run once had a checkpoint, and someone has removed
 // it. The log of that run is then moved aside and not overwritten.
 void RunFolder::keep_log_of_lost_run() const {
-  const auto had_checkpoint = [](const JobRecord& job) { return job.step > 0 || job.last_step; };
+  const int64_t first_step = branches() ? checkpoint()->manifest.state.step : 0;
+  const auto had_checkpoint = [&](const JobRecord& job) { return job.step != first_step || job.last_step; };
   if (!has_steps_ || std::ranges::none_of(read_jobs(path_), had_checkpoint)) return;
   const fs::path earlier = unused_path(path_, "", "earlier-run");
   make_folders(earlier);

@@ -53,9 +53,10 @@ class Training {
     if (const IntactCheckpoint* saved = checkpoint()) {
       together(world_, [&] {
         freeze_rules().require_no_thaw(saved->manifest.state, config_.output_dir);
-        check_resume({saved->config, saved->manifest, config_, contents.manifest, states(),
-                      corpus_.former_fingerprint, corpus_.source.has_text(), corpus_.trains_on_examples},
-                     job_.notifier());
+        check_resume(
+            {saved->config, saved->manifest, config_, contents.manifest, states(), corpus_.former_fingerprint,
+             corpus_.source.has_text(), corpus_.trains_on_examples, branches()},
+            job_.notifier());
       });
     }
     return is_over() ? say_it_is_over() : train(contents);
@@ -63,6 +64,8 @@ class Training {
 
  private:
   const IntactCheckpoint* checkpoint() const { return resumed_ ? &*resumed_ : nullptr; }
+
+  bool branches() const { return folder_ && folder_->branches(); }
 
   const Config* earlier_config() const { return checkpoint() != nullptr ? &checkpoint()->config : nullptr; }
 
@@ -99,7 +102,7 @@ class Training {
                                          : fetch_tokenizer(job_, config_.data, origin_);
     together(world_, [&] {
       fit_vocabulary(config_, *tokenizer_);
-      if (checkpoint() != nullptr) require_same_model(checkpoint()->config, config_);
+      if (checkpoint() != nullptr) require_same_model(checkpoint()->config, config_, branches());
       settle_batch(config_, world_.size(),
                    checkpoint() != nullptr ? std::optional(checkpoint()->config.batch) : std::nullopt,
                    job_.notifier());
@@ -124,7 +127,9 @@ class Training {
             "the tokenizer that made them.");
       }
       if (checkpoint() != nullptr) continue_data(*checkpoint(), corpus_);
-      set_length(run_length_of(config_, corpus_.train->state(), start_state()));
+      const int64_t length = run_length_of(config_, corpus_.train->state(), start_state());
+      require_decay_fits(config_.scheduler, length);
+      set_length(length);
     });
     if (config_.data.tokenizer.empty() && !origin_ && corpus_.source.has_text() &&
         config_.model.vocab_size > tokenizer_->vocab_size()) {
@@ -143,8 +148,22 @@ class Training {
     return checkpoint() != nullptr && checkpoint()->manifest.state.step >= last_step(config_, run_length_);
   }
 
+  // The key that leaves a resumed job no step to take.
+  const char* length_key() const {
+    if (start_state().step < run_length_) return "stop.at_step";
+    return config_.train_steps > 0 ? "train_steps" : "train_epochs";
+  }
+
   ExitStatus say_it_is_over() {
     const RunState& state = checkpoint()->manifest.state;
+    if (branches()) {
+      throw AgreedExit(
+          {ExitStatus::BadInput,
+           fmt::format(
+               "checkpoint.resume_from is at step {}, and this job ends at step {}. A branch counts on "
+               "from its checkpoint, so raise {}.",
+               state.step, last_step(config_, run_length_), length_key())});
+    }
     claim_folder();
     folder_->close(config_.checkpoint.keep, state);
     if (world_.is_first()) {  // A monitor that was off, or was cut short, catches up with the log.
@@ -152,11 +171,8 @@ class Training {
                                   folder_->metrics_file(), job_.console());
     }
     require_finite_end(state, run_length_);
-    const char* limit = state.step < run_length_  ? "stop.at_step"
-                        : config_.train_steps > 0 ? "train_steps"
-                                                  : "train_epochs";
     job_.console().line(fmt::format("{} is already at step {}. Raise {} to go on.",
-                                    printable(config_.output_dir), state.step, limit));
+                                    printable(config_.output_dir), state.step, length_key()));
     return ExitStatus::Finished;
   }
 
@@ -174,6 +190,9 @@ class Training {
   }
 
   std::string describe_start() const {
+    if (branches())
+      return fmt::format("branching from {}, after step {}; writing to {}", checkpoint()->path.string(),
+                         start_state().step, config_.output_dir);
     if (checkpoint() != nullptr)
       return fmt::format("resuming from {}, after step {}", checkpoint()->path.string(),
                          checkpoint()->manifest.state.step);
