@@ -2,6 +2,7 @@
 
 #include "engine/optim/optimizer.h"
 
+#include <ATen/TensorOperators.h>
 #include <ATen/ops/arange.h>
 #include <gtest/gtest.h>
 
