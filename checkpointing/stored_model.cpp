@@ -135,7 +135,9 @@ ModelSummary verify_model(const StoredModel& model, const WeightShapesOf& shapes
       std::ranges::for_each(file.tensors, add);
     }
   } else {
-    const std::unique_ptr<TensorSource> source = open_tensors(model, shapes_of);
+    const std::unique_ptr<TensorSource> source =
+        model.base ? open_peft_tensors(model.folder, model.model, shapes_of(model.model))
+                   : open_tensors(model, shapes_of);
     for (const auto& [name, shape] : source->shapes()) add(hash_tensor(*source, name, {}));
   }
   return {parameters, weights.text(), optimizer.text()};

@@ -33,6 +33,7 @@ class TensorSource {
 struct BaseModel {
   BaseRecord record;
   std::filesystem::path folder;  // Empty if they are random.
+  ModelConfig model;
   std::shared_ptr<const TensorSource> tensors;
 };
 
@@ -73,7 +74,7 @@ struct ModelSummary {
   std::string optimizer_digest;  // The same for the optimizer state; empty if there is none.
 };
 
-// Reads everything, verifying every checksum that there is.
+// Reads everything but an adapter's base, verifying every checksum that there is.
 ModelSummary verify_model(const StoredModel& model, const WeightShapesOf& shapes_of);
 
 }  // namespace baton

@@ -22,15 +22,16 @@ void add_block_modules(const ModelConfig& model, const TensorNames& names, int64
   for (const ModuleName& entry : names.modules) {
     const std::string_view own = entry.baton_name;
     const bool is_mlp = own.ends_with(".up") || own.ends_with(".down");
-    if (!own.starts_with("blocks.") || own.find(".experts.") != own.npos) continue;
-    if (is_mlp ? model.moe.in_block(block) : own.ends_with(".router") && !model.moe.in_block(block)) continue;
+    if (!own.starts_with("blocks.") || own.find(".experts.") != own.npos || own.ends_with(".router"))
+      continue;
+    if (is_mlp && model.moe.in_block(block)) continue;
     // An MLP that is not gated has no gate, and its `up` is the whole matrix.
     const bool is_ungated = is_mlp && !is_gated(model.activation);
     if (is_ungated && entry.rows == Rows::FirstHalf) continue;
     modules.push_back({std::string(names.prefix) + fmt::format(fmt::runtime(entry.name), block),
                        fmt::format(fmt::runtime(own), block), entry.layout,
                        is_ungated ? Rows::All : entry.rows,
-                       is_mlp || own.ends_with(".qkv") || own.ends_with(".out")});
+                       is_mlp || own.ends_with(".qkv") || own.ends_with(".out"), block});
   }
 }
 
@@ -56,21 +57,23 @@ std::vector<NamedModule> named_modules(const ModelConfig& model) {
   return modules;
 }
 
-bool is_target(std::string_view module, std::string_view name) {
-  if (name == kAllLinear || module == name) return true;
-  return module.ends_with(name) && module[module.size() - name.size() - 1] == '.';
+bool names_module(std::string_view module, std::string_view name) {
+  return module == name || (module.ends_with(name) && module[module.size() - name.size() - 1] == '.');
 }
 
-bool is_saved(std::string_view module, std::string_view name) { return module.ends_with(name); }
+bool is_target(std::string_view module, std::string_view name) {
+  return name == kAllLinear || names_module(module, name);
+}
 
 std::vector<std::string> shortest_names(const std::vector<NamedModule>& modules,
-                                        const std::set<std::string>& chosen, ModuleMatcher matches) {
+                                        const std::set<std::string>& chosen) {
   std::set<std::string> names;
   for (const NamedModule& module : modules) {
     const std::string name = module.short_name();
     if (!chosen.contains(module.name) || names.contains(name)) continue;
+    // Older releases of peft match the end of a name even inside a word.
     const auto is_unwanted = [&](const NamedModule& other) {
-      return matches(other.name, name) && !chosen.contains(other.name);
+      return other.name.ends_with(name) && !chosen.contains(other.name);
     };
     names.insert(std::ranges::any_of(modules, is_unwanted) ? module.name : name);
   }
@@ -87,7 +90,7 @@ LoraModules::LoraModules(const ModelConfig& model)
   if (!lora.enabled()) return;
   const std::vector<NamedModule> modules = named_modules(model);
   for (const NamedModule& module : modules) {
-    if (std::ranges::any_of(lora.modules_to_save, std::bind_front(is_saved, module.name)))
+    if (std::ranges::any_of(lora.modules_to_save, std::bind_front(names_module, module.name)))
       trained_whole.insert(module.baton_name);
   }
   if (model.tie_embeddings &&

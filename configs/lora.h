@@ -14,6 +14,7 @@
 
 namespace baton {
 
+inline constexpr int64_t kMaxLoraRank = 1 << 16;
 inline constexpr std::string_view kAllLinear = "all-linear";
 
 // One module of the model as transformers has it. Several may be parts of one fused linear layer of Baton's.
@@ -23,6 +24,7 @@ struct NamedModule {
   ModuleName::Layout layout = ModuleName::Layout::Same;
   ModuleName::Rows rows = ModuleName::Rows::All;
   bool is_adaptable = false;  // It is a linear layer of a block, and no expert.
+  int64_t block = -1;
 
   std::string short_name() const { return name.substr(name.rfind('.') + 1); }
 
@@ -34,17 +36,16 @@ struct NamedModule {
 // A family that transformers lacks has the names of GPT-NeoX.
 const TensorNames& module_names(const ModelConfig& model);
 
-// Experts are left out.
+// Experts and their routers are left out.
 std::vector<NamedModule> named_modules(const ModelConfig& model);
 
-// Whether a name in target_modules, or one in modules_to_save, stands for a module.
-using ModuleMatcher = bool (*)(std::string_view module, std::string_view name);
+// Whether `name` is the module's full name, or its last parts. A target may also be all-linear.
+bool names_module(std::string_view module, std::string_view name);
 bool is_target(std::string_view module, std::string_view name);
-bool is_saved(std::string_view module, std::string_view name);
 
 // Names that stand for exactly the `chosen` ones of `modules`: short ones where those would match no other.
 std::vector<std::string> shortest_names(const std::vector<NamedModule>& modules,
-                                        const std::set<std::string>& chosen, ModuleMatcher matches);
+                                        const std::set<std::string>& chosen);
 
 inline ModelConfig without_lora(ModelConfig model) {
   model.lora = {};

@@ -64,7 +64,8 @@ ExportFolder::ExportFolder(const fs::path& folder, std::vector<std::string> name
       own_{std::move(names), std::move(run_id)},
       earlier_(Record::read(folder)) {
   std::vector<std::string> reserved = own_.names;
-  for (const std::string_view name : {kHfWeightsName, kHfIndexName, kPeftConfigName, kManifestName})
+  for (const std::string_view name :
+       {kHfConfigName, kHfWeightsName, kHfIndexName, kPeftConfigName, kManifestName})
     reserved.emplace_back(name);
   for (const std::string& name : reserved) {
     if (is_taken(folder / name) && std::ranges::count(earlier_.names, name) == 0) {

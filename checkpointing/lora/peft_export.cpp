@@ -8,7 +8,10 @@
 #include "checkpointing/huggingface/shard_writer.h"
 #include "checkpointing/json.h"
 #include "checkpointing/lora/peft_layout.h"
+#include "configs/changes.h"
 #include "configs/lora.h"
+#include "configs/names.h"
+#include "configs/settings.h"
 
 namespace baton {
 namespace {
@@ -49,9 +52,15 @@ Json adapter_config(const StoredModel& model) {
           {"use_rslora", lora.use_rslora},
           {"bias", "none"},
           {"fan_in_fan_out", chosen.adapted.front().layout == ModuleName::Layout::Transposed},
-          {"target_modules", shortest_names(modules, adapted, is_target)},
-          {"modules_to_save", or_null(shortest_names(modules, saved, is_saved))},
+          {"target_modules", shortest_names(modules, adapted)},
+          {"modules_to_save", or_null(shortest_names(modules, saved))},
           {"inference_mode", true}};
+}
+
+Json base_record(const StoredModel& model) {
+  const Json config = Json::parse(to_json(Config{.model = model.model}));
+  return {{"weights_digest", model.base->record.weights_digest},
+          {"config", {{"model", config["model"]}, {"lora", config["lora"]}}}};
 }
 
 // What the user must do to the base before peft can load the adapter onto it.
@@ -68,13 +77,26 @@ void advise_on_base(const StoredModel& model, const TensorSource& source, const 
   if (const int64_t rows = model.model.vocab_size;
       source.shapes().at(kEmbeddingWeight) != base.tensors->shapes().at(kEmbeddingWeight))
     notify(
-        fmt::format("the vocabulary has grown, so call the base's resize_token_embeddings({}) before peft "
+        fmt::format("the vocabulary has another size than the base's, so call the base's "
+                    "resize_token_embeddings({}) before peft "
                     "loads the adapter",
                     rows));
-  if (model.model.lora.base_dtype == BaseDtype::Nf4)
+  if (const BaseDtype dtype = model.model.lora.base_dtype; dtype != BaseDtype::Auto)
     notify(
-        "the adapter was trained on the base in NF4, and gives the same results only on a base that is "
-        "loaded so");
+        fmt::format("the adapter was trained on the base in {}, and peft gives the same results only on a "
+                    "base that is loaded so",
+                    name_of(dtype)));
+  for (const Change& change : changes({.model = base.model}, {.model = without_lora(model.model)})) {
+    constexpr std::string_view kHarmless[] = {"dropout",       "init_",  "aux_loss",      "seq_length",
+                                              "max_positions", "vocab_", "tie_embeddings"};
+    if (std::ranges::any_of(
+            kHarmless, [&](std::string_view part) { return change.key.find(part) != std::string::npos; }))
+      continue;
+    notify(
+        fmt::format("the adapter was trained with {} {}, and the base has {}; for peft, change the base's "
+                    "config to match",
+                    change.key, change.after, change.before));
+  }
 }
 
 }  // namespace
@@ -106,8 +128,7 @@ void export_peft(const StoredModel& model, const WeightShapesOf& shapes_of, cons
 
   std::map<std::string, std::string> texts = tokenizer_files;
   texts.emplace(kPeftConfigName, json_file_text(adapter_config(model)));
-  if (const std::string& digest = model.base->record.weights_digest; !digest.empty())
-    texts.emplace(kPeftBaseRecordName, json_file_text({{"weights_digest", digest}}));
+  texts.emplace(kPeftBaseRecordName, json_file_text(base_record(model)));
   std::vector<std::string> names{std::string(kPeftWeightsName)};
   for (const auto& [name, text] : texts) names.push_back(name);
 

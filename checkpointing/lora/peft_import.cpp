@@ -8,6 +8,7 @@
 #include "checkpointing/lora/peft_layout.h"
 #include "configs/lora.h"
 #include "configs/models/family.h"
+#include "configs/settings.h"
 
 namespace baton {
 namespace {
@@ -80,7 +81,10 @@ StoredTensors read_adapter(const fs::path& folder, const ModelConfig& model) {
     std::optional name = tensor.name.substr(tensor.name.starts_with(kPeftPrefix) ? kPeftPrefix.size() : 0);
     if (architecture && architecture->multimodal)
       name = name_in_language_model(*name, *architecture->multimodal);
-    if (name) tensors.emplace(*name, tensor);
+    // With a resized vocabulary, peft also writes the two copies that a saved module holds.
+    const auto is_copy = [&](std::string_view part) { return name->find(part) != std::string::npos; };
+    if (name && !is_copy(".original_module.") && !is_copy(".modules_to_save."))
+      tensors.emplace(*name, tensor);
   }
   return tensors;
 }
@@ -103,10 +107,38 @@ std::vector<std::string> listed_targets(const ConfigReader& config, const std::v
   return names;
 }
 
-// peft gives each saved module a copy of its own, so a tied pair stays tied only if both hold the same
-// values.
-void settle_vocabulary(const StoredTensors& tensors, const std::vector<NamedModule>& modules,
-                       ModelConfig& model) {
+void refuse_other_modules(const fs::path& folder, const StoredTensors& tensors,
+                          const std::vector<NamedModule>& modules, const std::set<std::string>& adapted,
+                          const std::set<std::string>& saved) {
+  for (const auto& [name, tensor] : tensors) {
+    const std::string module = name.substr(0, name.find(".lora_"));
+    if (module == name || adapted.contains(module) || saved.contains(module)) continue;
+    throw InputError(
+        "{} adapts {}, which is not a linear layer of a block of its base, or is an expert. Check the base. "
+        "{}.",
+        folder.string(), quote(module), kMergeAdvice);
+  }
+  for (const NamedModule& module : modules) {
+    if (!saved.contains(module.name)) continue;
+    for (const NamedModule& other : modules) {
+      if (other.baton_name != module.baton_name || saved.contains(other.name)) continue;
+      throw InputError("{} saves {} whole but not {}, and Baton keeps the two in one matrix. {}.",
+                       folder.string(), module.name, other.short_name(), kMergeAdvice);
+    }
+  }
+}
+
+// The model as it was trained, if Baton wrote the folder.
+std::optional<ModelConfig> recorded_model(const fs::path& folder) {
+  const fs::path file = folder / kPeftBaseRecordName;
+  if (!is_taken(file)) return std::nullopt;
+  return stored_config(read_json_object(file)["config"].dump(), file).model;
+}
+
+// Takes the size of the vocabulary from them. peft gives each saved module a copy of its own, so a tied pair
+// stays tied only if both hold the same values.
+void follow_saved_embeddings(const StoredTensors& tensors, const std::vector<NamedModule>& modules,
+                             ModelConfig& model) {
   const auto saved = [&](std::string_view baton_name) -> const StoredTensor* {
     const auto found =
         tensors.find(std::ranges::find(modules, baton_name, &NamedModule::baton_name)->name + ".weight");
@@ -141,12 +173,17 @@ ModelConfig read_peft_model(const fs::path& folder, const ModelConfig& base) {
   const fs::path file = folder / kPeftConfigName;
   const Json json = read_json_object(file);
   const ConfigReader config(json, file.string() + ": ");
-  ModelConfig model = base;
-  LoraConfig& lora = model.lora = {.r = 8, .alpha = 8};  // peft's defaults.
+  ModelConfig model = recorded_model(folder).value_or(base);
+  LoraConfig& lora =
+      model.lora = {.r = 8, .alpha = 8, .base_dtype = model.lora.base_dtype};  // peft's defaults.
   config.read("r", lora.r);
   config.read("lora_alpha", lora.alpha);
   config.read("lora_dropout", lora.dropout);
   config.read("use_rslora", lora.use_rslora);
+  if (lora.r > kMaxLoraRank) config.refuse("r", fmt::format("it must be at most {}", kMaxLoraRank));
+  if (lora.alpha <= 0) config.refuse("lora_alpha", "it must be above 0");
+  if (lora.dropout < 0 || lora.dropout >= 1)
+    config.refuse("lora_dropout", "it must be at least 0, and below 1");
 
   const StoredTensors tensors = read_adapter(folder, base);
   const std::vector<NamedModule> modules = named_modules(base);
@@ -162,22 +199,14 @@ ModelConfig read_peft_model(const fs::path& folder, const ModelConfig& base) {
       adapted.insert(module.name);
     }
   }
-  for (const auto& [name, tensor] : tensors) {
-    const size_t adapter = name.find(".lora_");
-    if (adapter == std::string::npos || adapted.contains(name.substr(0, adapter)) ||
-        saved.contains(name.substr(0, adapter)))
-      continue;
-    throw InputError(
-        "{} adapts {}. Baton adapts only the linear layers of the base's blocks, and no expert. {}.",
-        folder.string(), quote(name.substr(0, adapter)), kMergeAdvice);
-  }
+  refuse_other_modules(folder, tensors, modules, adapted, saved);
   if (adapted.empty()) throw InputError("{} holds no adapter.", (folder / kPeftWeightsName).string());
 
-  lora.target_modules = shortest_names(modules, adapted, is_target);
-  lora.modules_to_save = shortest_names(modules, saved, is_saved);
+  lora.target_modules = shortest_names(modules, adapted);
+  lora.modules_to_save = shortest_names(modules, saved);
   if (std::ssize(adapted) == std::ranges::count(modules, true, &NamedModule::is_adaptable))
     lora.target_modules = {std::string(kAllLinear)};
-  settle_vocabulary(tensors, modules, model);
+  follow_saved_embeddings(tensors, modules, model);
   return model;
 }
 

@@ -12,7 +12,8 @@ namespace baton {
 inline constexpr std::string_view kPeftConfigName = "adapter_config.json";
 inline constexpr std::string_view kPeftWeightsName = "adapter_model.safetensors";
 
-// Baton's exports also record the digest of their base, for which PEFT's config has no key.
+// Baton's exports also record what PEFT's config has no keys for: the `weights_digest` of the base, and a
+// `config` with the model as it was trained.
 inline constexpr std::string_view kPeftBaseRecordName = "baton_base.json";
 
 // Every tensor's name in the file starts with this. The names below leave it out.

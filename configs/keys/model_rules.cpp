@@ -73,7 +73,8 @@ void refuse_other_shape(const ModelConfig& model, const ModelConfig& base, const
     if (change.effect != Change::Effect::Shape || Keys(after).find(change.key)->unmet()) continue;
     // A setting that the base lacks may be added, unless that would change the shapes of its weights.
     if (change.before == "null" && !change.key.starts_with("model.moe.")) continue;
-    if (is_inside(change.key, "lora") && !base.lora.enabled()) continue;
+    // An adapter may be added. Its modules are compared by the rules of `lora`.
+    if (is_inside(change.key, "lora") && !(base.lora.enabled() && change.key == "lora.r")) continue;
     if (change.key == "model.vocab_size" && model.vocab_size > base.vocab_size) continue;
     throw InputError(
         "{} is {}, but the model of \"init_from\" has {}. Remove the key: the shape comes from that model.",

@@ -92,7 +92,7 @@ void fetch_named_templates(HubRepository& repository) {
 
 LocatedModel fetch_parts(HubRepository repository, const std::string& name, ModelParts parts) {
   const bool has_config = repository.fetch("config.json");
-  const bool is_adapter = !has_config && repository.fetch("adapter_config.json");
+  const bool is_adapter = repository.fetch("adapter_config.json");
   if (is_adapter) {  // Only its tensors show which modules are adapted.
     for (const char* file : {"adapter_model.safetensors", "baton_base.json"}) repository.fetch(file);
   }

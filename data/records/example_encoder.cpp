@@ -8,14 +8,17 @@
 namespace baton {
 namespace {
 
+bool is_blank(const nlohmann::ordered_json& value) {
+  return value.is_string() ? value.get_ref<const std::string&>().empty() : value.empty();
+}
+
 // What the template says that it left out, or else a member of a message whose name it does not know.
 std::string find_omitted(const Conversation& conversation, const ChatTemplate& chat_template,
                          std::string reported) {
   if (!reported.empty()) return reported;
   for (const auto& message : conversation.messages) {
     for (const auto& [name, value] : message.get_ref<const nlohmann::ordered_json::object_t&>()) {
-      if (name == "role" || name == "content" || name.ends_with("id") || value.empty() || value == "")
-        continue;
+      if (name == "role" || name == "content" || name.ends_with("id") || is_blank(value)) continue;
       if (name != "tool_calls" && chat_template.source().find(name) == std::string::npos)
         return fmt::format("a message's \"{}\"", excerpt(name));
     }

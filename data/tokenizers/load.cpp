@@ -19,7 +19,8 @@ namespace {
 
 }  // namespace
 
-std::shared_ptr<const Tokenizer> load_tokenizer(const fs::path& path, const fs::path& merges) {
+std::shared_ptr<const Tokenizer> load_tokenizer(const fs::path& path, const fs::path& merges,
+                                                const fs::path& model_folder) {
   std::error_code ignored;
   const bool folder = fs::is_directory(path, ignored);
   const fs::path file = folder ? path / kTokenizerFile : path;
@@ -34,7 +35,8 @@ std::shared_ptr<const Tokenizer> load_tokenizer(const fs::path& path, const fs::
         path.string());
   }
   try {
-    return tokenizer_files::build_tokenizer(tokenizer_files::read_source(file, merges));
+    return tokenizer_files::build_tokenizer(
+        tokenizer_files::read_source(file, merges, model_folder.empty() ? file.parent_path() : model_folder));
   } catch (const InputError& error) {
     throw InputError("tokenizer {}: {}.", file.string(), error.what());
   } catch (const nlohmann::json::exception& error) {

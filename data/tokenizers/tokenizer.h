@@ -126,10 +126,12 @@ class Tokenizer {
 std::shared_ptr<const Tokenizer> byte_tokenizer();
 
 // Reads a tokenizer.json, or the one in a folder, and the files beside it that hold its settings.
-// With `merges`, a merges.txt, `path` is the vocab.json that goes with it.
-// Throws InputError for a damaged file or a kind of tokenizer that Baton does not have.
+// With `merges`, a merges.txt, `path` is the vocab.json that goes with it. With `model_folder`, the settings
+// of generation are read there. Throws InputError for a damaged file or a kind of tokenizer that Baton does
+// not have.
 std::shared_ptr<const Tokenizer> load_tokenizer(const std::filesystem::path& path,
-                                                const std::filesystem::path& merges = {});
+                                                const std::filesystem::path& merges = {},
+                                                const std::filesystem::path& model_folder = {});
 
 struct TokenizerExtension {
   std::vector<std::string> special_tokens;   // Those that the vocabulary lacks get the next free ids.

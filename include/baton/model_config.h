@@ -132,7 +132,9 @@ struct LoraConfig {
   double alpha = 0;
   bool use_rslora = false;
   double dropout = 0;
-  std::vector<std::string> target_modules{"all-linear"};
+  // The config's rules fill in its default. GCC 14 frees a nested member twice if its initializer allocates
+  // and a later one throws.
+  std::vector<std::string> target_modules;
   std::vector<std::string> modules_to_save;
   BaseDtype base_dtype = BaseDtype::Auto;
 

@@ -22,6 +22,10 @@ std::string location_of(const BaseRecord& record) {
                                                             : record.name + '@' + record.hub_commit;
 }
 
+bool has_whole_model(const fs::path& folder) {
+  return is_taken(folder / kHfWeightsName) || is_taken(folder / kHfIndexName);
+}
+
 // A name that finds `model` again from any working directory, although the hub or a run has moved on.
 BaseRecord record_of(const std::string& name, const StoredModel& model, std::string digest) {
   const std::string commit = hub_commit(model);
@@ -30,28 +34,30 @@ BaseRecord record_of(const std::string& name, const StoredModel& model, std::str
   return {name.substr(0, name.find('@')), is_served_commit(commit) ? commit : "", std::move(digest)};
 }
 
-struct FoundBase {
-  ModelConfig model;
-  std::shared_ptr<const BaseModel> base;
-};
-
 // Refuses weights with another digest than `digest`, unless that is empty.
-FoundBase open_base(Job& job, const std::string& name, ModelParts parts, const std::string& digest) {
-  const StoredModel model =
-      fetch_stored(job, name, locate_together(job, name, parts), ModelSection::Required);
-  if (model.model.lora.enabled()) throw AgreedExit({ExitStatus::BadInput, name + " is an adapter itself."});
-  auto base = std::make_shared<BaseModel>(BaseModel{record_of(name, model, digest), model.folder});
-  if (parts != ModelParts::Weights) return {model.model, base};
+std::shared_ptr<const BaseModel> open_base(Job& job, const std::string& name, ModelParts parts,
+                                           const std::string& digest) {
+  const fs::path path = locate_together(job, name, parts);
+  const auto refuse_adapter = [&] { throw InputError("{} is an adapter itself.", name); };
+  together(job.world(), [&] {
+    if (is_taken(path / kPeftConfigName) && !has_whole_model(path)) refuse_adapter();
+  });
+  const StoredModel model = fetch_stored(job, name, path, ModelSection::Required);
+  if (model.model.lora.enabled()) together(job.world(), refuse_adapter);
+  auto base =
+      std::make_shared<BaseModel>(BaseModel{record_of(name, model, digest), model.folder, model.model});
+  if (parts != ModelParts::Weights) return base;
   verify_weights(model, job.world());
   base->tensors = fetch_tensors(job.world(), model);
   if (!digest.empty() && record_origin(job, model).weights_digest != digest)
     throw AgreedExit({ExitStatus::BadInput, name + " holds other weights than the adapter was trained on."});
-  return {model.model, base};
+  return base;
 }
 
 // Takes the first of `names` that will do. If none does, the error tells what is wrong with the first.
-FoundBase find_base(Job& job, const fs::path& adapter, const BaseRecord& record,
-                    const std::vector<std::string>& names, ModelParts parts, std::string_view advice) {
+std::shared_ptr<const BaseModel> find_base(Job& job, const fs::path& adapter, const BaseRecord& record,
+                                           const std::vector<std::string>& names, ModelParts parts,
+                                           std::string_view advice) {
   std::string cause;
   for (auto name = names.begin(); name != names.end(); ++name) {
     if (name->empty() || std::find(names.begin(), name, *name) != name) continue;
@@ -77,33 +83,28 @@ std::shared_ptr<const BaseModel> fetch_base(Job& job, const StoredModel& checkpo
   const BaseRecord& record = *checkpoint.manifest->base;
   if (!record.random_config_json.empty()) {
     const Config drawn = stored_config(record.random_config_json, checkpoint.folder / kManifestName);
-    return std::make_shared<BaseModel>(
-        BaseModel{record, {}, initial_tensors(without_lora(drawn.model), drawn.seed)});
+    return std::make_shared<BaseModel>(BaseModel{
+        record, {}, without_lora(drawn.model), initial_tensors(without_lora(drawn.model), drawn.seed)});
   }
   const std::vector<std::string> names =
       copy.empty() ? std::vector{location_of(record), init_from} : std::vector{copy};
   return find_base(
-             job, checkpoint.folder, record, names, ModelParts::Weights,
-             "Put it back, or name a copy with --base. A run that resumes may also name one in init_from.")
-      .base;
+      job, checkpoint.folder, record, names, ModelParts::Weights,
+      "Put it back, or name a copy with --base. A run that resumes may also name one in init_from.");
 }
 
 StoredModel fetch_peft_model(Job& job, const fs::path& folder, const BaseRecord& named, ModelParts parts,
                              const std::string& copy) {
   // As in transformers, a folder that also holds a whole model is its own base.
-  const bool is_whole = is_taken(folder / kHfWeightsName) || is_taken(folder / kHfIndexName);
-  const std::string advice =
-      fmt::format("Name a copy with --base, or in the base_model_name_or_path of {}.{}", kPeftConfigName,
-                  named.weights_digest.empty()
-                      ? ""
-                      : fmt::format(" To put it on other weights, remove its {}.", kPeftBaseRecordName));
-  const FoundBase found = find_base(job, folder, named,
-                                    {!copy.empty() ? copy
-                                     : is_whole    ? folder.string()
-                                                   : location_of(named)},
-                                    parts, advice);
-  StoredModel model{.folder = folder, .base = found.base};
-  together(job.world(), [&] { model.model = read_peft_model(folder, found.model); });
+  const std::string usual = has_whole_model(folder) ? folder.string() : location_of(named);
+  std::string advice = fmt::format(
+      "Name a copy in the base_model_name_or_path of {}, or with --base if the command has that flag.",
+      kPeftConfigName);
+  if (!named.weights_digest.empty())
+    advice += fmt::format(" To put the adapter on other weights, remove its {}.", kPeftBaseRecordName);
+  StoredModel model{.folder = folder,
+                    .base = find_base(job, folder, named, {copy.empty() ? usual : copy}, parts, advice)};
+  together(job.world(), [&] { model.model = read_peft_model(folder, model.base->model); });
   return model;
 }
 

@@ -89,11 +89,10 @@ OriginRecord require_same_origin(Job& job, const IntactCheckpoint& checkpoint, c
   // The same command resumes although its model is gone, or is on a hub where anyone may have changed it.
   // Where `init_from` cannot be opened, `origin` is one of the run's own checkpoints.
   const bool is_same_name = holds_on_first(job.world(), [&] { return is_same_place(earlier, now); });
-  // The base of an adapter has just been verified, wherever it was found.
-  if (checkpoint.base && !origin->base && (is_same_name || holds_on_first(job.world(), [&] {
-                                             return is_same_place(origin->folder, checkpoint.base->folder);
-                                           })))
-    return recorded;
+  if (checkpoint.base && !origin->base) {  // The base has just been verified, wherever it was found.
+    const auto is_base = [&] { return is_same_place(origin->folder, checkpoint.base->folder); };
+    if (is_same_name || holds_on_first(job.world(), is_base)) return recorded;
+  }
   const bool is_own = holds_on_first(job.world(), [&] {
     return origin->manifest && is_same_place(origin->folder / "..", checkpoint.path / "..");
   });

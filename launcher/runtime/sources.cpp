@@ -17,6 +17,10 @@ namespace {
 
 namespace fs = std::filesystem;
 
+bool is_run_folder(const fs::path& path) {
+  return fs::is_directory(path) && !CheckpointStore(path).list().empty();
+}
+
 StoredModel open_with_layers(const fs::path& path, const std::string& name, ModelSection section) {
   StoredModel model = open_model(path);
   if (model.model.num_layers == 0 && section == ModelSection::Required)
@@ -116,7 +120,9 @@ StoredModel fetch_model(Job& job, const std::string& name, ModelParts parts, con
   job.activity().begin("opening " + name);
   const fs::path path = locate_together(job, name, parts);
   std::optional<BaseRecord> named_base;
-  together(job.world(), [&] { named_base = read_peft_base(path); });
+  together(job.world(), [&] {
+    if (!is_run_folder(path)) named_base = read_peft_base(path);
+  });
   if (named_base) return fetch_peft_model(job, path, *named_base, parts, base_copy);
   StoredModel model = fetch_stored(job, name, path, section);
   if (model.model.lora.enabled() && parts == ModelParts::Weights)

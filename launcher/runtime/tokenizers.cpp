@@ -4,6 +4,7 @@
 
 #include "base/files.h"
 #include "base/units.h"
+#include "checkpointing/lora/peft_layout.h"
 #include "checkpointing/store.h"
 #include "configs/resolve.h"
 #include "data/records/chat_format.h"
@@ -67,11 +68,14 @@ TokenizerPtr fetch_named(Job& job, const DataConfig& data) {
   TokenizerPtr tokenizer;
   const bool is_file = fs::path(name).extension() == ".json";
   const fs::path path = is_file ? expand_home(name) : locate_together(job, name, ModelParts::Tokenizer);
+  std::optional<StoredModel> adapter;
+  if (job.world().max(is_taken(path / kPeftConfigName) ? 1 : 0) == 1)
+    adapter = fetch_model(job, name, ModelParts::Tokenizer);
   together(job.world(), [&] {
     const bool is_ours =
         fs::is_directory(path) && (is_taken(path / kManifestName) || !CheckpointStore(path).list().empty());
-    tokenizer =
-        is_ours ? own_tokenizer(open_model(path)) : load_tokenizer(path, expand_home(data.merges_file));
+    tokenizer = adapter || is_ours ? own_tokenizer(adapter ? *adapter : open_model(path))
+                                   : load_tokenizer(path, expand_home(data.merges_file));
     if (!tokenizer) throw InputError("{} has no tokenizer to take. Name a tokenizer.json.", name);
   });
   return tokenizer;
@@ -155,7 +159,9 @@ TokenizerPtr extended(Job& job, TokenizerPtr tokenizer, const DataConfig& data) 
 
 TokenizerPtr own_tokenizer(const StoredModel& model) {
   if (!has_tokenizer_file(model) || data_behind_stored_tokenizer(model) != SourceKind::Text) return nullptr;
-  return load_tokenizer(model.tokenizer_folder());
+  // A trainer saves the tokenizer beside an adapter, but leaves the settings of generation to the base.
+  const bool inherits = model.base && !model.manifest && !is_taken(model.folder / kGenerationConfigFile);
+  return load_tokenizer(model.tokenizer_folder(), {}, inherits ? model.base->folder : fs::path());
 }
 
 TokenizerPtr fetch_tokenizer(Job& job, const DataConfig& data, const std::optional<StoredModel>& model) {

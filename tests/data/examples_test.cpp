@@ -250,7 +250,7 @@ TEST_F(Examples, NoneIsLostAcrossWindows) {
   std::vector<int> seen(kCount);
   for (const std::string& sample : shown(*data)) {
     for (size_t at = 0; at < sample.size(); at = std::min(sample.find('|', at), sample.size()) + 1)
-      ++seen.at(std::atoi(&sample[at]));
+      ++seen.at(std::strtol(&sample[at], nullptr, 10));
   }
   EXPECT_EQ(std::ranges::count(seen, 1), kCount);
 }

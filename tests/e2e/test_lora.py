@@ -22,7 +22,11 @@ ADAPTERS = {
     "llama": {"target_modules": "all-linear", "lora_alpha": 12},
     "neox": {"target_modules": "all-linear", "use_rslora": True, "modules_to_save": ["embed_out"]},
     "gpt2": {"target_modules": ["c_attn", "mlp.c_proj"], "fan_in_fan_out": True, "modules_to_save": ["ln_2"]},
-    "mistral": {"target_modules": ["k_proj", "up_proj"], "layers_to_transform": [0, 2]},
+    "mistral": {
+        "target_modules": ["k_proj", "up_proj"],
+        "layers_to_transform": [0, 2],
+        "modules_to_save": ["norm"],
+    },
     "gemma3_text": {"target_modules": ["q_proj", "v_proj", "down_proj"], "modules_to_save": ["lm_head"]},
     "phi3": {"target_modules": "all-linear"},
     "qwen3_moe": {"target_modules": ["q_proj", "o_proj"]},
@@ -171,7 +175,8 @@ def test_the_base_has_the_values_of_bitsandbytes(tuning, name, dtype):
     }
     run = tuning.train("run", settings | {"tensor_parallel.size": 2, "zero_optimization.stage": 3}, ranks=4)
     assert run.metrics()[0]["loss"] == pytest.approx(loss_of(rounded, tuning.corpus.samples).item(), abs=1e-5)
-    tuning("export", "run", "--out", "merged")
+    assert dtype in tuning("export", "run", "--format", "peft", "--out", "peft").stderr
+    tuning("export", "peft", "--out", "merged")
     torch.testing.assert_close(
         load(tuning.folder / "merged").state_dict(), rounded.state_dict(), atol=0, rtol=0
     )
@@ -275,6 +280,36 @@ def test_a_base_that_has_moved_or_changed_is_named(tuning):
     assert "is the base" in the_error(tuning("export", "run", "--out", "third", status=2))
 
 
+def test_a_trainers_folder_has_its_new_tokens_and_the_end_tokens_of_its_base(tuning):
+    base = load(save_base(tuning))
+    (tuning.folder / "base/generation_config.json").write_text('{"eos_token_id": [0, 47]}')
+    base.resize_token_embeddings(90)
+    config = LoraConfig(
+        target_modules=["q_proj"], modules_to_save=["embed_tokens", "lm_head"], init_lora_weights=False
+    )
+    model = get_peft_model(base, config)
+    model.save_pretrained(tuning.folder / "adapter")
+    tuning.corpus.tokenizer.save_pretrained(tuning.folder / "adapter")
+    assert eval_loss(tuning, "adapter") == pytest.approx(
+        loss_of(model, tuning.corpus.samples).item(), abs=1e-5
+    )
+    tuning("export", "adapter", "--out", "merged")
+    assert json.loads((tuning.folder / "merged/generation_config.json").read_text())["eos_token_id"] == [
+        0,
+        47,
+    ]
+
+
+def test_nothing_that_was_trained_is_lost_on_the_way(tuning):
+    save_base(tuning, "mistral")
+    tuning.train("run", {"init_from": "base", "lora.r": 2, "model.sliding_window.size": 9})
+    assert "sliding_window.size 9" in tuning("export", "run", "--format", "peft", "--out", "peft").stderr
+    assert eval_loss(tuning, "peft") == eval_loss(tuning, "run")
+    assert "in the way" in the_error(tuning("export", "run", "--format", "peft", "--out", "run", status=2))
+    settings = {"init_from": "peft", "lora.modules_to_save": "o_proj"}
+    assert "other modules" in the_error(tuning.train("next", settings, status=2).result)
+
+
 def test_a_random_base_outlives_its_seed(baton):
     first = baton.train("first", OWN)
     second = baton.train(
@@ -301,6 +336,7 @@ def test_what_baton_lacks_is_refused_by_name(tuning):
         "peft_type": "IA3",
         "a_later_option": 3,
         "r": 0,
+        "lora_dropout": 1.0,
     }
     for key, value in options.items():
         file.write_text(json.dumps(config | {key: value}))

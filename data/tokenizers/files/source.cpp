@@ -87,16 +87,16 @@ void merge_model_config(const fs::path& file, json& generation) {
 
 }  // namespace
 
-Source read_source(const fs::path& file, const fs::path& merges) {
+Source read_source(const fs::path& file, const fs::path& merges, const fs::path& model_folder) {
   const fs::path folder = file.parent_path();
   Source source{.file = file,
                 .text = merges.empty() ? read_text(file) : join_gpt2_files(file, merges),
                 .config = read_object_if_there(folder / kTokenizerConfigFile),
-                .generation = read_object_if_there(folder / kGenerationConfigFile)};
+                .generation = read_object_if_there(model_folder / kGenerationConfigFile)};
   merge_token_files(folder, source.config);
   merge_chat_templates(folder, source.config);
   add_end_tokens(source.generation, json(source.generation["eos_token_id"]));
-  merge_model_config(folder / "config.json", source.generation);
+  merge_model_config(model_folder / "config.json", source.generation);
   return source;
 }
 

@@ -19,8 +19,10 @@ struct Source {
   std::optional<std::string> end_token;         // One more that ends generation, whose id is not known yet.
 };
 
-// Reads `file` and the files beside it. With `merges`, `file` is a vocab.json.
-Source read_source(const std::filesystem::path& file, const std::filesystem::path& merges);
+// Reads `file` and the files beside it. With `merges`, `file` is a vocab.json. The settings of generation are
+// in `model_folder`.
+Source read_source(const std::filesystem::path& file, const std::filesystem::path& merges,
+                   const std::filesystem::path& model_folder);
 
 // The "chat_template" of a config by name, and back.
 std::map<std::string, std::string> chat_templates_of(const json& config);

@@ -15,7 +15,10 @@ std::string report(const StoredModel& model, bool as_json) {
   facts["step"] = model.manifest ? model.manifest->state.step : 0;
   if (model.manifest) facts["samples_consumed"] = model.manifest->state.samples_consumed;
   facts["parameters"] = summary.parameters;
-  if (const std::optional<BaseRecord> base = model.manifest ? model.manifest->base : std::nullopt) {
+  if (const std::optional<BaseRecord> base = model.manifest ? model.manifest->base
+                                             : model.base   ? std::optional(model.base->record)
+                                                            : std::nullopt) {
+    facts["lora_rank"] = model.model.lora.r;
     facts["base"] = base->name.empty() ? "random weights" : base->name;
     if (!base->hub_commit.empty()) facts["base_revision"] = base->hub_commit;
     if (!base->weights_digest.empty()) facts["base_digest"] = base->weights_digest;
@@ -34,10 +37,10 @@ std::string report(const StoredModel& model, bool as_json) {
 }
 
 ExitStatus inspect(Job& job, const Arguments& arguments) {
-  // A checkpoint is verified by itself, so it needs no base.
+  // An adapter is verified by itself, so it does not need its base's weights.
   const std::string& name = arguments.operands[0];
   StoredModel model = fetch_model(job, name, ModelParts::Config, {}, ModelSection::Optional);
-  if (!model.manifest) model = fetch_model(job, name, ModelParts::Weights);
+  if (!model.manifest && !model.base) model = fetch_model(job, name, ModelParts::Weights);
   job.console().write(on_first(job.world(), [&] { return report(model, arguments.has("json")); }));
   return ExitStatus::Finished;
 }
