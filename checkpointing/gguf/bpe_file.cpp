@@ -118,8 +118,7 @@ bool has_flag(const Json& object, const char* key, bool otherwise) {
 void refuse_tokenizer(std::string_view why) {
   throw InputError(
       "cannot export as GGUF: llama.cpp would not give this tokenizer's ids, because {}. `--format hf` keeps "
-      "any "
-      "tokenizer as it is.",
+      "any tokenizer as it is.",
       why);
 }
 

@@ -83,8 +83,7 @@ const BuiltInRules& rules_of(const BpeFile& file) {
   if (nearest == nullptr) {
     refuse_tokenizer(
         fmt::format("its pre-tokenizer splits text by {}, and llama.cpp must be given the rules of GPT-2, "
-                    "SmolLM, Llama 3, "
-                    "Qwen2, Tekken or GPT-4o",
+                    "SmolLM, Llama 3, Qwen2, Tekken or GPT-4o",
                     patterns.empty() ? "no pattern" : listed(patterns, "and then")));
   }
   if (const VocabularyEntry* token = token_beyond_merges(file)) {

@@ -88,8 +88,7 @@ void add_model_notices(const Architecture& graph, const ModelConfig& model,
       scaling.short_factor != scaling.long_factor) {
     notices.push_back(
         fmt::format("llama.cpp chooses LongRoPE's factors by the size of its context, and Baton by the "
-                    "length of the text; "
-                    "for texts of up to {0} tokens, run it with `-c {0}`",
+                    "length of the text; for texts of up to {0} tokens, run it with `-c {0}`",
                     scaling.original_max_positions));
   }
 }

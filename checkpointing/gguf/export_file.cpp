@@ -75,8 +75,7 @@ void ExportFile::require_replaceable() const {
   if ((!run_id_.empty() && earlier[kRunKey] == run_id_) || has_weights(earlier[kWeightsKey])) return;
   throw InputError(
       "{} holds the export of another run or model, which would be lost. Export to a new file, or remove "
-      "that "
-      "one.",
+      "that one.",
       path_.string());
 }
 

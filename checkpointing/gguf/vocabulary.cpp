@@ -90,8 +90,7 @@ void add_special_tokens(const ExportedTokenizer& tokenizer, const BpeFile& file,
   if (ends.size() > std::size(kEndTokenKeys)) {
     throw InputError(
         "cannot export as GGUF: the model has {} end tokens, and llama.cpp can be given {}. List fewer as "
-        "the "
-        "eos_token_id of its generation_config.json.",
+        "the eos_token_id of its generation_config.json.",
         ends.size(), std::size(kEndTokenKeys));
   }
   for (size_t end = 0; end < ends.size(); ++end) add(kEndTokenKeys[end], ends[end]);
@@ -127,8 +126,7 @@ Metadata vocabulary_metadata(const ExportedTokenizer& tokenizer, int64_t rows,
   if (std::erase_if(file.normalizers, [](const Json& step) { return step.at("type") == "NFC"; }) > 0) {
     notices.emplace_back(
         "llama.cpp does not normalize text to NFC as this tokenizer does, so an accent that is a character "
-        "of its "
-        "own gets other ids");
+        "of its own gets other ids");
   }
   Metadata metadata =
       is_byte_level(file) ? byte_level_metadata(file, notices) : sentencepiece_metadata(file, rows, notices);

@@ -78,8 +78,7 @@ void advise_on_base(const StoredModel& model, const TensorSource& source, const 
       source.shapes().at(kEmbeddingWeight) != base.tensors->shapes().at(kEmbeddingWeight))
     notify(
         fmt::format("the vocabulary has another size than the base's, so call the base's "
-                    "resize_token_embeddings({}) before peft "
-                    "loads the adapter",
+                    "resize_token_embeddings({}) before peft loads the adapter",
                     rows));
   if (const BaseDtype dtype = model.model.lora.base_dtype; dtype != BaseDtype::Auto)
     notify(

@@ -136,8 +136,7 @@ constexpr ForeignKeys kKeys[] = {
     {Hint, "bf16.check_grad_overflow", "a step that is not finite is always skipped", "true"},
     {Hint,
      "optimizer.params.freeze_step optimizer.params.cuda_aware optimizer.params.cuda-aware "
-     "optimizer.params.comm_backend_name "
-     "zero_optimization.zeropp_loco_param.*",
+     "optimizer.params.comm_backend_name zero_optimization.zeropp_loco_param.*",
      kFeatureIsOff},
     {Hint, "dump_state memory_breakdown flops_profiler.* comms_logger.* timers.* autotuning.*", kOwnProfiling,
      "false"},

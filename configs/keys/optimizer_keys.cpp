@@ -95,8 +95,7 @@ void add_muon_keys(OptimizerConfig& o, Keys& keys) {
   add("optimizer.params.ns_steps", &o.ns_steps, "Newton-Schulz iterations for each matrix.").within({1, 99});
   add("optimizer.params.adjust_lr_fn", choice(o.adjust_lr_fn, kMuonScaleNames),
       "A matrix's step is scaled by sqrt(max(1, rows / columns)), or by 0.2 sqrt(max(rows, columns)) to "
-      "match "
-      "AdamW's.");
+      "match AdamW's.");
 }
 
 void add_scheduler_keys(SchedulerConfig& s, Keys& keys) {

@@ -124,8 +124,7 @@ class CsvReader {
   [[noreturn]] void refuse_ragged() const {
     refuse(
         fmt::format("it has {}, but the heading on line {} names {}. Give each row a cell for each column, "
-                    "and put quotes around "
-                    "a cell that holds {:?} or a line break.",
+                    "and put quotes around a cell that holds {:?} or a line break.",
                     plural(std::ssize(row_.cells), "cell"), heading_.line,
                     plural(std::ssize(keys_), "column"), heading_.separator));
   }

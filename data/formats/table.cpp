@@ -21,10 +21,8 @@ auto* load_table_module(const std::string& name, TableFormat format) {
   if (entry != nullptr) return reinterpret_cast<decltype(baton_read_table_1)*>(entry);
   throw InputError(
       "{} is {} file, and the library that reads tables cannot be loaded ({}). If Baton came from its wheel, "
-      "run "
-      "`pip install 'baton-train[tables]'`, which brings the right release of pyarrow. Otherwise build Baton "
-      "with "
-      "Arrow C++ (libparquet) installed, or save the data as JSONL.",
+      "run `pip install 'baton-train[tables]'`, which brings the right release of pyarrow. Otherwise build "
+      "Baton with Arrow C++ (libparquet) installed, or save the data as JSONL.",
       name, format == TableFormat::Parquet ? "a Parquet" : "an Arrow", dlerror());
 }
 

@@ -196,8 +196,7 @@ class RecordReader {
     if (auto value = parse_nested_json(*field.text)) return std::move(*value);
     throw InputError(
         "its field \"{}\" should be a list, or the JSON text of one, but is the string \"{}\". Python's own "
-        "way "
-        "of printing a list is not JSON; save such data as JSONL or Parquet.",
+        "way of printing a list is not JSON; save such data as JSONL or Parquet.",
         name, excerpt(*field.text));
   }
 
@@ -215,8 +214,8 @@ class RecordReader {
     throw InputError(
         "it has no field \"{}\", \"messages\" or \"conversations\", nor both \"{}\" and \"{}\", nor both "
         "\"instruction\" and \"output\"; {} {}. Name the right ones with data.text_field, or "
-        "data.prompt_field "
-        "and data.completion_field (for a command without a config, --text-field and so on).",
+        "data.prompt_field and data.completion_field (for a command without a config, --text-field and so "
+        "on).",
         names_.text, names_.prompt, names_.completion, from_table_ ? "its columns are" : "it has",
         found.text());
   }

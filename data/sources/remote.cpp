@@ -92,8 +92,7 @@ fs::path fetch_url(const std::string& url, Cache& cache, const DataObserver& obs
     if (is_redacted(url) && cache.find("downloads/" + name + extension).empty()) {
       throw InputError(
           "the URL {} lacks its password or signature, which Baton never stores, and the cache has no copy "
-          "of "
-          "its file. Give the whole URL again, in your own config or with --set.",
+          "of its file. Give the whole URL again, in your own config or with --set.",
           url);
     }
     return fetch(given.stem + extension + given.query, name + extension, cache, observer);

@@ -180,11 +180,10 @@ void notify_if_tables_were_text(const std::vector<StreamSources>& train, const N
     for (const ListedSource& source : stream.sources) {
       for (const SourceFile& file : source.files) {
         if (name_hint(file.input.path.native()) != NameHint::Csv) continue;
-        return notify(
-            fmt::format("{} is read as a table. If this run has trained on it as plain text, as an earlier "
-                        "Baton did, give it a "
-                        "name that ends in .txt, and the run goes on with the same tokens.",
-                        file.input.path.string()));
+        return notify(fmt::format(
+            "{} is read as a table. If this run has trained on it as plain text, as an earlier Baton did, "
+            "give it a name that ends in .txt, and the run goes on with the same tokens.",
+            file.input.path.string()));
       }
     }
   }

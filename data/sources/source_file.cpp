@@ -85,8 +85,7 @@ SourceFile named_file(const fs::path& path, const Notify& notify) {
   if (bin.objection) {
     throw InputError(
         "{} is not a shard of llm.c, and cannot be nanoGPT's bare uint16 ids, since {}. If it is half of a "
-        "Megatron "
-        "dataset, {}.idx is missing.",
+        "Megatron dataset, {}.idx is missing.",
         path.string(), *bin.objection, prefix_of(path).string());
   }
   if (!bin.has_header) notify_bare_ids(path, 0, notify);

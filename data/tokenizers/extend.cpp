@@ -27,8 +27,7 @@ void add_special_token(const Tokenizer& tokenizer, const std::string& text, json
   if (tokenizer.kind() == "words") {
     throw InputError(
         "cannot add the token {:?} to the \"words\" tokenizer, which has no special tokens. Set "
-        "data.tokenizer to "
-        "\"bytes\", a tokenizer.json or a model.",
+        "data.tokenizer to \"bytes\", a tokenizer.json or a model.",
         text);
   }
   if (std::ranges::count(tokenizer.settings().special_texts, text) == 0) {

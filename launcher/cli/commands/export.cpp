@@ -117,8 +117,7 @@ ExitStatus export_gguf(Job& job, const Arguments& arguments) {
     if (!tokenizer) {
       throw InputError(
           "cannot export as GGUF: the file needs a tokenizer, and it is not known which made the ids of {}. "
-          "Name "
-          "it with --tokenizer.",
+          "Name it with --tokenizer.",
           model.folder.string());
     }
     return std::string(
