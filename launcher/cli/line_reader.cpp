@@ -18,6 +18,8 @@ std::optional<std::string> read_line(const char* prompt) {
     return line;
   }
   std::setlocale(LC_CTYPE, "C.UTF-8");  // In another locale, libedit drops what is not ASCII.
+  // A wheel's copy of the library would look for the terminal's description only where it was built.
+  setenv("TERMINFO_DIRS", "/etc/terminfo:/lib/terminfo:/usr/share/terminfo:", /*replace=*/0);
   const std::unique_ptr<char, decltype(&std::free)> line(readline(prompt), std::free);
   if (!line) return std::nullopt;
   if (*line != '\0') add_history(line.get());

@@ -34,6 +34,16 @@ def on_two_ranks(alone: TextRun, name: str, layout: dict[str, Any]) -> Finding:
     return run.require_bits_of(alone)
 
 
+def with_settings(workspace: Workspace, name: str, settings: dict[str, Any]) -> Finding:
+    alone = TextRun(workspace, name, STEPS // 10, settings)
+    alone.train()
+    sharded = TextRun(
+        workspace, f"{name}-sharded", alone.steps, settings | {"zero_optimization": {"stage": 3}}
+    )
+    sharded.train(ranks=2)
+    return sharded.require_bits_of(alone)
+
+
 def killed_and_resumed(alone: TextRun) -> Finding:
     run = TextRun(alone.workspace, "killed", STEPS)
     latest = run.path / "checkpoints/latest"
@@ -54,4 +64,8 @@ def checks(workspace: Workspace) -> Checks:
             on_two_ranks, alone, "replicas", {"zero_optimization": {"stage": 1}}
         ),
         "a kill and a resume": partial(killed_and_resumed, alone),
+        "QLoRA with ZeRO 3": partial(
+            with_settings, workspace, "qlora", {"lora": {"r": 8, "dropout": 0.1, "base_dtype": "nf4"}}
+        ),
+        "Muon with ZeRO 3": partial(with_settings, workspace, "muon", {"optimizer": {"type": "Muon"}}),
     }
