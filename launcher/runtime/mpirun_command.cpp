@@ -6,6 +6,7 @@
 #include <array>
 #include <cstdlib>
 #include <initializer_list>
+#include <utility>
 
 #include "base/error.h"
 #include "base/units.h"
@@ -18,6 +19,12 @@ namespace {
 constexpr std::array<std::string_view, 9> kExportedPrefixes{
     "PATH=", "LD_LIBRARY_PATH=", "SSL_CERT_FILE=", "BATON_", "HF_", "NCCL_",
     "OMP_",  "WANDB_",           "XDG_CACHE_HOME="};
+
+// On one machine shared memory is enough, so no network has to be probed, and ranks may outnumber the cores.
+constexpr std::array<std::pair<const char*, const char*>, 3> kOneMachineSettings{
+    {{"OMPI_MCA_btl", "self,sm"},
+     {"OMPI_MCA_pml", "ob1"},
+     {"PRTE_MCA_rmaps_default_mapping_policy", ":oversubscribe"}}};
 
 // mpirun takes each of its flags with one dash or two.
 bool has_flag(const MpirunRequest& request, std::initializer_list<std::string_view> names) {
@@ -42,8 +49,7 @@ int64_t ranks_on_this_machine(const MpirunRequest& request) {
   if (request.gpus == 0 || ranks <= request.gpus || has_flag(request, {"oversubscribe"})) return ranks;
   throw InputError(
       "{} {} ranks, but this machine has {}. {}, or name more machines with `-- --hostfile FILE`. To let "
-      "ranks "
-      "share a GPU, add `-- --oversubscribe`; to use no GPU, add `--set device=cpu`.",
+      "ranks share a GPU, add `-- --oversubscribe`; to use no GPU, add `--set device=cpu`.",
       request.ranks > 0 ? "-np asks for" : "the config's layout needs", ranks, plural(request.gpus, "GPU"),
       request.fewest_ranks <= request.gpus
           ? fmt::format("Use -np {}", request.gpus - request.gpus % request.fewest_ranks)
@@ -51,6 +57,20 @@ int64_t ranks_on_this_machine(const MpirunRequest& request) {
 }
 
 void set_default(const char* variable, const char* value) { setenv(variable, value, /*overwrite=*/0); }
+
+bool is_set(const std::pair<const char*, const char*>& setting) {
+  const char* value = std::getenv(setting.first);
+  return value != nullptr && std::string_view(value) == setting.second;
+}
+
+// A `scripts/run` shell has them, and has turned off UCX's memory hooks. No job on several nodes can run so.
+void unset_one_machine_settings() {
+  if (!is_set(kOneMachineSettings.front())) return;
+  for (const auto& setting : kOneMachineSettings) {
+    if (is_set(setting)) unsetenv(setting.first);
+  }
+  unsetenv("UCX_MEM_EVENTS");
+}
 
 }  // namespace
 
@@ -61,18 +81,17 @@ std::vector<std::string> prepare_mpirun(const MpirunRequest& request) {
   set_default("OMPI_ALLOW_RUN_AS_ROOT", "1");
   set_default("OMPI_ALLOW_RUN_AS_ROOT_CONFIRM", "1");
   set_default("PRTE_MCA_hwloc_default_binding_policy", "none");  // The ranks share out the cores themselves.
-  set_default("PRTE_MCA_oob_tcp_keepalive_time",
-              "0");  // If these probes find a node gone, mpirun exits with 0.
+  // If these probes find a node gone, mpirun exits with 0.
+  set_default("PRTE_MCA_oob_tcp_keepalive_time", "0");
 
   std::vector<std::string> words{"mpirun"};
   const bool is_mapped = has_flag(request, {"map-by", "N", "npernode", "pernode", "rankfile"});
   int64_t ranks = request.ranks;
   if (!may_span_nodes(request)) {
     if (ranks > 0 || !is_mapped) ranks = ranks_on_this_machine(request);
-    set_default("PRTE_MCA_rmaps_default_mapping_policy", ":oversubscribe");
-    set_default("OMPI_MCA_pml", "ob1");  // Shared memory is enough, and no network has to be probed.
-    set_default("OMPI_MCA_btl", "self,sm");
+    for (const auto& [variable, value] : kOneMachineSettings) set_default(variable, value);
   } else {
+    unset_one_machine_settings();
     // Every node is taken to have as many GPUs as this one. Without GPUs, mpirun fills the nodes' slots.
     if (request.gpus > 0 && !is_mapped && !has_flag(request, {"oversubscribe"}))
       words.insert(words.end(), {"--map-by", fmt::format("ppr:{}:node:oversubscribe", request.gpus)});

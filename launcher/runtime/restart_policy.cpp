@@ -34,6 +34,8 @@ RestartPolicy::Decision RestartPolicy::decide(const JobOutcome& job) {
   for (const ExitStatus status : {ExitStatus::Finished, ExitStatus::Stopped, ExitStatus::BadInput}) {
     if (job.status == static_cast<int>(status)) return {status};
   }
+  // A run fails at its end if its last step is not finite. No step is left for a restart to take.
+  if (job.reached_its_end && job.status == static_cast<int>(ExitStatus::Failed)) return {ExitStatus::Failed};
   const std::string failure = describe_failure(job);
   const auto give_up = [&](std::string_view reason) {
     return Decision{ExitStatus::Failed, fmt::format("{}, and is not restarted: {}", failure, reason)};
@@ -53,6 +55,7 @@ RestartPolicy::Decision RestartPolicy::decide(const JobOutcome& job) {
   const std::optional<int64_t> step = was_killed(job) ? std::nullopt : std::optional(job.step.value_or(0));
   if (std::exchange(failed_step_, step) == step && step)
     return give_up("the job before it failed there too, so a restart does not mend it.");
+  if (most_restarts_ == 0) return {ExitStatus::Failed, failure + "."};
   if (restarts_ == most_restarts_) {
     return give_up(fmt::format("it has had the {} that --restarts allows. The same command resumes.",
                                plural(most_restarts_, "restart")));

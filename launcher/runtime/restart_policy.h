@@ -15,8 +15,9 @@ namespace baton {
 
 // What is known of a job that has ended.
 struct JobOutcome {
-  int status = 0;               // mpirun's, as a shell gives it.
-  std::optional<int64_t> step;  // The one after the last that it logged. None if it never began to train.
+  int status = 0;                // mpirun's, as a shell gives it.
+  std::optional<int64_t> step;   // The one after the last that it logged. None if it never began to train.
+  bool reached_its_end = false;  // It has saved and closed its log.
   bool was_asked_to_stop = false;
   bool ran_out_of_memory = false;  // The kernel has killed a process for that, while the job ran.
   bool lost_its_folder = false;

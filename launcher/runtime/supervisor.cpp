@@ -1,9 +1,10 @@
 #include "launcher/runtime/supervisor.h"
 
 #include <atomic>
+#include <cmath>
 #include <csignal>
+#include <cstdlib>
 
-#include "base/stopwatch.h"
 #include "engine/monitor/job_log.h"
 #include "engine/monitor/log_reader.h"
 #include "engine/run/log_claim.h"
@@ -16,6 +17,7 @@ namespace {
 // `timeout` and some terminals deliver one interrupt twice. A second one counts only after this long.
 constexpr double kSecondsBeforeSecondInterrupt = 0.5;
 constexpr double kSecondsBetweenStopRequests = 0.5;
+constexpr const char* kLaunchTime = "BATON_LAUNCH_MILLISECONDS";
 
 std::atomic<bool> wants_stop{false};
 std::atomic<bool> was_interrupted{false};
@@ -115,6 +117,15 @@ void catch_signals_for_job() {
   std::signal(SIGPIPE, SIG_IGN);  // Ctrl-C also ends a `tee` that reads the output.
 }
 
+void pass_on_time(const Stopwatch& launch_clock) {
+  setenv(kLaunchTime, std::to_string(std::llround(1e3 * launch_clock.seconds())).c_str(), /*overwrite=*/1);
+}
+
+Stopwatch clock_since_launch(const Stopwatch& job_clock) {
+  const char* time = std::getenv(kLaunchTime);
+  return job_clock.advanced_by(std::chrono::milliseconds(time != nullptr ? proc::number(time) : 0));
+}
+
 JobOutcome supervise(const std::vector<std::string>& command, const std::filesystem::path& output_dir,
                      const Notify& notify) {
   const RunWatcher run(output_dir);
@@ -132,6 +143,7 @@ JobOutcome supervise(const std::vector<std::string>& command, const std::filesys
                      .lost_its_folder = had_run && !run.has_run()};
   if (const std::optional<JobRecord> job = run.job()) {
     outcome.step = std::max(job->step, run.last_logged_step()) + 1;
+    outcome.reached_its_end = job->last_step.has_value();
     outcome.failed_an_audit = job->failed_an_audit;
   }
   return outcome;

@@ -4,8 +4,7 @@
 //
 // The ranks form a binomial tree under rank 0, so none has more than log2(ranks) links. A thread on every
 // rank sends a heartbeat over each of its links, about ten times a second. A heartbeat says what the rank is
-// doing
-// (`Activity`), and names the most suspect ranks on its side of the link. On the way up, it also has a
+// doing (`Activity`), and names the most suspect ranks on its side of the link. On the way up, it also has a
 // counter that grows while any rank below makes progress. The job is aborted when a rank has been silent for
 // the timeout, or when the counter has not grown for that long.
 //

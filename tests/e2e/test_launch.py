@@ -158,6 +158,25 @@ def test_a_step_that_fails_twice_is_not_tried_again(launch):
     assert len(jobs(job.run)) == 2
 
 
+def test_a_run_whose_last_step_is_not_finite_is_not_restarted(launch):
+    job = launch({"optimizer.params.lr": 1e12, "stop.after_skipped_steps": 0, "train_steps": 4})
+    result = job.end(1)
+    assert "the run ends at step 4" in the_error(result) and "restart" not in result.stderr
+
+
+def test_a_restart_keeps_the_time_limit_and_leaves_the_config_alone(launch):
+    seconds = 6
+    job = launch(ENDLESS | {"stop.after_minutes": seconds / 60})
+    wait_until(lambda: len(job.ranks()) == 1)
+    rank = job.ranks()[0]
+    os.kill(rank, signal.SIGSTOP)
+    time.sleep(seconds)
+    os.kill(rank, signal.SIGKILL)
+    assert "stop.after_minutes has passed" in job.end(75).stdout
+    assert len(job.run.metrics()) == jobs(job.run)[-1]["step"] + 1
+    assert json.loads((job.run.path / "config.json").read_text())["stop"]["after_minutes"] == seconds / 60
+
+
 def test_a_run_that_an_audit_stops_is_not_restarted(baton):
     run = baton.run("run")
     settings = {"output_dir": "run", "audit.interval": 2}
@@ -195,9 +214,9 @@ def test_launch_inside_mpirun_or_without_one_says_what_to_do(baton):
 def test_each_gpu_gets_a_rank(baton):
     """An mpirun that only prints its arguments stands in for the other machines."""
     stand_in = baton.folder / "mpirun"
-    stand_in.write_text('#!/bin/sh\necho "$@"\n')
+    stand_in.write_text('#!/bin/sh\necho "$@" "btl=$OMPI_MCA_btl" "pml=$OMPI_MCA_pml"\n')
     stand_in.chmod(0o755)
-    env = fake_gpu(count=4)
+    env = fake_gpu(count=4) | {"OMPI_MCA_btl": "self,sm", "OMPI_MCA_pml": "ob1"}  # As in a scripts/run shell.
     env["PATH"] = f"{baton.folder}:{env['PATH']}"
 
     def asked(*words, status=0):
@@ -209,3 +228,4 @@ def test_each_gpu_gets_a_rank(baton):
     assert asked("-np", 6, "--", "--oversubscribe").stdout.startswith("-np 6 ")
     spread = asked("--", "--hostfile", "hosts").stdout
     assert "ppr:4:node" in spread and "-x PATH" in spread and "-np" not in spread
+    assert spread.split()[-2:] == ["btl=", "pml="]

@@ -22,8 +22,7 @@ void require_no_launcher() {
   const std::string_view name = outer->by_srun ? "srun" : "mpirun";
   throw InputError(
       "`baton launch` starts mpirun itself, so it cannot run inside {0}. Leave {0} out, as in `baton launch "
-      "-np {1} "
-      "CONFIG`, or leave out the word launch.",
+      "-np {1} CONFIG`, or leave out the word launch.",
       name, std::max<int64_t>(outer->copies, 1));
 }
 
@@ -61,23 +60,18 @@ ExitStatus launch(Job& job, const Arguments& arguments) {
   together(job.world(), require_no_launcher);
   // The ranks read and check the whole config.
   const Config config =
-      arguments.settings->peek({"output_dir", "device", "stop.after_minutes", "pipeline.stages",
-                                "tensor_parallel.size", "sequence_parallel.size", "expert_parallel.size"});
-  const std::vector<std::string> first_command = job_command(arguments, config);
+      arguments.settings->peek({"output_dir", "device", "pipeline.stages", "tensor_parallel.size",
+                                "sequence_parallel.size", "expert_parallel.size"});
   RestartPolicy policy(arguments.integer("restarts", arguments.has("dry-run") ? 0 : kDefaultRestarts, 0));
 
   catch_signals_for_job();
-  for (std::vector<std::string> command = first_command;;) {
-    const auto [status, message] =
-        policy.decide(supervise(command, expand_home(config.output_dir), job.notifier()));
+  while (true) {
+    pass_on_time(job.clock());
+    const auto [status, message] = policy.decide(
+        supervise(job_command(arguments, config), expand_home(config.output_dir), job.notifier()));
     if (status && message.empty()) return *status;
     if (status) throw Exit({*status, message});
     job.console().warning(message);
-    if (config.stop.after_minutes > 0) {  // The time limit is that of all the jobs together.
-      const double left = std::max(config.stop.after_minutes - job.clock().seconds() / 60, 0.001);
-      command = first_command;
-      command.push_back(fmt::format("--set=stop.after_minutes={:.3f}", left));
-    }
   }
 }
 

@@ -19,6 +19,7 @@
 #include "launcher/runtime/origin.h"
 #include "launcher/runtime/signals.h"
 #include "launcher/runtime/sources.h"
+#include "launcher/runtime/supervisor.h"
 #include "launcher/runtime/tokenizers.h"
 
 namespace baton {
@@ -250,8 +251,8 @@ class Training {
       freezer.emplace(
           Freezer::Parts{config_, *phases, engine, *corpus_.train, job_.console(), available_memory},
           run_length_);
-    Trainer trainer({config_, engine, corpus_, *tokenizer_, job_.console(), job_.clock(), stop_signalled,
-                     freezer ? &*freezer : nullptr},
+    Trainer trainer({config_, engine, corpus_, *tokenizer_, job_.console(), clock_since_launch(job_.clock()),
+                     stop_signalled, freezer ? &*freezer : nullptr},
                     run_length_);
     if (folder_) trainer.write_to(*folder_, contents);
     const ExitStatus status = job_.guard([&] { return trainer.run(); });
