@@ -27,15 +27,6 @@ constexpr std::string_view kRewound = "rewound-to-";
 constexpr std::string_view kLatest = "latest";
 constexpr std::string_view kKeep = "KEEP";
 
-// Only for the exact spelling of `name_of`: a user's "global_step500.bak" is never used and never pruned.
-std::optional<int64_t> step_of(const std::string& name) {
-  if (!name.starts_with(kCommitted)) return std::nullopt;
-  int64_t step = -1;
-  std::from_chars(name.data() + kCommitted.size(), name.data() + name.size(), step);
-  if (step < 0 || name != CheckpointStore::name_of(step)) return std::nullopt;
-  return step;
-}
-
 // What `latest` says, fit for a message; empty if it cannot be read.
 std::string read_latest(const fs::path& path) {
   try {
@@ -63,6 +54,14 @@ CheckpointStore::CheckpointStore(const fs::path& output_dir, std::shared_ptr<con
     : folder_(output_dir / "checkpoints"), lock_(std::move(lock)) {}
 
 std::string CheckpointStore::name_of(int64_t step) { return fmt::format("{}{}", kCommitted, step); }
+
+std::optional<int64_t> CheckpointStore::step_of(const std::string& name) {
+  if (!name.starts_with(kCommitted)) return std::nullopt;
+  int64_t step = -1;
+  std::from_chars(name.data() + kCommitted.size(), name.data() + name.size(), step);
+  if (step < 0 || name != name_of(step)) return std::nullopt;
+  return step;
+}
 
 fs::path CheckpointStore::path_of(const std::string& name) const { return folder_ / name; }
 

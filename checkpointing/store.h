@@ -2,6 +2,7 @@
 
 #include <filesystem>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -19,6 +20,8 @@ class CheckpointStore {
   explicit CheckpointStore(const std::filesystem::path& output_dir, std::shared_ptr<const RunLock> lock = {});
 
   static std::string name_of(int64_t step);  // "global_step500"
+  // Only for the exact spelling of `name_of`: a user's "global_step500.bak" is never used and never pruned.
+  static std::optional<int64_t> step_of(const std::string& name);
   std::filesystem::path path_of(const std::string& name) const;
   std::filesystem::path latest_file() const;
 

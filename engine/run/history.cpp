@@ -28,6 +28,7 @@ HistoryEntry parse_entry(std::string_view text, const std::string& origin) {
   try {
     json.at("step").get_to(entry.step);
     json.at("samples").get_to(entry.samples);
+    json.at("branches").get_to(entry.branches);
     json.at("directory").get_to(entry.directory);
     json.at("run_length").get_to(manifest.run_length);
     json.at("data_fingerprint").get_to(manifest.data_fingerprint);
@@ -108,7 +109,7 @@ bool has_same_settings(const HistoryEntry& a, const HistoryEntry& b) {
 }
 
 // The list of changes is for people. Baton reads only the whole config.
-std::string history_line(const RunState& start, const Manifest& manifest,
+std::string history_line(const RunState& start, bool branches, const Manifest& manifest,
                          const std::vector<Change>& changed) {
   using Object = nlohmann::ordered_json;
   Object line{{"step", start.step}, {"changes", Object::object()}};
@@ -118,6 +119,7 @@ std::string history_line(const RunState& start, const Manifest& manifest,
   }
   std::error_code unknown;
   line["samples"] = start.samples_consumed;
+  line["branches"] = branches;
   line["run_length"] = manifest.run_length;
   line["directory"] = fs::current_path(unknown).string();
   line["environment"] = manifest.environment;
@@ -160,15 +162,13 @@ SettingsHistory::SettingsHistory(const fs::path& run_folder) : folder_(run_folde
 const HistoryEntry& SettingsHistory::at(int64_t step) const {
   const auto entry = std::ranges::lower_bound(entries_, step, {}, &HistoryEntry::last_step);
   if (entry != entries_.end() && entry->step < step) return *entry;
-  if (entry == entries_.begin() && entry != entries_.end() && entry->is_recorded &&
-      fs::path(entry->config.checkpoint.resume_from).has_parent_path()) {
+  if (entry == entries_.begin() && entry != entries_.end() && entry->branches) {
     throw InputError("step {} is not one of the run in {}, which branched from {} after step {}.", step,
                      folder_.string(), entry->config.checkpoint.resume_from, entry->step);
   }
   throw InputError(
       "the settings of step {} of the run in {} are not known. {} does not reach it, as in the runs of "
-      "earlier "
-      "versions of Baton, and no checkpoint is left of the job that took it.",
+      "earlier versions of Baton, and no checkpoint is left of the job that took it.",
       step, folder_.string(), kHistoryFile);
 }
 
@@ -179,14 +179,15 @@ void record_settings(const fs::path& run_folder, const RunState& start, bool res
   const size_t dropped = std::erase_if(
       lines, [&](const HistoryLine& line) { return !resumes || line.entry.step >= start.step; });
 
-  const HistoryEntry entry = parse_entry(history_line(start, manifest, {}), file.string());
+  const bool branches = !resumes && start.step > 0;
+  const HistoryEntry entry = parse_entry(history_line(start, branches, manifest, {}), file.string());
   const bool is_new = lines.empty() || !has_same_settings(lines.back().entry, entry);
   if (!is_new && dropped == 0) return;
   std::string text;
   for (const HistoryLine& line : lines) text += line.text + '\n';
   if (is_new) {
     const Config& before = lines.empty() ? entry.config : lines.back().entry.config;
-    text += history_line(start, manifest, changes(before, entry.config)) + '\n';
+    text += history_line(start, branches, manifest, changes(before, entry.config)) + '\n';
   }
   replace_file(file, text);
 }

@@ -25,6 +25,7 @@ struct HistoryEntry {
   int64_t step = 0;               // The last one before them.
   int64_t last_step = INT64_MAX;  // The newest entry has no end.
   int64_t samples = 0;            // Consumed before them.
+  bool branches = false;          // They follow a checkpoint of another run.
   Config config;                  // Resolved, as in a checkpoint.
   Manifest manifest;              // Only its config, run length, blend, fingerprints and environment are set.
   std::string directory;          // Where the job ran, which relative paths refer to. Empty if it is unknown.

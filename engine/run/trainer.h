@@ -28,7 +28,7 @@ class Trainer {
     const Corpus& corpus;
     const Tokenizer& tokenizer;
     Console& console;
-    const Stopwatch& job_clock;
+    Stopwatch job_clock;
     std::function<bool()> signalled;  // Whether this rank has been asked to stop.
     Freezer* freezer = nullptr;       // In a run that freezes layers.
   };

@@ -1,7 +1,7 @@
 // Preloaded into Baton, makes one rank go wrong without any error, between two updates of its weights.
 //   HARDWARE_LOG, HARDWARE_AFTER  it strikes once this file has this many lines
 //   HARDWARE_RANK                 on this rank
-//   HARDWARE_FLIPS                32 bytes in hexadecimal: wherever memory holds them, their lowest bit flips
+//   HARDWARE_FLIPS                32 bytes in hexadecimal: wherever memory holds them, a bit of the first flips
 // Without HARDWARE_FLIPS the processor rounds upwards from then on, which spoils every kernel's last bits.
 #define _GNU_SOURCE
 #include <dlfcn.h>
@@ -17,6 +17,9 @@
 #define NEXT(name) ((__typeof__(&(name)))dlsym(RTLD_NEXT, #name))
 
 enum { kPatternBytes = 32, kPieceBytes = 1 << 16 };
+
+// An update can round an fp32 value's lowest bit away, and leave no trace. This one is still far below bf16's.
+enum { kFlippedBit = 0x80 };
 
 static long number_in(const char* variable) {
   const char* text = getenv(variable);
@@ -40,7 +43,7 @@ static int flip_in_range(int memory, uintptr_t begin, uintptr_t end, const unsig
     const ssize_t size = pread(memory, piece, sizeof piece, (off_t)at);
     const unsigned char* found = size > 0 ? memmem(piece, size, pattern, kPatternBytes) : NULL;
     if (found == NULL) continue;
-    const unsigned char flipped = *found ^ 1;
+    const unsigned char flipped = *found ^ kFlippedBit;
     if (pwrite(memory, &flipped, 1, (off_t)at + (found - piece)) != 1) abort();
     ++flips;
   }

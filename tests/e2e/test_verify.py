@@ -5,7 +5,7 @@ import shutil
 from pathlib import Path
 
 import pytest
-from harness import THOROUGH, faulty_hardware, finish, the_error
+from harness import THOROUGH, Baton, faulty_hardware, finish, the_error
 
 FIXTURES = Path(__file__).parent.parent / "fixtures"
 SMALL = {"model.num_layers": 2, "train_batch_size": 4, "gradient_groups": 2}
@@ -96,8 +96,10 @@ def test_it_finds_the_step_at_which_a_bit_flipped_in_memory(baton, run, tensor, 
     verify(baton, "hit", "--steps", 2)
 
 
-def test_it_finds_the_step_that_read_a_changed_token(baton, run):
-    text = bytearray((baton.folder / "text.txt").read_bytes())
+def test_it_finds_the_step_that_read_a_changed_token(baton, text_file):
+    shutil.copy(text_file, baton.folder)
+    run = baton.train("run", RUN)
+    text = bytearray(text_file.read_bytes())
     text[20482] ^= 1  # A second run shows which step reads it.
     (baton.folder / "text.txt").write_bytes(text)
     other = baton.train("other", RUN).metrics()
@@ -211,6 +213,22 @@ def test_it_replays_a_run_with(baton, run, feature):
     verify(baton, "other", "--from", 8, ranks=2)
 
 
+def test_a_branch_from_a_copied_checkpoint_is_replayed_from_its_start(baton, run):
+    shutil.copytree(run.checkpoints / "global_step4", baton.folder / "copy")
+    baton.train("branch", RUN | {"checkpoint.resume_from": "copy"})
+    assert verify(baton, "branch", "--from", 4)["checkpoints"] == ["global_step8"]
+    assert "which branched from copy" in refusal(baton, "branch", "--from", 0)
+
+
+def test_a_run_that_has_moved_finds_the_data_that_it_left_behind(baton, text_file):
+    shutil.copy(text_file, baton.folder)
+    baton.train("run", RUN)
+    (baton.folder / "elsewhere").mkdir()
+    elsewhere = Baton(baton.folder / "elsewhere", text_file)
+    shutil.move(baton.folder / "run", elsewhere.folder)
+    assert not (elsewhere.folder / "text.txt").exists() and verify(elsewhere, "run")["to"] == 8
+
+
 def test_what_cannot_be_replayed_is_refused(baton, run):
     assert "those of step 4, 8 and 12" in refusal(baton, "run", "--from", 5)
     assert "no checkpoint in range" in refusal(baton, "run", "--from", 12)
@@ -219,6 +237,10 @@ def test_what_cannot_be_replayed_is_refused(baton, run):
     assert "2 gradient groups" in refusal(baton, "run", ranks=3, settings={"pipeline.stages": 1})
     assert "not a run's output_dir" in refusal(baton, "run/checkpoints")
 
+
+def test_data_that_has_moved_is_named_with_set(baton, text_file):
+    shutil.copy(text_file, baton.folder)
+    baton.train("run", RUN)
     (baton.folder / "text.txt").rename(baton.folder / "moved.txt")
     assert "needs the run's data" in refusal(baton, "run")
     assert not verify(baton, "run", settings={"data.train": "moved.txt"})["data_changed"]

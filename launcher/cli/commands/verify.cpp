@@ -12,10 +12,11 @@
 #include "engine/run/log_claim.h"
 #include "launcher/cli/commands/commands.h"
 #include "launcher/cli/loaded_model.h"
+#include "launcher/cli/run_directory.h"
 #include "launcher/cli/verify/cause.h"
-#include "launcher/cli/verify/folders.h"
 #include "launcher/cli/verify/range.h"
 #include "launcher/cli/verify/replay.h"
+#include "launcher/cli/verify/scratch_folder.h"
 
 namespace baton {
 namespace {
@@ -30,7 +31,7 @@ class Verification {
         world_(job.world()),
         arguments_(arguments),
         folder_(expand_home(arguments.operands.front())),
-        store_(directory_ / folder_),
+        store_(fs::current_path() / folder_),
         options_{arguments.all("set"), arguments.string("base")} {}
 
   ExitStatus run() {
@@ -82,31 +83,35 @@ class Verification {
   }
 
   // Paths that the user has given start where the command was given.
-  void enter_directory_of(const HistoryEntry& entry) const {
+  void open_in_directory_of(const HistoryEntry& entry, const std::function<void()>& open) const {
     const auto is_path = [](const std::string& set) {
       return set.starts_with("data") || set.starts_with("init_from");
     };
     const bool has_paths = arguments_.has("base") || std::ranges::any_of(options_.overrides, is_path);
-    const bool follows_run = !has_paths && is_where_it_was_trained(directory_ / folder_, entry);
-    together(world_, [&] { fs::current_path(follows_run ? fs::path(entry.directory) : directory_); });
+    open_in_run_directory(job_, has_paths ? "" : entry.directory, open);
   }
 
   std::optional<Evidence> start() {
     const HistoryEntry& entry = history_->at(range_.from + 1);
-    enter_directory_of(entry);
     std::optional<IntactCheckpoint> checkpoint;
-    std::string source = "its first weights";
-    if (has_checkpoint(range_.from)) {
+    const bool is_saved = has_checkpoint(range_.from);
+    if (!is_saved && range_.from == 0) {
+      options_.origin_digest = on_first(world_, [&] { return recorded_origin(); });
+    } else if (!is_saved && entry.branches && entry.step == range_.from) {
+      open_in_directory_of(entry, [&] { checkpoint = open_branch_point(entry); });
+    } else {
       std::string damage;
       checkpoint = open_checkpoint(checkpoint_of(range_.from), world_, damage);
-      if (!checkpoint) return damaged(range_.from, damage);
-    } else if (range_.from > 0) {
-      checkpoint = open_branch_point(entry);
-    } else {
-      options_.origin_digest = on_first(world_, [&] { return recorded_origin(); });
+      if (!checkpoint && has_checkpoint(range_.from)) return damaged(range_.from, damage);
+      if (!checkpoint) {
+        throw AgreedExit(
+            {ExitStatus::BadInput, fmt::format("the run has just pruned its checkpoint of step {}. Choose a "
+                                               "later one with --from, or protect one with a KEEP file.",
+                                               range_.from)});
+      }
     }
-    if (checkpoint) source = checkpoint->name;
-    begin(entry, std::move(checkpoint));
+    const std::string source = checkpoint ? checkpoint->name : "its first weights";
+    begin(entry, checkpoint);
     if (!arguments_.has("json")) {
       job_.console().line(printable(fmt::format("Replaying {} of {} from {}, on {}.", steps_up_to(range_.to),
                                                 folder_.string(), source, describe_ranks(replay_->plan()))));
@@ -115,7 +120,7 @@ class Verification {
   }
 
   IntactCheckpoint open_branch_point(const HistoryEntry& entry) const {
-    const fs::path path = expand_home(entry.config.checkpoint.resume_from);
+    const fs::path path = fs::absolute(expand_home(entry.config.checkpoint.resume_from));
     if (on_first_rank([&] { return is_taken(path / kManifestName); })) {
       IntactCheckpoint checkpoint = require_intact(path, world_);
       if (checkpoint.manifest.state.step == range_.from) return checkpoint;
@@ -134,14 +139,12 @@ class Verification {
     return {};
   }
 
-  void begin(const HistoryEntry& entry, std::optional<IntactCheckpoint> checkpoint) {
-    replay_.reset();
-    replay_.emplace(job_, entry, std::move(checkpoint), options_);
+  void begin(const HistoryEntry& entry, const std::optional<IntactCheckpoint>& checkpoint) {
+    open_in_directory_of(entry, [&] { replay_.emplace(job_, entry, checkpoint, options_); });
     if (!entry.is_recorded && !std::exchange(told_of_no_history_, true)) {
       job_.console().notice(
           fmt::format("{} does not reach these steps, as in the runs of earlier versions of Baton, so their "
-                      "settings are taken "
-                      "from the checkpoints",
+                      "settings are taken from the checkpoints",
                       kHistoryFile));
     }
     data_has_changed_ = data_has_changed_ || replay_->data_has_changed();
@@ -150,7 +153,6 @@ class Verification {
   // The run changed its settings by resuming from a checkpoint, and so does the replay. If that checkpoint
   // has been pruned, the replay makes it again.
   void change_settings(const HistoryEntry& entry, int64_t last_step) {
-    enter_directory_of(entry);
     if (has_checkpoint(last_step)) return begin(entry, require_intact(checkpoint_of(last_step), world_));
     const ScratchFolder scratch(world_);
     begin(entry, require_intact(replay_->save(scratch.path()), world_));
@@ -244,7 +246,6 @@ class Verification {
   Job& job_;
   const Communicator& world_;
   const Arguments& arguments_;
-  fs::path directory_ = fs::current_path();  // Which the command was given in.
   fs::path folder_;
   CheckpointStore store_;
   Replay::Options options_;

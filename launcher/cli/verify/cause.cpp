@@ -30,8 +30,7 @@ Cause find_cause(const Evidence& evidence) {
   if (evidence.weights_agree_afterwards && !(could_be_data && differs("loss") && differs("grad_norm"))) {
     return corruption(
         "The run's weights after this step are those of the replay, so the model is unharmed. Most likely "
-        "the "
-        "log has been edited or damaged.");
+        "the log has been edited or damaged.");
   }
 
   const std::string build = fmt::to_string(fmt::join(evidence.build_changes, "; "));

@@ -29,15 +29,14 @@ std::string starting_points(const std::vector<int64_t>& saved, const SettingsHis
 std::vector<int64_t> checkpoint_steps(const std::filesystem::path& run_folder) {
   std::vector<int64_t> steps;
   for (const std::string& name : CheckpointStore(run_folder).list())
-    steps.push_back(std::stoll(name.substr(name.find_first_of("0123456789"))));
+    steps.push_back(CheckpointStore::step_of(name).value());
   std::ranges::sort(steps);
   return steps;
 }
 
 bool is_start_of_run(const SettingsHistory& history, int64_t step) {
   if (history.entries().empty() || history.entries().front().step != step) return false;
-  const HistoryEntry& first = history.entries().front();
-  return step == 0 || std::filesystem::path(first.config.checkpoint.resume_from).has_parent_path();
+  return step == 0 || history.entries().front().branches;
 }
 
 ReplayRange choose_range(const std::filesystem::path& run_folder, const SettingsHistory& history,

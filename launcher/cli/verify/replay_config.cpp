@@ -38,8 +38,7 @@ void require_same_bits(const Config& recorded, const Config& config) {
     if (change.effect == Change::Effect::Neutral || std::ranges::count(kPlaces, change.key) > 0) continue;
     throw InputError(
         "--set changes {} from {} to {}, which would change the bits. It may change only the layout, and "
-        "where "
-        "the data is.",
+        "where the data is.",
         change.key, change.before, change.after);
   }
 }
@@ -59,8 +58,7 @@ int64_t nearest_stages(Config config, int64_t ranks) {
   config.pipeline.stages = 1;
   throw InputError(
       "the bits depend on the run's tensor, expert and sequence parallelism, so a replay takes a multiple of "
-      "{0} "
-      "ranks, and this one has {1}. Use mpirun -np {0}.",
+      "{0} ranks, and this one has {1}. Use mpirun -np {0}.",
       fewest_ranks(config), ranks);
 }
 

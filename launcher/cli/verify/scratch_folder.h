@@ -1,11 +1,8 @@
 #pragma once
 
-// The folders that a replay uses besides the run's own.
-
 #include <filesystem>
 
 #include "engine/comm/communicator.h"
-#include "engine/run/history.h"
 
 namespace baton {
 
@@ -23,9 +20,5 @@ class ScratchFolder {
   bool is_owner_;
   std::filesystem::path path_;
 };
-
-// Whether the run is still where the job of `entry` wrote it. Relative paths then start at that job's working
-// directory. A run that has been moved or copied is taken to have its data with it.
-bool is_where_it_was_trained(const std::filesystem::path& run_folder, const HistoryEntry& entry);
 
 }  // namespace baton

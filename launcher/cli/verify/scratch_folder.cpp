@@ -1,4 +1,4 @@
-#include "launcher/cli/verify/folders.h"
+#include "launcher/cli/verify/scratch_folder.h"
 
 #include <random>
 
@@ -28,13 +28,6 @@ ScratchFolder::ScratchFolder(const Communicator& world) : is_owner_(world.is_fir
 
 ScratchFolder::~ScratchFolder() {
   if (is_owner_) try_remove_tree(path_);
-}
-
-bool is_where_it_was_trained(const std::filesystem::path& run_folder, const HistoryEntry& entry) {
-  std::error_code absent;
-  const std::filesystem::path directory = entry.directory;
-  return std::filesystem::is_directory(directory, absent) &&
-         std::filesystem::equivalent(directory / entry.config.output_dir, run_folder, absent);
 }
 
 }  // namespace baton
