@@ -1,5 +1,6 @@
 #include "engine/auditor.h"
 
+#include <array>
 #include <utility>
 
 #include "base/checksum.h"
@@ -127,7 +128,7 @@ void Auditor::see(const MicroBatch& batch, int64_t order, const std::function<st
 void Auditor::add(int64_t order, std::string what, std::string shard, const Tensors& tensors) {
   Pending& pending = pending_.emplace_back(Pending{{order, std::move(what), std::move(shard)}});
   for (const at::Tensor& tensor : tensors) {
-    if (tensor.defined() && tensor.numel() > 0) pending.sums.push_back(bit_sum(tensor));
+    if (tensor.defined() && tensor.numel() > 0) pending.sums.push_back(positional_bit_sums(tensor));
   }
 }
 
@@ -164,11 +165,11 @@ void Auditor::add_copies(const Model& model) {
 
 std::vector<AuditRecord> Auditor::read_back(const Communicator& world) {
   const std::vector<Pending> pending = std::exchange(pending_, {});
-  std::vector<std::vector<double>> sums(pending.size());
+  std::vector<std::vector<std::array<double, 3>>> sums(pending.size());
   Readback readback;
   for (size_t i = 0; i < pending.size(); ++i) {
     sums[i].resize(pending[i].sums.size());
-    for (size_t j = 0; j < sums[i].size(); ++j) readback.add(pending[i].sums[j], {&sums[i][j], 1});
+    for (size_t j = 0; j < sums[i].size(); ++j) readback.add(pending[i].sums[j], sums[i][j]);
   }
   readback.complete(world.activity());
 
