@@ -7,7 +7,8 @@
 // the transfer's messages have completed.
 //
 // A collective posts each of its exchanges when a poll finds the one before done. That moment differs from
-// rank to rank, so each collective has a tag of its own.
+// rank to rank, so each collective has a tag of its own. Every wait polls all collectives, those of
+// other transports too, so that none keeps its next exchange back while this rank waits for something else.
 
 #include "engine/transport/mpi_transport.h"
 
@@ -34,6 +35,8 @@ CopyList stage(std::vector<Message>& messages) {
   }
   return staged;
 }
+
+void advance_collectives();
 
 class MpiTransfer final : public Transfer {
  public:
@@ -66,8 +69,12 @@ class MpiTransfer final : public Transfer {
 
   void wait() override {
     activity_.begin(operation_);
-    requests_.wait(activity_);
-    deliver();
+    if (deliver()) return;
+    const Activity::Waiting waiting(activity_);
+    poll_until([this] {
+      advance_collectives();
+      return deliver();
+    });
   }
 
   // Like `wait`, if that would not block. Returns whether it was so.
@@ -97,29 +104,23 @@ class MpiTransfer final : public Transfer {
   Copy upload_;
 };
 
+class MpiCollective;
+thread_local std::list<MpiCollective*> unfinished_collectives;
+
 class MpiCollective final : public Transfer {
  public:
-  // `under_way` lists the transport's unfinished collectives. A poll of one moves them all along, so that
-  // none keeps its next exchange back while this rank waits for another.
-  MpiCollective(const Communicator& ranks, std::optional<CopyStream>& stream,
-                std::list<MpiCollective*>& under_way, int tag, std::string what,
+  MpiCollective(const Communicator& ranks, std::optional<CopyStream>& stream, int tag, std::string what,
                 std::vector<Exchange> exchanges)
-      : ranks_(ranks),
-        stream_(stream),
-        under_way_(under_way),
-        tag_(tag),
-        what_(std::move(what)),
-        exchanges_(std::move(exchanges)) {
-    if (!advance()) under_way_.push_back(this);
+      : ranks_(ranks), stream_(stream), tag_(tag), what_(std::move(what)), exchanges_(std::move(exchanges)) {
+    if (!advance()) unfinished_collectives.push_back(this);
   }
-  ~MpiCollective() override { under_way_.remove(this); }
+  ~MpiCollective() override { unfinished_collectives.remove(this); }
   MpiCollective(const MpiCollective&) = delete;
   MpiCollective& operator=(const MpiCollective&) = delete;
 
   bool done() override {
     if (!current_) return true;
-    for (auto other = under_way_.begin(); other != under_way_.end();)
-      other = (*other)->advance() ? under_way_.erase(other) : std::next(other);
+    advance_collectives();
     return !current_;
   }
 
@@ -130,7 +131,6 @@ class MpiCollective final : public Transfer {
     poll_until([this] { return done(); });
   }
 
- private:
   // Returns whether the last exchange is done.
   bool advance() {
     for (; next_ < exchanges_.size(); ++next_) {
@@ -147,15 +147,19 @@ class MpiCollective final : public Transfer {
     return true;
   }
 
+ private:
   const Communicator& ranks_;
   std::optional<CopyStream>& stream_;
-  std::list<MpiCollective*>& under_way_;
   int tag_;
   std::string what_;
   std::vector<Exchange> exchanges_;
   size_t next_ = 0;
   std::unique_ptr<MpiTransfer> current_;  // Null once all are done.
 };
+
+void advance_collectives() {
+  unfinished_collectives.remove_if([](MpiCollective* one) { return one->advance(); });
+}
 
 class MpiTransport final : public Transport {
  public:
@@ -174,8 +178,7 @@ class MpiTransport final : public Transport {
                                              std::vector<Exchange> exchanges) override {
     if (strict_) return Transport::start_collective(what, std::move(exchanges));
     last_tag_ = last_tag_ % Communicator::kLargestTag + 1;
-    return std::make_unique<MpiCollective>(ranks_, stream_, under_way_, last_tag_, what,
-                                           std::move(exchanges));
+    return std::make_unique<MpiCollective>(ranks_, stream_, last_tag_, what, std::move(exchanges));
   }
 
  private:
@@ -211,7 +214,6 @@ class MpiTransport final : public Transport {
   Communicator ranks_;
   bool strict_;
   std::optional<CopyStream> stream_;
-  std::list<MpiCollective*> under_way_;
   int last_tag_ = 0;
 };
 

@@ -1,6 +1,6 @@
 #pragma once
 
-// The collectives of every axis of the device mesh: tensor, sequence, expert and data parallel.
+// The collectives that a layer uses among its tensor-parallel, sequence-parallel or expert-parallel ranks.
 //
 // They are built from point-to-point messages, because neither MPI nor NCCL promises the order in which its
 // own reductions add. Here the terms of a sum are always added in the order of the ranks, so the bits do not
@@ -9,7 +9,6 @@
 #include <ATen/core/Tensor.h>
 #include <baton/spec.h>
 
-#include <functional>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -41,10 +40,8 @@ class ProcessGroup {
   // A group of one, whose collectives move nothing.
   ProcessGroup() = default;
 
-  // Rank i of the group is rank `first + i * stride` of the transport. Without a transport, the group only
-  // describes a layout to the planner.
-  ProcessGroup(Transport* transport, GroupRank place, int first = 0, int stride = 1)
-      : transport_(transport), place_(place), first_(first), stride_(stride) {}
+  // Without a transport, the group only describes a layout to the planner.
+  ProcessGroup(Transport* transport, GroupRank place) : transport_(transport), place_(place) {}
 
   // The same group, whose error messages also name the layer that uses it.
   ProcessGroup used_by(std::string layer) const;
@@ -63,25 +60,12 @@ class ProcessGroup {
   // once.
   at::Tensor all_reduce(std::string_view what, at::Tensor term) const;
 
-  // Starts an all-gather in place: sends `shards[rank()]` to every rank p, and receives p's into `shards[p]`.
-  std::unique_ptr<Transfer> start_all_gather(std::string_view what, const Tensors& shards) const;
-
-  // Starts a reduce-scatter of fp32 tensors. Once it has been waited for, `total` holds the sum of this
-  // rank's entry of `terms` over the ranks that `contributes` picks; the others pass no terms. With
-  // `accumulate`, the sum starts from the present `total`. The terms may be overwritten, and `total` may be
-  // this rank's own.
-  std::unique_ptr<Transfer> start_reduce_scatter(std::string_view what, const Tensors& terms,
-                                                 const std::function<bool(int rank)>& contributes,
-                                                 const at::Tensor& total, bool accumulate) const;
-
  private:
-  // Skips this rank's own entries, and those that are undefined.
-  std::unique_ptr<Transfer> start(std::string_view what, const Tensors& to, const Tensors& from) const;
+  // Like `all_to_all`, but it skips this rank's own entries and those that are undefined.
+  void exchange(std::string_view what, const Tensors& to, const Tensors& from) const;
 
   Transport* transport_ = nullptr;
   GroupRank place_;
-  int first_ = 0;
-  int stride_ = 1;
   std::string layer_;
 };
 

@@ -11,51 +11,29 @@ namespace baton {
 
 using at::Tensor;
 
-namespace {
-
-// The second half of a reduce-scatter: once the terms of this rank's shard are here, it adds them.
-class PendingSum final : public Transfer {
- public:
-  PendingSum(std::unique_ptr<Transfer> arrival, Tensors terms, Tensor total)
-      : arrival_(std::move(arrival)), terms_(std::move(terms)), total_(std::move(total)) {}
-
-  bool done() override { return arrival_->done(); }
-
-  void wait() override {
-    arrival_->wait();
-    if (!terms_.empty()) add_in_order(std::exchange(terms_, {}), total_);
-  }
-
- private:
-  std::unique_ptr<Transfer> arrival_;
-  Tensors terms_;
-  Tensor total_;
-};
-
-}  // namespace
-
 ProcessGroup ProcessGroup::used_by(std::string layer) const {
   ProcessGroup group = *this;
   group.layer_ = std::move(layer);
   return group;
 }
 
-std::unique_ptr<Transfer> ProcessGroup::start(std::string_view what, const Tensors& to,
-                                              const Tensors& from) const {
-  if (size() == 1) return std::make_unique<FinishedTransfer>();
+void ProcessGroup::exchange(std::string_view what, const Tensors& to, const Tensors& from) const {
+  if (size() == 1) return;
   const auto messages = [&](const Tensors& tensors) {
     std::vector<Message> list;
     for (int peer = 0; peer < std::ssize(tensors); ++peer) {
-      if (peer != rank() && tensors[peer].defined()) list.push_back({first_ + peer * stride_, tensors[peer]});
+      if (peer != rank() && tensors[peer].defined()) list.push_back({peer, tensors[peer]});
     }
     return list;
   };
-  return transport_->start(layer_.empty() ? std::string(what) : fmt::format("{} of {}", what, layer_),
-                           messages(to), messages(from));
+  transport_
+      ->start(layer_.empty() ? std::string(what) : fmt::format("{} of {}", what, layer_), messages(to),
+              messages(from))
+      ->wait();
 }
 
 void ProcessGroup::all_to_all(std::string_view what, const Tensors& to, const Tensors& from) const {
-  start(what, to, from)->wait();
+  exchange(what, to, from);
   if (!from[rank()].is_same(to[rank()])) from[rank()].copy_(to[rank()]);
 }
 
@@ -66,31 +44,13 @@ Tensor ProcessGroup::all_gather(std::string_view what, const Tensor& own) const 
   return all.unflatten(1, own.sizes());
 }
 
-std::unique_ptr<Transfer> ProcessGroup::start_all_gather(std::string_view what, const Tensors& shards) const {
-  return start(what, Tensors(size(), shards[rank()]), shards);
-}
-
-std::unique_ptr<Transfer> ProcessGroup::start_reduce_scatter(std::string_view what, const Tensors& terms,
-                                                             const std::function<bool(int)>& contributes,
-                                                             const Tensor& total, bool accumulate) const {
-  Tensors from(size());
-  Tensors summed;
-  if (accumulate) summed.push_back(total);
-  for (int peer = 0; peer < size(); ++peer) {
-    if (!contributes(peer)) continue;
-    from[peer] = peer == rank() ? terms[peer] : total.new_empty(total.sizes());
-    summed.push_back(from[peer]);
-  }
-  return std::make_unique<PendingSum>(start(what, terms, from), std::move(summed), total);
-}
-
 Tensor ProcessGroup::all_reduce(std::string_view what, Tensor term) const {
   if (size() == 1) return term;
   if (size() == 2) {
     // Two terms commute, so the ranks can swap them and both add, which takes one exchange instead of two.
     Tensors from(2);
     const Tensor& other = from[1 - rank()] = term.new_empty(term.sizes());
-    start(what, {term, term}, from)->wait();
+    exchange(what, {term, term}, from);
     return term.add_(other);
   }
 
@@ -101,11 +61,11 @@ Tensor ProcessGroup::all_reduce(std::string_view what, Tensor term) const {
   for (int peer = 0; peer < size(); ++peer) {
     if (peer != rank()) terms[peer] = own.new_empty(own.sizes());
   }
-  start(what, shards, terms)->wait();
+  exchange(what, shards, terms);
   const Tensor total = terms[0].to(at::kFloat);
   for (int peer = 1; peer < size(); ++peer) total.add_(terms[peer].to(at::kFloat));
   own.copy_(total);
-  start_all_gather(what, shards)->wait();
+  exchange(what, Tensors(size(), own), shards);
   return term;
 }
 

@@ -24,18 +24,6 @@ TEST(ProcessGroup, AllReducesInTheOrderOfTheRanks) {
   });
 }
 
-TEST(ProcessGroup, ReduceScattersTheContributorsInOrderAfterTheTotal) {
-  on_each_rank(4, 1, [](const PeerGroups& peers) {
-    const ProcessGroup& group = peers.tensor;
-    const Tensor total = term_of(0).tensor_split(4)[group.rank()];
-    const Tensors terms = group.rank() > 0 ? term_of(group.rank()).tensor_split(4) : Tensors();
-    group.start_reduce_scatter(
-             "terms", terms, [](int rank) { return rank > 0; }, total, /*accumulate=*/true)
-        ->wait();
-    EXPECT_TRUE(total.eq(0.5).all().item<bool>());
-  });
-}
-
 TEST(Loss, GivesEachTargetsLogProbability) {
   const Tensor x = noise("x", {1, 300, 9});
   const Tensor w = noise("w", {23, 9});
