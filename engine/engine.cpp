@@ -4,7 +4,6 @@
 #include <array>
 #include <bit>
 #include <cmath>
-#include <numeric>
 
 #include "engine/auditor.h"
 #include "engine/comm/failure.h"
@@ -163,7 +162,7 @@ void Engine::audit() {
   if (!auditor_ || is_audited_) return;
   // Where no other replica repeats the work, this one does it twice.
   const Plan& plan = model_->plan();
-  const int passes = plan.replicas > std::lcm(plan.expert_size, plan.sequence_size) ? 1 : 2;
+  const int passes = plan.replicas > plan.coupled_replicas() ? 1 : 2;
   for (int pass = 0; pass < passes; ++pass) auditor_->run_extra_pass(*model_, *gradients_, audited_batch_);
   auditor_->conclude(*model_, state_.step);
   is_audited_ = true;

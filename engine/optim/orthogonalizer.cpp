@@ -23,8 +23,8 @@ Tensor block_of(const Tensor& matrix, const ParameterSpec& parameter, GroupRank 
 }  // namespace
 
 // An all-to-all along one axis, in which each rank collects at most one tensor; and the same in reverse.
-struct Orthogonalizer::Exchange {
-  explicit Exchange(ProcessGroup ranks)
+struct Orthogonalizer::AllToAll {
+  explicit AllToAll(ProcessGroup ranks)
       : group(std::move(ranks)), pieces(group.size()), places(group.size()), divided(group.size()) {}
 
   void gather() const {
@@ -77,7 +77,7 @@ Orthogonalizer::Orthogonalizer(const Weights& weights, const DeviceMesh& mesh, c
 
 void Orthogonalizer::operator()(const Tensors& directions) const {
   for (const Round& round : rounds_) {
-    std::vector<Exchange> exchanges;
+    std::vector<AllToAll> exchanges;
     Tensors parts;
     for (int tensor_rank = 0; tensor_rank < mesh_.tensor.size(); ++tensor_rank) {
       exchanges.push_back(among_replicas(round, tensor_rank, directions));
@@ -122,9 +122,9 @@ Tensor Orthogonalizer::own_piece(const Task& task, const Tensors& directions) co
 
 // Each replica collects this rank's tensor-parallel part of the matrix that its `tensor_rank` has in this
 // round.
-Orthogonalizer::Exchange Orthogonalizer::among_replicas(const Round& round, int tensor_rank,
+Orthogonalizer::AllToAll Orthogonalizer::among_replicas(const Round& round, int tensor_rank,
                                                         const Tensors& directions) const {
-  Exchange exchange(mesh_.data_parallel());
+  AllToAll exchange(mesh_.data_parallel());
   for (int replica = 0; replica < mesh_.data.size(); ++replica) {
     const std::optional<Task>& task = task_of(round, replica, tensor_rank);
     if (!task) continue;
@@ -155,7 +155,7 @@ void Orthogonalizer::among_tensor_ranks(const Round& round, const Tensors& parts
     return weights_.flat()[task.bucket].bucket.parameters[task.parameter];
   };
   const int ranks = mesh_.tensor.size(), own = mesh_.tensor.rank();
-  Exchange exchange(mesh_.peers().tensor);
+  AllToAll exchange(mesh_.peers().tensor);
   exchange.pieces = parts;
   for (int rank = 0; rank < ranks; ++rank) {
     if (const std::optional<Task>& task = task_of(round, mesh_.replica(), rank))

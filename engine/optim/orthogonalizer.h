@@ -34,12 +34,12 @@ class Orthogonalizer {
     IndexRange range;  // This rank's tensor-parallel part, in the bucket. It is empty for another's expert.
   };
   using Round = std::vector<std::optional<Task>>;  // By replica, and then by tensor rank.
-  struct Exchange;
+  struct AllToAll;
 
   const std::optional<Task>& task_of(const Round& round, int replica, int tensor_rank) const;
   IndexRange owned_by(const Task& task, int replica) const;
   at::Tensor own_piece(const Task& task, const Tensors& directions) const;
-  Exchange among_replicas(const Round& round, int tensor_rank, const Tensors& directions) const;
+  AllToAll among_replicas(const Round& round, int tensor_rank, const Tensors& directions) const;
   void among_tensor_ranks(const Round& round, const Tensors& parts) const;
 
   const Weights& weights_;

@@ -168,6 +168,10 @@ HardwareRates parse_hardware(std::string_view bytes, const std::string& origin) 
 
 }  // namespace
 
+bool is_built_in_hardware(const std::string& name) {
+  return std::ranges::count(kBuiltInNames, lower_case(name)) > 0;
+}
+
 HardwareRates read_hardware(const std::string& name_or_path) {
   for (size_t i = 0; i < kBuiltInNames.size(); ++i) {
     if (kBuiltInNames[i] == lower_case(name_or_path))

@@ -53,6 +53,8 @@ struct HardwareRates {
   int64_t rank_memory(int64_t ranks) const { return is_gpu ? memory : memory / node_ranks(ranks); }
 };
 
+bool is_built_in_hardware(const std::string& name);
+
 // Reads "h100", "a100", "cpu", or else a hardware file. Throws InputError.
 HardwareRates read_hardware(const std::string& name_or_path);
 

@@ -71,13 +71,15 @@ std::string dump(const Json& json) { return json.dump(2, ' ', false, Json::error
 std::string plan_json(const Config& config, std::span<const LayerSpec> specs, const Plan& plan,
                       const HardwareRates& hardware) {
   const ModelSizes model(config, specs);
-  const int ranks = plan.tensor_size * plan.stages * plan.replicas;
+  const int ranks = plan.ranks();
   Config chosen = config;
   chosen.pipeline.schedule = plan.schedule_kind;
   Json json = choices(chosen, ranks, plan.bubble_fraction, plan.peak_bytes());
   const StepTime step = estimate_step(config, model, plan, hardware);
+  const auto ranks_per_node = static_cast<int>(hardware.node_ranks(ranks));
+  const std::vector<RankTraffic> traffic = predict_rank_traffic(config, model, plan, ranks_per_node);
   add_hardware(json, hardware, ranks);
-  add_estimate(json, config, step.seconds, step.limit(), busiest_node_bytes(config, model, plan, hardware));
+  add_estimate(json, config, step.seconds, step.limit(), network_bytes(traffic, ranks_per_node));
   for (size_t i = 0; i < kCauseNames.size(); ++i)
     json["seconds_by_cause"][kCauseNames[i]] = step.busiest_stage.by_cause[i];
   json["parameters"] = plan.parameters;
@@ -87,7 +89,6 @@ std::string plan_json(const Config& config, std::span<const LayerSpec> specs, co
 
   const std::vector<double> shares = cost_shares(specs, plan);
   const std::vector<int64_t> host = predict_host_memory(config, model, plan);
-  const std::vector<StepTraffic> traffic = predict_traffic(config, model, plan);
   for (int rank = 0; rank < ranks; ++rank) {
     const auto [replica, stage, tensor] = plan.coordinate_of(rank);
     const RankMemory& memory = plan.memory[stage];
@@ -105,7 +106,8 @@ std::string plan_json(const Config& config, std::span<const LayerSpec> specs, co
     entry["activations"] = memory.activations;
     entry["buffers"] = memory.buffers;
     entry["host_bytes"] = host[stage];
-    for (const auto& [name, member] : kTrafficKinds) entry["sent_bytes"][name] = traffic[stage].*member;
+    for (const auto& [name, member] : kTrafficKinds)
+      entry["sent_bytes"][name] = traffic[rank].bytes().*member;
   }
   return dump(json);
 }

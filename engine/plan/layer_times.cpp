@@ -46,8 +46,7 @@ LayerTimer::LayerTimer(const Config& config, const ModelSizes& model, const Plan
       model_(model),
       plan_(plan),
       hardware_(hardware),
-      threads_(static_cast<double>(
-          hardware.threads(config, int64_t{plan.replicas} * plan.stages * plan.tensor_size))),
+      threads_(static_cast<double>(hardware.threads(config, plan.ranks()))),
       kernels_(hardware.kernels_in(config.precision)),
       memory_bandwidth_(threads_ * hardware.memory_bandwidth),
       links_(hardware, plan),
@@ -109,8 +108,8 @@ void LayerTimer::time_parameters(int layer, LayerTimes& times) const {
   const Rounds& rounds = plan_.rounds;
   const double own_sums = 1 - static_cast<double>(rounds.reductions()) / static_cast<double>(rounds.count());
   times.accumulation = memory_seconds(gradient_bytes * (1 + own_sums * kPassesOfASum));
-  times.reduction = among_replicas(reduce_scatter, traffic.per_round);
-  times.reduction.exposed += memory_seconds(kPassesOfASum * static_cast<double>(traffic.per_round));
+  times.reduction = among_replicas(reduce_scatter, traffic.per_reduction);
+  times.reduction.exposed += memory_seconds(kPassesOfASum * static_cast<double>(traffic.per_reduction));
 
   // Without ZeRO it is the summed gradients that are gathered, and the update waits for them.
   const ReplicaSeconds gather = among_replicas(all_gather, traffic.per_step);
@@ -124,10 +123,11 @@ void LayerTimer::time_parameters(int layer, LayerTimes& times) const {
   times.update[TimeCause::Update] = memory_seconds(shard_bytes) +
                                     update_seconds(static_cast<double>(traffic.touched_bytes)) +
                                     traffic.muon_operations / kernels_.matmuls;
-  if (traffic.muon > 0) {
-    const Route pieces = plan_.replicas > 1 ? links_.all_to_all(plan_.replicas) : tensor_;
-    times.update[TimeCause::Update] += pieces.seconds({2, traffic.muon});
-  }
+  if (traffic.muon_to_replicas > 0)
+    times.update[TimeCause::Update] +=
+        links_.all_to_all(plan_.replicas).seconds({2, traffic.muon_to_replicas});
+  if (traffic.muon_to_tensor_ranks > 0)
+    times.update[TimeCause::Update] += tensor_.seconds({2, traffic.muon_to_tensor_ranks});
 }
 
 LayerTimes LayerTimer::time(int layer) const {
@@ -151,8 +151,7 @@ double LayerTimer::shared_seconds(const BucketSize& bucket, std::span<const int>
   double seconds = memory_seconds(kPassesOfASum * static_cast<double>(bytes * (std::ssize(stages) - 1)));
   for (const int other : stages) seconds += links_.between_stages(other, stage).seconds({1, bytes});
   if (stage == stages.front()) return seconds;
-  const int64_t owned = bucket.owned(plan_);
-  return seconds + update_seconds(static_cast<double>(12 * owned + 8 * bucket.state_of(owned)));
+  return seconds + update_seconds(static_cast<double>(bucket.update_bytes(plan_)));
 }
 
 }  // namespace baton

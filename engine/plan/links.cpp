@@ -7,7 +7,7 @@ namespace baton {
 
 Links::Links(const HardwareRates& hardware, const Plan& plan)
     : plan_(plan),
-      ranks_(plan.replicas * plan.stages * plan.tensor_size),
+      ranks_(plan.ranks()),
       node_ranks_(static_cast<int>(hardware.node_ranks(ranks_))),
       node_(hardware.node),
       network_(hardware.network) {
@@ -74,7 +74,7 @@ Links::ReplicaRoutes Links::data_parallel(int stride) const {
                           });
 }
 
-double Links::agreement_seconds() const {
+double Links::small_all_reduce_seconds() const {
   return std::log2(node_ranks_) * node_.latency +
          std::log2(static_cast<double>(ranks_) / node_ranks_) * network_.latency;
 }

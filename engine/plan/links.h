@@ -47,7 +47,7 @@ class Links {
   ReplicaRoutes data_parallel(int stride) const;
 
   // An all-reduce of a few numbers over the whole job.
-  double agreement_seconds() const;
+  double small_all_reduce_seconds() const;
 
  private:
   bool share_a_node(int replica, int other) const;

@@ -43,6 +43,10 @@ struct BucketSize {
   }
   bool has_sharded_weights(const Plan& plan) const { return plan.shards_weights && is_sharded(plan); }
 
+  // For each element, an update reads a gradient, and reads and writes the master weight and the state, in
+  // fp32.
+  int64_t update_bytes(const Plan& plan) const { return 12 * owned(plan) + 8 * state_of(owned(plan)); }
+
   // The elements that a rank keeps master weights and optimizer state for.
   int64_t owned(const Plan& plan) const { return is_sharded(plan) ? shard(plan) : elements; }
 };

@@ -1,9 +1,11 @@
 // Lays the traffic of a step onto nodes. It follows each rank's messages to their peers, by the same schedule
 // that the engine runs, and adds them up by whether they leave the node.
 
+#include <algorithm>
 #include <array>
 #include <cmath>
 #include <map>
+#include <ranges>
 #include <set>
 
 #include "engine/plan/reduction_schedule.h"
@@ -39,7 +41,9 @@ struct StageVolumes {
   Volume tensor;
   Volume experts;
   Volume sequence;
-  Volume muon;
+  Volume muon_to_replicas;
+  Volume muon_to_tensor_ranks;
+  int64_t offloaded = 0;
 };
 
 void add_bucket(const Config& config, const Plan& plan, const BucketSize& bucket,
@@ -81,8 +85,11 @@ std::vector<StageVolumes> stage_volumes(const Config& config, const ModelSizes& 
     add_passes(stage.tensor, spec.tensor_traffic);
     add_passes(stage.experts, spec.expert_traffic);
     add_passes(stage.sequence, spec.sequence_traffic);
-    if (const int64_t muon = ParameterTraffic(config, model, plan, layer).muon; muon > 0)
-      stage.muon.add(1, muon);
+    const ParameterTraffic parameters(config, model, plan, layer);
+    if (parameters.muon_to_replicas > 0) stage.muon_to_replicas.add(1, parameters.muon_to_replicas);
+    if (parameters.muon_to_tensor_ranks > 0)
+      stage.muon_to_tensor_ranks.add(1, parameters.muon_to_tensor_ranks);
+    stage.offloaded += parameters.offloaded;
 
     if (layer + 1 == model.specs.size() || stage_of[layer + 1] == stage_of[layer]) continue;
     stage.pipeline[stage_of[layer + 1]].add(slots, spec.memory.output);
@@ -96,10 +103,7 @@ std::vector<StageVolumes> stage_volumes(const Config& config, const ModelSizes& 
 class Counter {
  public:
   Counter(const Plan& plan, int ranks_per_node, std::vector<StageVolumes> stages)
-      : plan_(plan),
-        ranks_per_node_(ranks_per_node),
-        stages_(std::move(stages)),
-        ranks_(static_cast<size_t>(plan.replicas) * plan.stages * plan.tensor_size) {}
+      : plan_(plan), ranks_per_node_(ranks_per_node), stages_(std::move(stages)), ranks_(plan.ranks()) {}
 
   std::vector<RankTraffic> count() && {
     for (int rank = 0; rank < std::ssize(ranks_); ++rank) count_model_parallel(plan_.coordinate_of(rank));
@@ -120,12 +124,19 @@ class Counter {
     link.messages.*kind += times * volume.count;
   }
 
-  // Divides `volume` evenly among the other ranks of a group of consecutive replicas.
+  // Divides `volume` evenly among the other ranks of a group of consecutive replicas. Those on the sender's
+  // node are its neighbours, and any one of the others stands for them all.
   void spread(const MeshCoordinate& from, int size, Kind kind, const Volume& volume) {
     if (size == 1 || volume.count == 0) return;
+    const auto peer = [&](int replica) { return MeshCoordinate{replica, from.stage, from.tensor}; };
+    const auto node_of = [&](int replica) { return plan_.rank_at(peer(replica)) / ranks_per_node_; };
     const int first = from.replica - from.replica % size;
-    for (int replica = first; replica < first + size; ++replica)
-      send(from, {replica, from.stage, from.tensor}, kind, volume, 1.0 / (size - 1));
+    const auto near =
+        std::ranges::equal_range(std::views::iota(first, first + size), node_of(from.replica), {}, node_of);
+    const int begin = near.front(), end = near.back() + 1;
+    const double share = 1.0 / (size - 1);
+    send(from, peer(from.replica == begin ? end - 1 : begin), kind, volume, share, end - begin - 1);
+    send(from, peer(begin > first ? first : first + size - 1), kind, volume, share, size - (end - begin));
   }
 
   void count_model_parallel(const MeshCoordinate& at) {
@@ -134,12 +145,15 @@ class Counter {
       send(at, {at.replica, other, at.tensor}, &StepTraffic::pipeline, volume);
     for (const auto& [other, volume] : stage.tied)
       send(at, {at.replica, other, at.tensor}, &StepTraffic::gradients, volume);
-    for (int other = 0; plan_.tensor_size > 1 && other < plan_.tensor_size; ++other)
-      send(at, {at.replica, at.stage, other}, &StepTraffic::tensor, stage.tensor,
-           1.0 / (plan_.tensor_size - 1));
+    for (int other = 0; plan_.tensor_size > 1 && other < plan_.tensor_size; ++other) {
+      const double share = 1.0 / (plan_.tensor_size - 1);
+      send(at, {at.replica, at.stage, other}, &StepTraffic::tensor, stage.tensor, share);
+      send(at, {at.replica, at.stage, other}, &StepTraffic::muon, stage.muon_to_tensor_ranks, share);
+    }
     spread(at, plan_.expert_size, &StepTraffic::experts, stage.experts);
     spread(at, plan_.sequence_size, &StepTraffic::sequence, stage.sequence);
-    spread(at, plan_.replicas, &StepTraffic::muon, stage.muon);
+    spread(at, plan_.replicas, &StepTraffic::muon, stage.muon_to_replicas);
+    ranks_[plan_.rank_at(at)].inside.bytes.offload = stage.offloaded;
   }
 
   void count_data_parallel(bool experts) {

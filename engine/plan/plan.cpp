@@ -31,8 +31,8 @@ void require_divided_positions(const Config& config, std::span<const LayerSpec> 
   if (config.sequence_parallel_size == 1 || whole == specs.end()) return;
   throw InputError(
       "sequence_parallel.size is {}, but layer {} cannot work on a part of each sample's positions. Use a "
-      "size of 1, "
-      "or only the GPT's own layers and specs that set divides_positions, with Loss::of_last_layer().",
+      "size of 1, or only the GPT's own layers and specs that set divides_positions, with "
+      "Loss::of_last_layer().",
       config.sequence_parallel_size, whole->name);
 }
 

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <numeric>
 #include <span>
 #include <vector>
 
@@ -89,6 +90,8 @@ struct Plan {
   // How many micro-batches run side by side. Without sequence parallelism, each replica is a group.
   int sequence_groups() const { return replicas / sequence_size; }
 
+  int ranks() const { return replicas * stages * tensor_size; }
+
   // Ranks are numbered with the tensor axis innermost, then the replicas of a sequence-parallel group, then
   // the pipeline, and then those groups. The ranks that communicate most are therefore neighbours, and tend
   // to share a node.
@@ -104,6 +107,9 @@ struct Plan {
   ModelParallelRank mp_rank_at(const MeshCoordinate& at) const {
     return {{at.tensor, tensor_size}, {at.replica % expert_size, expert_size}};
   }
+
+  // How many consecutive replicas must all run whenever one of them does.
+  int coupled_replicas() const { return std::lcm(expert_size, sequence_size); }
 
   bool recomputes(int slot) const {
     return recompute == Recompute::Always ||

@@ -13,7 +13,7 @@
 #include "configs/names.h"
 #include "engine/plan/drawing.h"
 #include "engine/plan/memory.h"
-#include "engine/plan/report_words.h"
+#include "engine/plan/report_format.h"
 #include "engine/plan/step_time.h"
 #include "engine/plan/table.h"
 #include "engine/plan/timing.h"
@@ -69,11 +69,11 @@ std::string summary(const Config& config, std::span<const LayerSpec> specs, cons
       "ZeRO       stage {}, sharding {}\n{}",
       plural(plan.parameters, "parameter"), plural(std::ssize(specs), "unit"), name_of(config.precision),
       config.model.lora.enabled() ? fmt::format("LoRA       {}\n", describe_lora(config, specs)) : "",
-      describe_ranks(plan), plural(int64_t{plan.tensor_size} * plan.stages * plan.replicas, "rank"),
-      sequences + experts, plural(config.batch.global, "sample"),
-      plural(config.batch.micro_batches(), "micro-batch"), config.batch.micro,
-      plural(config.batch.gradient_groups, "gradient group"), describe_recompute(config.recompute),
-      config.zero_stage, sharded.empty() ? "nothing" : listed(sharded, "and"),
+      describe_ranks(plan), plural(plan.ranks(), "rank"), sequences + experts,
+      plural(config.batch.global, "sample"), plural(config.batch.micro_batches(), "micro-batch"),
+      config.batch.micro, plural(config.batch.gradient_groups, "gradient group"),
+      describe_recompute(config.recompute), config.zero_stage,
+      sharded.empty() ? "nothing" : listed(sharded, "and"),
       plan.offloads_optimizer ? "Offload    optimizer state to host memory, if the ranks are on GPUs\n" : "");
 }
 
@@ -119,8 +119,13 @@ std::string memory_table(const Config& config, const ModelSizes& model, const Pl
                      table.text());
 }
 
-std::string traffic_table(const Config& config, const ModelSizes& model, const Plan& plan) {
-  const std::vector<StepTraffic> traffic = predict_traffic(config, model, plan);
+// Shows the rank of each stage that sends the most.
+std::string traffic_table(const Plan& plan, std::span<const RankTraffic> ranks) {
+  std::vector<StepTraffic> traffic(plan.stages);
+  for (int rank = 0; rank < plan.ranks(); ++rank) {
+    StepTraffic& most = traffic[plan.coordinate_of(rank).stage];
+    most = std::ranges::max(most, ranks[rank].bytes(), {}, &StepTraffic::total);
+  }
   Table table = table_of_stages(plan);
   for (const auto& [name, member] : kTrafficKinds)
     table.add(name, traffic, bytes_in(member), format_bytes(0));
@@ -143,8 +148,8 @@ std::string describe_causes(const StepTime& step) {
 }
 
 std::string estimate(const Config& config, const ModelSizes& model, const Plan& plan,
-                     const HardwareRates& hardware) {
-  const int64_t ranks = int64_t{plan.tensor_size} * plan.stages * plan.replicas;
+                     const HardwareRates& hardware, int64_t node_bytes) {
+  const int64_t ranks = plan.ranks();
   const StepTime step = estimate_step(config, model, plan, hardware);
   const double speed = tokens_per_second(config, step.seconds);
   const std::optional<double> run = run_seconds(config, step.seconds);
@@ -163,7 +168,7 @@ std::string estimate(const Config& config, const ModelSizes& model, const Plan& 
       describe_cause(step.limit()), describe_speed(speed),
       ranks > 1 ? fmt::format(", or {} for each rank", describe_speed(speed / static_cast<double>(ranks)))
                 : "",
-      length, format_bytes(busiest_node_bytes(config, model, plan, hardware)), describe_causes(step));
+      length, format_bytes(node_bytes), describe_causes(step));
 }
 
 }  // namespace
@@ -194,6 +199,8 @@ std::string describe_chunks(std::span<const LayerSpec> specs, const Plan& plan, 
 std::string describe_plan(const Config& config, std::span<const LayerSpec> specs, const Plan& plan,
                           const HardwareRates& hardware) {
   const ModelSizes model(config, specs);
+  const auto ranks_per_node = static_cast<int>(hardware.node_ranks(plan.ranks()));
+  const std::vector<RankTraffic> traffic = predict_rank_traffic(config, model, plan, ranks_per_node);
   return fmt::format(
       "{}\n{}\nSchedule: {}{}, {} on each replica\n{}Bubble: {:.1f}% of the step is idle\n\n{}{}{}",
       summary(config, specs, plan), partition_table(config, specs, plan),
@@ -201,8 +208,8 @@ std::string describe_plan(const Config& config, std::span<const LayerSpec> specs
       config.pipeline.schedule == ScheduleKind::Auto ? ", chosen by auto" : "",
       plural(plan.schedule.micro_batches, "micro-batch"),
       draw_timeline(plan.schedule, compute_timeline(specs, plan)), 100 * plan.bubble_fraction,
-      memory_table(config, model, plan), traffic_table(config, model, plan),
-      estimate(config, model, plan, hardware));
+      memory_table(config, model, plan), traffic_table(plan, traffic),
+      estimate(config, model, plan, hardware, network_bytes(traffic, ranks_per_node)));
 }
 
 }  // namespace baton

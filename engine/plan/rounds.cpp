@@ -4,12 +4,13 @@
 
 namespace baton {
 
-Rounds::Rounds(int64_t micro_batches, int64_t groups, int64_t replicas, Dealing dealing, int64_t sharers)
+Rounds::Rounds(int64_t micro_batches, int64_t groups, int64_t replicas, Dealing dealing,
+               int64_t sequence_size)
     : micro_batches_(micro_batches),
       groups_(groups),
       replicas_(replicas),
       dealing_(groups > replicas ? dealing : Dealing::InTurn),  // In one round, the two are the same.
-      sharers_(sharers) {
+      sequence_size_(sequence_size) {
   for (int64_t round = 0; round * replicas < terms(); ++round) {
     int64_t longest = 0;
     for (int64_t replica = 0; replica < replicas; ++replica)
@@ -58,14 +59,14 @@ std::optional<int64_t> Rounds::term(int64_t round, int64_t replica) const {
 
 int64_t Rounds::group_size(int64_t round, int64_t replica) const {
   const std::optional<int64_t> own = term(round, replica);
-  return own ? group_start(*own / sharers_ + 1) - group_start(*own / sharers_) : 0;
+  return own ? group_start(*own / sequence_size_ + 1) - group_start(*own / sequence_size_) : 0;
 }
 
 std::optional<int64_t> Rounds::micro_batch(int64_t slot, int64_t replica) const {
   const int64_t round = round_of(slot);
   const int64_t index = slot - first_slot_[round];
   if (index >= group_size(round, replica)) return std::nullopt;
-  return group_start(*term(round, replica) / sharers_) + index;
+  return group_start(*term(round, replica) / sequence_size_) + index;
 }
 
 }  // namespace baton

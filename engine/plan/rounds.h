@@ -33,17 +33,17 @@ enum class Dealing {
 //   replica 0    0  1  . | 2  3        0  1 | 4  5  6
 //   replica 1    4  5  6 | .  .        2  3 | .  .  .
 //
-// Under sequence parallelism, `sharers` consecutive replicas run each group, and each gives a term of its
-// own. The groups must then be dealt in turn.
+// Under sequence parallelism, `sequence_size` consecutive replicas run each group, and each gives a term of
+// its own. The groups must then be dealt in turn.
 class Rounds {
  public:
   Rounds() = default;
   Rounds(int64_t micro_batches, int64_t groups, int64_t replicas, Dealing dealing = Dealing::InTurn,
-         int64_t sharers = 1);
+         int64_t sequence_size = 1);
 
   int64_t count() const { return std::ssize(first_slot_) - 1; }
   int64_t micro_batches() const { return micro_batches_; }
-  int64_t terms() const { return groups_ * sharers_; }
+  int64_t terms() const { return groups_ * sequence_size_; }
   int64_t slots() const { return first_slot_.back(); }
   int64_t round_of(int64_t slot) const {
     return std::ranges::upper_bound(first_slot_, slot) - first_slot_.begin() - 1;
@@ -80,7 +80,7 @@ class Rounds {
   int64_t groups_ = 0;
   int64_t replicas_ = 1;
   Dealing dealing_ = Dealing::InTurn;
-  int64_t sharers_ = 1;
+  int64_t sequence_size_ = 1;
   std::vector<int64_t> first_slot_{0};
   int accumulators_ = 1;
   int running_totals_ = 1;

@@ -6,7 +6,7 @@
 #include "base/wording.h"
 #include "configs/names.h"
 #include "engine/plan/report.h"
-#include "engine/plan/report_words.h"
+#include "engine/plan/report_format.h"
 #include "engine/plan/step_time.h"
 #include "engine/plan/table.h"
 

@@ -21,7 +21,7 @@ namespace baton {
 namespace {
 
 // A step agrees on its count of tokens, on its gradient norm and on its loss.
-constexpr double kAgreementsInAStep = 3;
+constexpr double kSmallAllReducesInAStep = 3;
 
 // One chunk's passes.
 class ChunkTimes {
@@ -105,7 +105,7 @@ std::vector<Seconds> time_updates(const LayerTimer& timer, const ModelSizes& mod
                                   const std::vector<ChunkTimes>& chunks) {
   std::vector<Seconds> updates(plan.stages);
   for (Seconds& update : updates)
-    update[TimeCause::Update] = kAgreementsInAStep * timer.links().agreement_seconds();
+    update[TimeCause::Update] = kSmallAllReducesInAStep * timer.links().small_all_reduce_seconds();
   for (size_t chunk = 0; chunk < chunks.size(); ++chunk)
     updates[plan.schedule.rank_of_chunk[chunk]] += chunks[chunk].update();
   const std::vector<int> stage_of = stages_of_layers(plan);
@@ -122,7 +122,7 @@ std::vector<Seconds> time_updates(const LayerTimer& timer, const ModelSizes& mod
 // How many times as many threads as cores a node has while all of its ranks work.
 double threads_per_core(const Config& config, const Plan& plan, const HardwareRates& hardware) {
   if (hardware.cores == 0) return 1;
-  const int64_t ranks = int64_t{plan.replicas} * plan.stages * plan.tensor_size;
+  const int64_t ranks = plan.ranks();
   return static_cast<double>(hardware.threads(config, ranks) * hardware.node_ranks(ranks)) /
          static_cast<double>(hardware.cores);
 }
@@ -260,8 +260,7 @@ std::optional<double> run_seconds(const Config& config, double step_seconds) {
 
 int64_t busiest_node_bytes(const Config& config, const ModelSizes& model, const Plan& plan,
                            const HardwareRates& hardware) {
-  const auto node_ranks =
-      static_cast<int>(hardware.node_ranks(int64_t{plan.replicas} * plan.stages * plan.tensor_size));
+  const auto node_ranks = static_cast<int>(hardware.node_ranks(plan.ranks()));
   return network_bytes(predict_rank_traffic(config, model, plan, node_ranks), node_ranks);
 }
 

@@ -1,21 +1,6 @@
 #include "engine/plan/traffic.h"
 
 namespace baton {
-namespace {
-
-// A replica orthogonalizes an equal share of the matrices. Under ZeRO, the pieces of that share come from the
-// other replicas and go back to them; without it, the whole result goes to each. The same share is collected
-// from the tensor ranks, and returned.
-int64_t muon_traffic(const BucketSize& bucket, const Plan& plan) {
-  const int64_t replicas = bucket.data_parallel_size(plan);
-  const int64_t share = 4 * bucket.muon_elements / replicas;
-  const int64_t to_replicas =
-      bucket.is_sharded(plan) ? 2 * (share - share / replicas) : share * (replicas - 1);
-  return to_replicas + 2 * (share - share / plan.tensor_size);
-}
-
-}  // namespace
-
 ParameterTraffic::ParameterTraffic(const Config& config, const ModelSizes& model, const Plan& plan,
                                    size_t layer) {
   for (const int index : model.buckets_of[layer]) {
@@ -24,17 +9,22 @@ ParameterTraffic::ParameterTraffic(const Config& config, const ModelSizes& model
     if (bucket.has_sharded_weights(plan)) per_pass += bucket.value_bytes(others, config.precision);
     if (!bucket.trains()) continue;
     const int64_t weight_bytes = bucket.value_bytes(1, config.precision);
-    per_round += 4 * others;
+    per_reduction += 4 * others;
     if (bucket.layers.front() != static_cast<int>(layer)) continue;  // A shared weight counts once from here.
     if (!bucket.has_sharded_weights(plan)) per_step += (bucket.is_sharded(plan) ? weight_bytes : 4) * others;
     if (plan.offloads_optimizer) offloaded += (4 + weight_bytes) * bucket.owned(plan);
-    touched_bytes += 12 * bucket.owned(plan) + 8 * bucket.state_of(bucket.owned(plan));
-    muon += muon_traffic(bucket, plan);
+    touched_bytes += bucket.update_bytes(plan);
+
+    // A replica orthogonalizes an equal share of the matrices. Under ZeRO, the pieces of that share come from
+    // the other replicas and go back to them; without it, the whole result goes to each. The same share is
+    // collected from the tensor ranks, and returned.
+    const int64_t replicas = bucket.data_parallel_size(plan);
+    const int64_t share = 4 * bucket.muon_elements / replicas;
+    muon_to_replicas += bucket.is_sharded(plan) ? 2 * (share - share / replicas) : share * (replicas - 1);
+    muon_to_tensor_ranks += 2 * (share - share / plan.tensor_size);
     if (plan.offloads_optimizer)
-      offloaded +=
-          2 * 4 * bucket.muon_elements / (bucket.is_sharded(plan) ? bucket.data_parallel_size(plan) : 1);
-    muon_operations +=
-        bucket.muon_operations / static_cast<double>(bucket.data_parallel_size(plan) * plan.tensor_size);
+      offloaded += 2 * (bucket.is_sharded(plan) ? share : 4 * bucket.muon_elements);
+    muon_operations += bucket.muon_operations / static_cast<double>(replicas * plan.tensor_size);
   }
 }
 
@@ -64,33 +54,6 @@ std::vector<int64_t> weight_gathers(const ModelSizes& model, const Plan& plan) {
     }
   }
   return gathers;
-}
-
-std::vector<StepTraffic> predict_traffic(const Config& config, const ModelSizes& model, const Plan& plan) {
-  const std::vector<int> stage_of = stages_of_layers(plan);
-  const std::vector<int64_t> gathers = weight_gathers(model, plan);
-  const int64_t slots = plan.rounds.slots();
-  std::vector<StepTraffic> stages(plan.stages);
-  for (size_t layer = 0; layer < model.specs.size(); ++layer) {
-    const LayerSpec& spec = model.specs[layer];
-    StepTraffic& sent = stages[stage_of[layer]];
-    const int64_t passes = passes_in_step(spec, plan);
-    sent.tensor += passes * traffic_of_pass(spec, spec.tensor_traffic).bytes;
-    sent.experts += passes * traffic_of_pass(spec, spec.expert_traffic).bytes;
-    sent.sequence += passes * traffic_of_pass(spec, spec.sequence_traffic).bytes;
-
-    const ParameterTraffic parameters(config, model, plan, layer);
-    sent.gradients += plan.rounds.reductions() * parameters.per_round;
-    sent.weights += gathers[layer] * parameters.per_pass;
-    (plan.shards_optimizer ? sent.weights : sent.gradients) += parameters.per_step;
-    sent.offload += parameters.offloaded;
-    sent.muon += parameters.muon;
-
-    if (layer + 1 == model.specs.size() || stage_of[layer + 1] == stage_of[layer]) continue;
-    sent.pipeline += slots * spec.memory.output;
-    if (!spec.frozen) stages[stage_of[layer + 1]].pipeline += slots * spec.memory.output;
-  }
-  return stages;
 }
 
 }  // namespace baton

@@ -13,14 +13,16 @@ namespace baton {
 struct ParameterTraffic {
   ParameterTraffic(const Config& config, const ModelSizes& model, const Plan& plan, size_t layer);
 
-  int64_t per_round = 0;  // Gradients, to the replicas that sum them, in each of the step's reductions.
-  int64_t per_pass = 0;   // Under ZeRO 3, weights, for a forward or an input-gradient pass.
-  int64_t per_step = 0;   // The new weights; without ZeRO, the summed gradients.
-  int64_t offloaded = 0;  // To the host's memory and back, once a step.
-  int64_t muon = 0;       // Pieces of Muon's matrices, to the ranks that orthogonalize them and back.
+  int64_t per_reduction = 0;  // Gradients, to the replicas that sum them, in each of the step's reductions.
+  int64_t per_pass = 0;       // Under ZeRO 3, weights, for a forward or an input-gradient pass.
+  int64_t per_step = 0;       // The new weights; without ZeRO, the summed gradients.
+  int64_t offloaded = 0;      // To the host's memory and back, once a step.
 
-  // What its optimizer does besides. For each element it reads a gradient, and reads and writes the master
-  // weight and the state, all in fp32.
+  // Pieces of Muon's matrices, to the ranks that orthogonalize them and back.
+  int64_t muon_to_replicas = 0;
+  int64_t muon_to_tensor_ranks = 0;
+
+  // What its optimizer does besides.
   int64_t touched_bytes = 0;
   double muon_operations = 0;
 };
@@ -61,18 +63,21 @@ inline constexpr std::pair<const char*, int64_t StepTraffic::*> kTrafficKinds[] 
     {"weights", &StepTraffic::weights},   {"offload", &StepTraffic::offload},
     {"muon", &StepTraffic::muon},         {"sequence", &StepTraffic::sequence}};
 
-// By stage.
-std::vector<StepTraffic> predict_traffic(const Config& config, const ModelSizes& model, const Plan& plan);
-
-// What a rank sends to other ranks over one kind of link. Offload has no part in it.
+// What a rank sends over one kind of link.
 struct LinkTraffic {
   StepTraffic bytes;
   StepTraffic messages;
 };
 
 struct RankTraffic {
-  LinkTraffic inside;   // To ranks on its own node.
+  LinkTraffic inside;   // To ranks on its own node, and to the host's memory.
   LinkTraffic network;  // To other nodes.
+
+  StepTraffic bytes() const {
+    StepTraffic sum;
+    for (const auto& [name, kind] : kTrafficKinds) sum.*kind = inside.bytes.*kind + network.bytes.*kind;
+    return sum;
+  }
 };
 
 // By rank, where each node has `ranks_per_node` consecutive ranks. It takes the shards to be equal, the

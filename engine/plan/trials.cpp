@@ -118,16 +118,12 @@ std::optional<Layout> Trials::shrink(Config config, Measure measure) {
   }
 }
 
-int64_t Trials::side_by_side(const Config& config) const {
-  return ranks_ / replica_ranks(config) / config.sequence_parallel_size;
-}
-
 int64_t Trials::slots(const Config& config) const {
-  return config.batch.micro_batches() / side_by_side(config);
+  return config.batch.micro_batches() / sequence_groups(config, ranks_);
 }
 
 Config Trials::shortened(Config config, int64_t slots) const {
-  const int64_t replicas = side_by_side(config);
+  const int64_t replicas = sequence_groups(config, ranks_);
   BatchConfig& batch = config.batch;
   // Later rounds need more memory than the second only for a few partial sums, and a preview may be low.
   const bool group_each = batch.gradient_groups == batch.micro_batches();

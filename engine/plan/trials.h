@@ -47,7 +47,6 @@ class Trials {
   Layout exactly(const Config& config);
   Layout roughly(const Config& config);
   std::optional<Layout> shrink(Config config, Measure measure);
-  int64_t side_by_side(const Config& config) const;
   Config shortened(Config config, int64_t slots) const;
 
   const MakeSpecs& make_specs_;

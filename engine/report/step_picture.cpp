@@ -5,9 +5,10 @@
 #include <array>
 
 #include "base/files.h"
+#include "configs/layout.h"
 #include "configs/settings.h"
 #include "engine/monitor/trace_file.h"
-#include "engine/plan/rounds.h"
+#include "engine/plan/plan.h"
 #include "engine/schedule/generators.h"
 #include "engine/schedule/simulator.h"
 
@@ -65,9 +66,11 @@ std::optional<StepPicture> planned_step(const std::string& config_json, int64_t 
       batch.micro > 0 && batch.gradient_groups > 0 && pipeline.schedule != ScheduleKind::Auto;
   if (!settled || batch.gradient_groups > batch.micro_batches() || batch.gradient_groups > kMostSpans)
     return {};
-  const int64_t slots =
-      Rounds(batch.micro_batches(), batch.gradient_groups, replicas > 0 ? replicas : batch.gradient_groups)
-          .slots();
+  // Where the log does not give the replicas, each gradient group is drawn as if it had its own.
+  const int64_t coupled = coupled_replicas(config);
+  if (replicas == 0)
+    replicas = (batch.gradient_groups * config.sequence_parallel_size + coupled - 1) / coupled * coupled;
+  const int64_t slots = outline_plan(config, replicas * replica_ranks(config)).rounds.slots();
   if (slots > kMostSpans / 3 / pipeline.stages / chunks_per_rank(pipeline)) return {};
 
   const Schedule schedule = make_schedule(pipeline, static_cast<int>(slots));

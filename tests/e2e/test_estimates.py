@@ -98,6 +98,7 @@ def test_bench_overwrites_nothing_but_a_hardware_file(baton):
     config = (baton.folder / "tiny.json").read_text()
     for arguments, complaint in [
         (["tiny.json"], "is not a hardware file"),
+        (["cpu"], "Name the file cpu.json"),
         (["nowhere/machine.json"], "does not exist"),
         (["machine.json", "--steps", 2], "--steps has no effect"),
     ]:

@@ -104,20 +104,6 @@ def test_five_steps_match_plain_pytorch_and_are_close_to_torchs_muon(baton, init
             assert distance(after[name], in_bf16[name]) < 0.2 * distance(start, in_bf16[name]), name
 
 
-@pytest.fixture(scope="module")
-def trained(shared_baton):
-    """Trains each config once."""
-    runs = {}
-
-    def run(settings, ranks=1):
-        key = repr((settings, ranks))
-        if key not in runs:
-            runs[key] = shared_baton.train(f"run{len(runs)}", MUON | settings, ranks)
-        return runs[key]
-
-    return run
-
-
 @pytest.mark.parametrize(
     ("ranks", "layout"),
     [(1, {}), (4, {"tensor_parallel.size": 2, "expert_parallel.size": 2} | zero(1) | STRICT)],
@@ -125,8 +111,8 @@ def trained(shared_baton):
 def test_each_section_and_each_expert_is_a_matrix_of_its_own(trained, ranks, layout):
     """After one step, the momentum is a multiple of the gradient."""
     one_step = MOE | {"train_steps": 1, "optimizer.params.weight_decay": 0}
-    before = trained(one_step | {"optimizer.params.muon_lr": 0}).tensors()
-    after = trained(one_step | layout, ranks).tensors()
+    before = trained(MUON | one_step | {"optimizer.params.muon_lr": 0}).tensors()
+    after = trained(MUON | one_step | layout, ranks).tensors()
     sections = {"qkv": [64, 32, 32], "out": [64], "up": [96, 96], "down": [64], "router": [4]}
     names = [name for name, t in before.items() if is_matrix(name, t)]
     assert len(names) == 2 * len(sections)
@@ -157,7 +143,7 @@ def layouts():
 
 @pytest.mark.parametrize(("fixed", "fewest", "ranks", "layout"), list(layouts()))
 def test_every_layout_gives_the_same_bits(trained, fixed, fewest, ranks, layout):
-    assert trained(fixed | layout, ranks).bits() == trained(fixed, fewest).bits()
+    assert trained(MUON | fixed | layout, ranks).bits() == trained(MUON | fixed, fewest).bits()
 
 
 def test_a_killed_run_resumes_on_another_layout_with_the_same_bits(baton, trained):
@@ -170,7 +156,7 @@ def test_a_killed_run_resumes_on_another_layout_with_the_same_bits(baton, traine
     longer = {"train_steps": len(baton.run("run").metrics()) + 2}
     resumed = baton.train("run", MUON | longer | zero(3), 2)
     assert "resuming from" in resumed.result.stdout
-    assert resumed.bits() == trained(longer).bits()
+    assert resumed.bits() == trained(MUON | longer).bits()
     assert "init_from" in the_error(baton.train("run", longer | MUON | ADAMW, status=2).result)
 
 

@@ -5,9 +5,11 @@
 
 #include "launcher/cli/bench/measure_hardware.h"
 
+#include <cmath>
 #include <nlohmann/json.hpp>
 
 #include "configs/resolve.h"
+#include "engine/device/accelerator.h"
 #include "engine/device/memory.h"
 #include "engine/engine.h"
 #include "engine/plan/step_time.h"
@@ -24,7 +26,7 @@ namespace {
 constexpr double kLongEnoughSeconds = 0.08;
 constexpr int64_t kNarrowest = 128;
 constexpr int64_t kWidest = 2048;
-constexpr int kTimedSteps = 7;
+constexpr int kTimedSteps = 11;
 
 // The norm reads a gradient. Adam reads it again, and reads and writes a weight and two moments.
 constexpr double kUpdateBytes = 32;
@@ -129,6 +131,14 @@ double seconds_in(KernelKind kind, const std::vector<KernelTimer::Seconds>& step
   return median(sums);
 }
 
+// A job goes at the pace of its slowest rank, which on a shared machine is another one from step to step.
+void slow_to_the_last_rank(KernelTimer::Seconds& step, const Communicator& world) {
+  double own = 0;
+  for (const auto& [kernel, seconds] : step) own += seconds;
+  const double longest = 1e-9 * static_cast<double>(world.max(std::llround(1e9 * own)));
+  for (auto& [kernel, seconds] : step) seconds *= longest / own;
+}
+
 // Sets the rates of one whole rank. fp32 must come first, as it gives the memory's.
 void measure_kernels(Job& job, const Device& device, Precision precision, HardwareRates& rates) {
   KernelTimer timer(device.hardware.device);
@@ -142,6 +152,7 @@ void measure_kernels(Job& job, const Device& device, Precision precision, Hardwa
   for (KernelTimer::Seconds& seconds : steps) {
     job.world().barrier();
     seconds = timer.time([&] { probe->step(); });
+    slow_to_the_last_rank(seconds, job.world());
   }
 
   if (precision == Precision::Fp32)
@@ -193,7 +204,11 @@ HardwareRates measure_hardware(Job& job, const Settings& settings) {
   rates.node = measure_link(world, node, device.hardware);
   rates.network = measure_link(world, world.split(node.rank()), device.hardware);
   if (node.size() < world.size()) rates.ranks_per_node = node.size();
-  if (device.gpu) return rates;
+  if (device.gpu) {
+    if (rates.ranks_per_node == 0)
+      rates.ranks_per_node = std::max<int64_t>(node.size(), accelerator()->visible_gpus().gpus);
+    return rates;
+  }
 
   rates.cores = std::min(cores_per_rank(world) * node.size(), machine_cores());
   rates.network.bandwidth *= node.size();

@@ -84,6 +84,10 @@ void check_comparable(Job& job, const Baseline& baseline, const BenchmarkRecord&
 
 // Refuses a path that cannot be written, or that holds anything but an earlier hardware file.
 void check_hardware_path(const std::filesystem::path& path) {
+  if (is_built_in_hardware(path))
+    throw InputError(
+        "--write-hardware: `plan --hardware {0}` means the built-in rates. Name the file {0}.json.",
+        path.string());
   const std::filesystem::path folder = std::filesystem::absolute(path).parent_path();
   if (std::error_code unknown; !std::filesystem::is_directory(folder, unknown))
     throw InputError("--write-hardware: the folder {} does not exist.", folder.string());

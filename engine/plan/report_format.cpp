@@ -1,4 +1,4 @@
-#include "engine/plan/report_words.h"
+#include "engine/plan/report_format.h"
 
 #include <algorithm>
 #include <cmath>
