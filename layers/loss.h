@@ -22,8 +22,7 @@ class CrossEntropyLoss {
   // x is [B, S, hidden] and `targets` [B, S]. `w` and `bias` have this rank's rows of the vocabulary.
   LossResult operator()(const at::Tensor& x, const at::Tensor& w, const at::Tensor& bias,
                         const at::Tensor& targets, LossOptions options) const {
-    options.softcap = gpt_.model.logit_softcap;
-    options.z_loss = gpt_.z_loss;
+    options = completed(std::move(options));
     if (group_.size() == 1) return gpt_.kernels->head_loss(x, w, bias, targets, options);
     return vocab_parallel_loss(*gpt_.kernels, group_, own_.begin, x, w, bias, targets, options);
   }
@@ -42,9 +41,7 @@ class CrossEntropyLoss {
 
   // Into which pipeline stages may divide the vocabulary. Tensor ranks have divided it already.
   int64_t sections() const {
-    return group_.size() > 1
-               ? 1
-               : gpt_.kernels->head_sections(own_.size(), {.softcap = gpt_.model.logit_softcap});
+    return group_.size() > 1 ? 1 : gpt_.kernels->head_sections(own_.size(), completed({}));
   }
 
   int64_t weight_bytes() const { return gpt_.bytes(own_.size(), gpt_.model.hidden_size); }
@@ -52,8 +49,8 @@ class CrossEntropyLoss {
   int64_t scratch(const std::optional<VocabularyPart>& part) const {
     const int64_t hidden = gpt_.model.hidden_size;
     if (group_.size() == 1)
-      return gpt_.kernels->head_scratch(gpt_.tokens(), hidden, own_.size(),
-                                        {.softcap = gpt_.model.logit_softcap, .part = part}, gpt_.dtype);
+      return gpt_.kernels->head_scratch(gpt_.tokens(), hidden, own_.size(), completed({.part = part}),
+                                        gpt_.dtype);
     return vocab_parallel_scratch(*gpt_.kernels, group_, gpt_.tokens(), hidden, own_.size(), gpt_.dtype);
   }
 
@@ -63,6 +60,14 @@ class CrossEntropyLoss {
   }
 
  private:
+  // Adds the options that are the same in every call.
+  LossOptions completed(LossOptions options) const {
+    options.softcap = gpt_.model.logit_softcap;
+    options.z_loss = gpt_.z_loss;
+    options.sequence_size = gpt_.largest_shards.sequence.size();
+    return options;
+  }
+
   const GptContext& gpt_;
   ProcessGroup group_;
   IndexRange own_;  // This rank's range of the vocabulary.

@@ -92,6 +92,10 @@ struct LossOptions {
   double z_loss = 0;
 
   std::optional<VocabularyPart> part;
+
+  // How many ranks divide each sample's positions. They do so to save memory, so the tuned CPU kernel makes
+  // its tile of logits shorter in proportion.
+  int64_t sequence_size = 1;
 };
 
 struct LossResult {

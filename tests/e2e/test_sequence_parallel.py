@@ -117,8 +117,9 @@ def test_freezing_turns_a_stage_into_another_group(baton):
     assert run.bits() == baton.train("fixed", settings, 2).bits()
 
 
-def test_four_ranks_each_hold_at_most_three_tenths_of_the_activations(baton):
-    long = {
+@pytest.mark.parametrize("vocabulary", [{}, {"model.vocab_size": 32000}])
+def test_four_ranks_each_hold_at_most_three_tenths_of_the_activations(baton, vocabulary):
+    long = vocabulary | {
         "model.seq_length": 1024,
         "model.attention_dropout": 0,
         "train_batch_size": 2,

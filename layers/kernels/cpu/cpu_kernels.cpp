@@ -285,13 +285,13 @@ class CpuKernels final : public Kernels {
     const IndexRange sections = sections_of(options, vocabulary);
     LossResult result{.loss = at::empty({}, at::kDouble)};
     if (options.backward) result.dx = sections.begin == 0 ? empty_as(x) : empty_fp32(x.sizes());
-    const int64_t softmax_size = routines_.head_loss_softmax_size(rows);
+    const int64_t softmax_size = routines_.head_loss_softmax_size(rows, options.sequence_size);
     if (options.part) {
       const Tensor& so_far = options.part->softmax;
       result.softmax = so_far.defined() ? so_far.clone() : empty_fp32(softmax_size).zero_();
     }
-    const Tensor scratch = empty_fp32(
-        routines_.head_loss_scratch(rows, hidden, vocabulary, sections, dtype_of(x.scalar_type())));
+    const Tensor scratch = empty_fp32(routines_.head_loss_scratch(
+        rows, options.sequence_size, hidden, vocabulary, sections, dtype_of(x.scalar_type())));
     *result.loss.data_ptr<double>() = routines_.head_loss(
         {rows, hidden, vocabulary, array(x, rows * hidden), array(w), array(bias, vocabulary), tokens,
          static_cast<float>(options.loss_weight), static_cast<float>(options.softcap),
@@ -299,7 +299,7 @@ class CpuKernels final : public Kernels {
          pointer<float>(options.dw, w.numel()), pointer<float>(options.dbias, vocabulary),
          pointer<double>(options.log_probabilities, rows), scratch.data_ptr<float>(), sections,
          pointer<float>(result.softmax, softmax_size),
-         array(options.part ? options.part->later_dx : Tensor(), x.numel())});
+         array(options.part ? options.part->later_dx : Tensor(), x.numel()), options.sequence_size});
     return result;
   }
 
@@ -319,8 +319,8 @@ class CpuKernels final : public Kernels {
 
   int64_t head_scratch(int64_t rows, int64_t hidden, int64_t vocabulary, const LossOptions& options,
                        at::ScalarType dtype) const override {
-    return int64_t{sizeof(float)} * routines_.head_loss_scratch(rows, hidden, vocabulary,
-                                                                sections_of(options, vocabulary),
+    return int64_t{sizeof(float)} * routines_.head_loss_scratch(rows, options.sequence_size, hidden,
+                                                                vocabulary, sections_of(options, vocabulary),
                                                                 dtype_of(dtype));
   }
 

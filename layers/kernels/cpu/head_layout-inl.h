@@ -17,6 +17,7 @@ HWY_BEFORE_NAMESPACE();
 namespace baton::cpu::HWY_NAMESPACE {
 
 inline constexpr int64_t kChunkRows = 256;
+inline constexpr int64_t kShortChunkRows = 64;  // Any fewer could not hide the pass over w and dw.
 inline constexpr int64_t kTileTokens = 240;
 inline constexpr int64_t kMostSections = 24;
 
@@ -48,16 +49,18 @@ struct SoftmaxRows {
 };
 inline constexpr int64_t kSoftmaxFloats = sizeof(SoftmaxRows) / sizeof(float);
 
-inline int64_t chunk_rows(int64_t rows) {
-  return round_up(divide_up(rows, std::max<int64_t>(divide_up(rows, kChunkRows), 1)), 16);
+inline int64_t chunk_rows(int64_t rows, int64_t sequence_size) {
+  const int64_t most = std::max(kChunkRows / sequence_size, kShortChunkRows);
+  return round_up(divide_up(rows, std::max<int64_t>(divide_up(rows, most), 1)), 16);
 }
 
 // Where things lie in scratch, in floats, for a call that works on `own` sections.
 struct ChunkLayout : VocabularyTiles {
-  ChunkLayout(int64_t all_rows, int64_t hidden, int64_t tokens, IndexRange own, Dtype compute)
+  ChunkLayout(int64_t all_rows, int64_t sequence_size, int64_t hidden, int64_t tokens, IndexRange own,
+              Dtype compute)
       : VocabularyTiles(tokens),
         dtype(compute == Dtype::Bf16 ? Dtype::Bf16 : Dtype::Fp32),
-        rows(chunk_rows(all_rows)),
+        rows(chunk_rows(all_rows, sequence_size)),
         peaks(round_up(tokens_of(tiles_of(own)).size(), 2) * rows * bytes_of(dtype) / int64_t{sizeof(float)}),
         totals(peaks + tiles * rows),
         scaled_x(totals + tiles * rows),
@@ -77,13 +80,13 @@ struct ChunkLayout : VocabularyTiles {
 
 inline int64_t head_loss_sections(int64_t vocabulary) { return VocabularyTiles(vocabulary).sections; }
 
-inline int64_t head_loss_scratch(int64_t rows, int64_t hidden, int64_t vocabulary, IndexRange sections,
-                                 Dtype dtype) {
-  return ChunkLayout(rows, hidden, vocabulary, sections, dtype).size;
+inline int64_t head_loss_scratch(int64_t rows, int64_t sequence_size, int64_t hidden, int64_t vocabulary,
+                                 IndexRange sections, Dtype dtype) {
+  return ChunkLayout(rows, sequence_size, hidden, vocabulary, sections, dtype).size;
 }
 
-inline int64_t head_loss_softmax_size(int64_t rows) {
-  return rows == 0 ? 0 : divide_up(rows, chunk_rows(rows)) * kSoftmaxFloats;
+inline int64_t head_loss_softmax_size(int64_t rows, int64_t sequence_size) {
+  return rows == 0 ? 0 : divide_up(rows, chunk_rows(rows, sequence_size)) * kSoftmaxFloats;
 }
 
 }  // namespace baton::cpu::HWY_NAMESPACE

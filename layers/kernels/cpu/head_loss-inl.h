@@ -283,7 +283,8 @@ class HeadChunk {
 };
 
 inline double head_loss(const HeadLoss& head) {
-  const ChunkLayout layout(head.rows, head.hidden, head.vocabulary, head.sections, head.x.dtype);
+  const ChunkLayout layout(head.rows, head.sequence_size, head.hidden, head.vocabulary, head.sections,
+                           head.x.dtype);
   const bool is_last = head.sections.end == layout.sections;
   double loss = 0;
   for (int64_t first = 0; first < head.rows; first += layout.rows) {

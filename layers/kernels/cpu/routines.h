@@ -96,6 +96,7 @@ struct HeadLoss {
   IndexRange sections;      // Of the vocabulary. The next two are only for a part of them.
   void* softmax = nullptr;  // `head_loss_softmax_size` floats, which start at zero and go from part to part.
   Array later_dx;           // The `dx` of the part that follows.
+  int64_t sequence_size = 1;
 };
 
 struct Adam {
@@ -135,9 +136,9 @@ struct Routines {
 
   double (*head_loss)(const HeadLoss&);
   int64_t (*head_loss_sections)(int64_t vocabulary);
-  int64_t (*head_loss_scratch)(int64_t rows, int64_t hidden, int64_t vocabulary, IndexRange sections,
-                               Dtype dtype);
-  int64_t (*head_loss_softmax_size)(int64_t rows);
+  int64_t (*head_loss_scratch)(int64_t rows, int64_t sequence_size, int64_t hidden, int64_t vocabulary,
+                               IndexRange sections, Dtype dtype);
+  int64_t (*head_loss_softmax_size)(int64_t rows, int64_t sequence_size);
 
   void (*block_sums_of_squares)(Array x, int64_t count, int64_t block, double* sums);
   void (*adam)(const Adam&);
