@@ -12,9 +12,9 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from runs import LAYOUTS, PEER_RANKS, Run, RunFailed, run_baton, run_peer
+from runs import LAYOUTS, PEER_RANKS, Run, RunFailed, has_bf16, run_baton, run_peer
 from tables import TWO_STAGES, Results, report, speed
-from workloads import WORKLOADS, FineTuning
+from workloads import CPU_WORKLOADS, WORKLOADS, FineTuning
 
 HERE = Path(__file__).resolve().parent
 CLOSE = 0.9  # Of the leader's speed: a runner-up within this runs again.
@@ -71,13 +71,10 @@ def parse_options() -> argparse.Namespace:
         if getattr(options, name) is None:
             setattr(options, name, on_gpu if options.cuda else on_cpu)
 
-    has_bf16 = "avx512_bf16" in Path("/proc/cpuinfo").read_text()
-    default(
-        "workloads", ["bytes-6m", "pythia-14m", "pythia-70m", "smollm2-lora"], ["pythia-410m", "pythia-1.4b"]
-    )
+    default("workloads", [*CPU_WORKLOADS, "smollm2-lora"], ["pythia-410m", "pythia-1.4b"])
     if "smollm2-lora" in options.workloads:
         options.workloads = list(dict.fromkeys([*options.workloads, "smollm2-nf4", "smollm2-full"]))
-    default("precisions", ["fp32", "bf16"] if has_bf16 else ["fp32"], ["bf16"])
+    default("precisions", ["fp32", "bf16"] if has_bf16() else ["fp32"], ["bf16"])
     default("peers", list(PEER_RANKS), ["eager", "compile"])
     default("layouts", list(LAYOUTS), ["one-rank"])
     default("memory", [peer for peer in ("ds-pipe", "transformers") if peer in options.peers], [])

@@ -74,6 +74,10 @@ def last_json(command: list[str], environments: list[dict[str, str]]) -> dict[st
     return figures
 
 
+def has_bf16() -> bool:
+    return "avx512_bf16" in Path("/proc/cpuinfo").read_text()
+
+
 def free_port() -> int:
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))

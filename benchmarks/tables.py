@@ -108,16 +108,13 @@ def against_peers(results: Results) -> str:
         )
         if not ours or not peers:
             continue
-        w, rate, piped = WORKLOADS[workload], results.matmul_gflops(precision), bool(stages and pipe)
-        # Counting the whole step as the head's time, so the stage is at least this fast.
-        head_share = w.head_operations / w.operations
+        rate, piped = results.matmul_gflops(precision), bool(stages and pipe)
         rows.append(
             [
                 f"`{workload}` {precision}",
                 f"{speed(ours[0]) / speed(peers[0]):.2f} × {peers[0]['name']}",
                 ratio(gflops(ours[0]), rate, ".0%"),
                 ratio(speed(stages[0]), speed(pipe[0]), ".2f") if piped else "",
-                ratio(gflops(stages[0]) * head_share, rate / 2, ".0%") if stages and head_share > 0.5 else "",
                 ratio(results.peak_mib(stages[0]), results.peak_mib(pipe[0]), ".0%") if piped else "",
                 ratio(first_step(ours[:1]), first_step(peers), ".0%"),
             ]
@@ -127,7 +124,6 @@ def against_peers(results: Results) -> str:
         "Baton's best over the fastest peer",
         "Of the matmul rate",
         "Two stages over ds-pipe",
-        "Head's stage, of its cores' rate",
         "Two stages' memory, of ds-pipe's",
         "First step, of the quickest peer's",
     ]

@@ -92,3 +92,4 @@ WORKLOADS = {
     "pythia-410m": Workload(24, 1024, 16, 50304, 2048, 8),
     "pythia-1.4b": Workload(24, 2048, 16, 50304, 2048, 4),
 }
+CPU_WORKLOADS = ["bytes-6m", "pythia-14m", "pythia-70m"]
