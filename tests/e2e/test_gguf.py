@@ -3,25 +3,22 @@
 import json
 import math
 import os
-import random
 import re
 import subprocess
-import tempfile
-from importlib.resources import files
 from pathlib import Path
 
 import gguf
 import numpy as np
 import pytest
 import torch
+from gguf_models import MODELS, QUICK, save_model
+from gguf_tokenizers import PROMPT, TOKENIZERS, like_gemma, like_mistral, mixed_text
 from harness import THOROUGH, the_error
 from safetensors.torch import load_file, save_file
-from tokenizers import AddedToken, Regex, Tokenizer, decoders, models, normalizers, processors, trainers
-from tokenizers.pre_tokenizers import ByteLevel, Digits, Metaspace, Sequence, Split
-from transformers import AutoConfig, AutoModelForCausalLM, LlamaTokenizer
+from tokenizers import Tokenizer, decoders, models, trainers
+from tokenizers.pre_tokenizers import ByteLevel
+from transformers import AutoModelForCausalLM
 
-ROOT = Path(__file__).resolve().parents[2]
-PROMPT = "the runner passes the baton, and every rank waits for the next batch of 1024 tokens. Why"
 ROWS = 512
 
 
@@ -97,245 +94,6 @@ def keys_of(model):
     return {name: field.contents() for name, field in gguf.GGUFReader(model).fields.items()}
 
 
-# --- Tokenizers
-
-
-def mixed_text(seed, added=()):
-    """Prose, code, several scripts and runs of white space. It is in NFC, and does not start with a space."""
-    rng = random.Random(seed)
-    words = (ROOT / "LICENSE").read_text().split() + PROMPT.split()
-    words += [
-        "I'LL",
-        "don't",
-        "12345",
-        "3.14",
-        "naïve",
-        "Straße",
-        "привет",
-        "日本語",
-        "مرحبا",
-        "🙂",
-        "a/b",
-        *added,
-    ]
-    gaps = [" "] * 8 + ["", "  ", "     ", "\n", "\n\n", " \n", "\r\n", "\t"]
-    return "".join(rng.choice(words) + rng.choice(gaps) for _ in range(3000)) + "."
-
-
-def beginning_with(token, tokenizer):
-    special_tokens = [(token, tokenizer.token_to_id(token))]
-    tokenizer.post_processor = processors.TemplateProcessing(f"{token} $A", special_tokens=special_tokens)
-    return tokenizer
-
-
-def byte_level(pattern=None, digits=False, ignore_merges=False):
-    tokenizer = Tokenizer(models.BPE(ignore_merges=ignore_merges))
-    steps = [Digits(individual_digits=True)] * digits + (
-        [Split(Regex(pattern), "isolated")] if pattern else []
-    )
-    tokenizer.pre_tokenizer = Sequence([*steps, ByteLevel(add_prefix_space=False, use_regex=not pattern)])
-    tokenizer.decoder = decoders.ByteLevel()
-    trainer = trainers.BpeTrainer(
-        vocab_size=2000,
-        special_tokens=["<|endoftext|>"],
-        initial_alphabet=ByteLevel.alphabet(),
-        show_progress=False,
-    )
-    # The merges are learnt from unsplit lines, so that a split in another place gives other ids.
-    splitter, tokenizer.pre_tokenizer = tokenizer.pre_tokenizer, ByteLevel(False, use_regex=False)
-    tokenizer.train_from_iterator(re.findall(r"(?s).{1,40}", mixed_text(0)), trainer)
-    tokenizer.pre_tokenizer = splitter
-    return tokenizer
-
-
-def sentencepiece(prepend=True, splitter=None):
-    """Unlike a converted SentencePiece model, it lists only one merge for each token."""
-    learner = Tokenizer(models.BPE())
-    learner.normalizer = normalizers.Replace(" ", "▁")
-    trainer = trainers.BpeTrainer(vocab_size=900, limit_alphabet=70, show_progress=False)
-    learner.train_from_iterator(re.findall(r"(?s).{1,40}", mixed_text(0).replace("<", "")), trainer)
-    learnt = json.loads(learner.to_str())["model"]
-    tokens = ["<unk>", "<s>", "</s>", *(f"<0x{byte:02X}>" for byte in range(256)), *learnt["vocab"]]
-    vocab = {token: id for id, token in enumerate(tokens)}
-    merges = list(map(tuple, learnt["merges"]))
-    tokenizer = Tokenizer(models.BPE(vocab, merges, unk_token="<unk>", fuse_unk=True, byte_fallback=True))
-    if not isinstance(splitter, Metaspace):
-        steps = [normalizers.Prepend("▁")] * prepend + [normalizers.Replace(" ", "▁")]
-        tokenizer.normalizer = normalizers.Sequence(steps)
-    if splitter:
-        tokenizer.pre_tokenizer = splitter
-    steps = [decoders.Replace("▁", " "), decoders.ByteFallback(), decoders.Fuse()]
-    tokenizer.decoder = decoders.Sequence(steps + [decoders.Strip(" ", 1, 0)] * prepend)
-    tokenizer.add_special_tokens(tokens[:3])
-    return beginning_with("<s>", tokenizer)
-
-
-def adding(tokenizer, *tokens):
-    for token in tokens:
-        (tokenizer.add_special_tokens if token.special else tokenizer.add_tokens)([token])
-    return tokenizer
-
-
-def plain(text, **flags):
-    return AddedToken(text, normalized=False, **flags)
-
-
-def like_phi3():
-    tokenizer = adding(sentencepiece(), plain("<|endoftext|>", special=True))
-    return adding(
-        tokenizer, plain("</s>", special=True, rstrip=True), plain("<|end|>", special=True, rstrip=True)
-    )
-
-
-def like_gemma():
-    tokenizer = sentencepiece(prepend=False, splitter=Split(" ", "merged_with_previous"))
-    return adding(
-        tokenizer, plain("▁▁"), plain("\n\n"), plain("<table>"), plain("<end_of_turn>", special=True)
-    )
-
-
-def like_mistral():
-    """A real SentencePiece model, which transformers converts with a merge for each way to make a token."""
-    with tempfile.TemporaryDirectory() as folder:
-        real = files("mistral_common") / "data/mistral_instruct_tokenizer_240323.model.v3"
-        Path(folder, "tokenizer.model").write_bytes(real.read_bytes())
-        return LlamaTokenizer.from_pretrained(folder, add_bos_token=True).backend_tokenizer
-
-
-CONTRACTIONS = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)"
-LLAMA3 = (
-    CONTRACTIONS + r"|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
-)
-UPPER, LOWER = r"[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]", r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
-REST = r" ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+"
-TEKKEN = rf"{UPPER}*{LOWER}+|{UPPER}+{LOWER}*|\p{{N}}|{REST}"
-GPT4O = rf"{UPPER}*{LOWER}+{CONTRACTIONS}?|{UPPER}+{LOWER}*{CONTRACTIONS}?|\p{{N}}{{1,3}}|{REST}"
-
-# A tokenizer, and the added tokens to put into the text.
-TOKENIZERS = {
-    "gpt2": (lambda: adding(byte_level(), AddedToken("   "), AddedToken("é!")), ["<|endoftext|>", "é!"]),
-    "smollm": (lambda: byte_level(digits=True), []),
-    "llama3": (lambda: beginning_with("<|endoftext|>", byte_level(LLAMA3, ignore_merges=True)), []),
-    "olmo2": (lambda: byte_level(LLAMA3), []),
-    "qwen2": (lambda: byte_level(LLAMA3.replace("{1,3}", "")), []),
-    "tekken": (lambda: byte_level(TEKKEN, ignore_merges=True), []),
-    "gpt4o": (lambda: byte_level(GPT4O), []),
-    "llama2": (sentencepiece, ["</s>", "<s>"]),
-    "split": (lambda: sentencepiece(prepend=False, splitter=Metaspace(prepend_scheme="never")), ["</s>"]),
-    "phi3": (like_phi3, ["<|end|>", "</s>", "<|endoftext|>"]),
-    "gemma": (like_gemma, ["<table>", "<end_of_turn>"]),
-    "mistral": (like_mistral, []),
-}
-
-
-# --- Models
-
-SIZES = {
-    "num_hidden_layers": 3,
-    "hidden_size": 64,
-    "num_attention_heads": 4,
-    "intermediate_size": 96,
-    "max_position_embeddings": 256,
-}
-GROUPED = SIZES | {"num_key_value_heads": 2, "rms_norm_eps": 1e-2}
-GEMMA = GROUPED | {
-    "head_dim": 32,
-    "sliding_window": 6,
-    "query_pre_attn_scalar": 20,
-    "final_logit_softcapping": 3.0,
-}
-EXPERTS = GROUPED | {"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 32, "head_dim": 32}
-
-
-def rope(kind="default", **more):
-    original = {} if kind in ("default", "linear") else {"original_max_position_embeddings": 16}
-    return {"rope_parameters": {"rope_type": kind, "rope_theta": 100.0} | original | more}
-
-
-def longrope(pairs, **more):
-    short, long = ([1 + step * pair for pair in range(pairs)] for step in (0.1, 0.7))
-    return rope("longrope", factor=16.0, short_factor=short, long_factor=long, **more)
-
-
-def by_layer_type(**full):
-    kinds = {"full_attention": rope(**full), "sliding_attention": rope(rope_theta=20.0)}
-    return {"rope_parameters": {kind: settings["rope_parameters"] for kind, settings in kinds.items()}}
-
-
-# llama.cpp's architecture, and transformers' config. What follows a hyphen names a variant of the family.
-MODELS = {
-    "gpt2": ("gpt2", {"n_layer": 3, "n_embd": 64, "n_head": 4, "scale_attn_by_inverse_layer_idx": True}),
-    "gpt_neox": ("gptneox", SIZES | {"hidden_act": "gelu_new"} | rope(partial_rotary_factor=0.5)),
-    "llama": (
-        "llama",
-        GROUPED
-        | {"head_dim": 32, "tie_word_embeddings": True, "attention_bias": True, "mlp_bias": True}
-        | rope("llama3", factor=8.0, low_freq_factor=0.5, high_freq_factor=2.0),
-    ),
-    "mixtral": (
-        "llama",
-        GROUPED | {"num_local_experts": 4, "num_experts_per_tok": 3} | rope("linear", factor=3.0),
-    ),
-    "mistral": (
-        "mimo2",
-        GROUPED | {"sliding_window": 6, "head_dim": 32, "tie_word_embeddings": True} | rope(),
-    ),
-    "qwen2": ("qwen2", GROUPED | rope("yarn", factor=16.0)),
-    "qwen3": ("qwen3", GROUPED | {"head_dim": 32} | rope("yarn", factor=16.0, attention_factor=0.8)),
-    "qwen3_moe": ("qwen3moe", EXPERTS | {"norm_topk_prob": True}),
-    "gemma2": ("gemma2", GEMMA | {"attn_logit_softcapping": 2.0} | rope("linear", factor=2.0)),
-    "gemma3_text": (
-        "gemma3",
-        GEMMA | {"sliding_window_pattern": 3} | by_layer_type(kind="linear", factor=4.0),
-    ),
-    "phi3": (
-        "phi3",
-        GROUPED | {"original_max_position_embeddings": 16} | longrope(4, partial_rotary_factor=0.5),
-    ),
-    "olmo2": ("olmo2", GROUPED | {"tie_word_embeddings": True}),
-    "qwen3_moe-options": ("glm4moe", EXPERTS | {"norm_topk_prob": False, "mlp_only_layers": [0]}),
-    "gpt2-untied": (
-        "gpt2",
-        {"n_layer": 2, "n_embd": 64, "n_head": 4, "tie_word_embeddings": False, "scale_attn_weights": False},
-    ),
-    "gpt_neox-sequential": (
-        "gptneox",
-        SIZES
-        | {"use_parallel_residual": False, "tie_word_embeddings": True, "attention_bias": False}
-        | rope("yarn", factor=16.0, partial_rotary_factor=0.5),
-    ),
-    "llama-yarn": (
-        "llama",
-        GROUPED | rope("yarn", factor=16.0, beta_fast=2.0, beta_slow=0.2, truncate=False),
-    ),
-    "llama-longrope": ("llama", GROUPED | longrope(8)),
-    "mistral-unwindowed": ("llama", GROUPED),
-    "mistral-mixed": (
-        "mimo2",
-        GROUPED | {"sliding_window": 6, "layer_types": ["full_attention"] + ["sliding_attention"] * 2},
-    ),
-    "qwen2-wide": ("llama", GROUPED | {"head_dim": 32}),
-    "gemma2-27b": ("gemma2", GEMMA | {"num_hidden_layers": 46}),
-    "gemma2-46-with-zeros": (
-        "gemma2",
-        GEMMA | {"num_hidden_layers": 45, "layer_types": ["sliding_attention"] * 45},
-    ),
-    "gemma2-windowed": (
-        "gemma2",
-        GEMMA | {"layer_types": ["sliding_attention"] * 3} | rope("yarn", factor=16.0),
-    ),
-    "gemma2-unwindowed": ("gemma2", GEMMA | {"layer_types": ["full_attention"] * 3}),
-    "gemma3_text-27b": ("gemma3", GEMMA | {"num_hidden_layers": 62, "tie_word_embeddings": False}),
-    "gemma3_text-yarn": (
-        "gemma3",
-        GEMMA | {"sliding_window_pattern": 2} | by_layer_type(kind="yarn", factor=16.0),
-    ),
-    "gemma3_text-unwindowed": ("gemma3", GEMMA | {"layer_types": ["full_attention"] * 3}),
-    "phi3-windowed": ("mimo2", GROUPED | {"sliding_window": 6} | rope(partial_rotary_factor=0.5)),
-}
-QUICK = [name for name in MODELS if "-" not in name or name == "qwen3_moe-options"]
-
-
 @pytest.fixture(scope="module")
 def words():
     """Every token is whole characters, so whatever a random model says is text."""
@@ -347,24 +105,6 @@ def words():
     tokenizer.train_from_iterator([text], trainer)
     assert tokenizer.get_vocab_size() == ROWS
     return tokenizer
-
-
-def save_model(folder, tokenizer, name="llama", rows=None, **settings):
-    """Saves a model whose weights, unlike fresh ones, are large enough for any mix-up to show."""
-    torch.manual_seed(0)
-    ids = {"vocab_size": rows or tokenizer.get_vocab_size(), "bos_token_id": None, "eos_token_id": None}
-    settings = json.loads(json.dumps(MODELS[name][1] | ids | {"pad_token_id": None} | settings))
-    config = AutoConfig.for_model(name.partition("-")[0], **settings)
-    model = AutoModelForCausalLM.from_config(config, attn_implementation="eager")
-    for key, parameter in model.named_parameters():
-        is_gain = parameter.ndim == 1 and key.endswith("weight") and "gemma" not in name
-        torch.nn.init.normal_(parameter, mean=1 if is_gain else 0, std=0.15)
-    model.save_pretrained(folder)
-    tokenizer.save(str(folder / "tokenizer.json"))
-    return model.eval()
-
-
-# --- Tests
 
 
 @pytest.mark.parametrize("name", [name if name in QUICK else thorough(name) for name in MODELS])
