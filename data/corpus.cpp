@@ -94,8 +94,7 @@ class CorpusOpener {
     if (blend_fingerprint(train) != trained_on) {
       observer_.notify(
           "data.train gives other tokens than it did in the run, so the model may have trained on some of "
-          "what "
-          "is scored");
+          "what is scored");
     }
     return held;
   }

@@ -1,7 +1,6 @@
 #include "engine/batch.h"
 
 #include <algorithm>
-#include <numeric>
 #include <optional>
 #include <ranges>
 
@@ -10,12 +9,9 @@
 namespace baton {
 namespace {
 
-// How many consecutive replicas must all run whenever one of them does.
-int coupled_replicas(const Plan& plan) { return std::lcm(plan.expert_size, plan.sequence_size); }
-
 // The first `count` slots of a replica.
 Slots deal(const Model& model, const Rounds& rounds, const MicroBatchList& list, int replica, int64_t count) {
-  const int group_size = coupled_replicas(model.plan());
+  const int group_size = model.plan().coupled_replicas();
   const int first_peer = replica - replica % group_size;
   Slots slots(count);
   for (int64_t slot = 0; slot < count; ++slot) {
@@ -42,7 +38,7 @@ Slots deal_for_training(const Model& model, const MicroBatchList& list) {
   return deal(model, rounds, list, model.mesh().replica(), rounds.slots());
 }
 
-int audited_replica(const Model& model) { return model.mesh().replica() % coupled_replicas(model.plan()); }
+int audited_replica(const Model& model) { return model.mesh().replica() % model.plan().coupled_replicas(); }
 
 std::optional<MicroBatch> deal_for_audit(const Model& model, const MicroBatchList& list) {
   return deal(model, model.plan().rounds, list, audited_replica(model), 1).front();

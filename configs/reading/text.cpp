@@ -53,8 +53,7 @@ std::string decode_config_text(std::string_view bytes, const std::string& origin
   if (text.find('\0') != std::string::npos) {
     throw InputError(
         "{}: this is not a text file, or it is UTF-16 with no byte-order mark. Save the config as JSON or "
-        "YAML "
-        "in UTF-8.",
+        "YAML in UTF-8.",
         origin);
   }
   std::ranges::replace(text, '\r', '\n');

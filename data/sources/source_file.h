@@ -28,8 +28,7 @@ std::optional<SourceFile> pair_with_prefix(const std::filesystem::path& prefix, 
 
 // The files that a folder or a glob has given, with one entry for each pair. Any file may be called .bin, so
 // one with neither an index nor a header is taken for ids only if all the files are such, and if `source`
-// ends in
-// ".bin" or they are named for a split, as nanoGPT's train.bin is.
+// ends in ".bin" or they are named for a split, as nanoGPT's train.bin is.
 std::vector<SourceFile> found_files(std::span<const std::string> paths, std::string_view source,
                                     const Notify& notify);
 

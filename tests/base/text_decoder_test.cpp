@@ -30,10 +30,7 @@ TEST(TextDecoder, BytesWithoutAMarkPassUnchanged) {
 
 TEST(TextDecoder, HalfASurrogatePairIsReplacedUnlessItEndsTheFile) {
   const std::u16string text{0xFEFF, 0xD83D, u'a', 0xDE00, u'b'};
-  EXPECT_EQ(decode_text(utf16(text, false), "a.txt"),
-            "\uFFFD"
-            "a\uFFFD"
-            "b");
+  EXPECT_EQ(decode_text(utf16(text, false), "a.txt"), "\uFFFDa\uFFFDb");
   EXPECT_TRUE(refuses([&] { decode_text(utf16(text.substr(0, 2), true), "a.txt"); }, {"a.txt is truncated"}));
 }
 

@@ -81,10 +81,7 @@ TEST(Safetensors, ReadsEveryFloatFormatAtAnyAlignment) {
       "empty": {"dtype": "F32", "shape": [0, 3], "data_offsets": [5, 5]},
       "scalar": {"dtype": "BF16", "shape": [], "data_offsets": [5, 7]},
       "double": {"dtype": "F64", "shape": [1], "data_offsets": [7, 15]}}   )",
-                                                             "\1"
-                                                             "\0\x3c\0\xc1"
-                                                             "\x40\x40"
-                                                             "\0\0\0\0\0\0\xe0\x3f"s)));
+                                                             "\1\0\x3c\0\xc1\x40\x40\0\0\0\0\0\0\xe0\x3f"s)));
   const std::vector<StoredTensor> tensors = read_safetensors_header(file).tensors;
   const auto read = [&](size_t tensor, int64_t offset) {
     float value = 0;

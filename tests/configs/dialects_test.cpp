@@ -107,10 +107,9 @@ TEST(Neox, KeysAndDefaultsTakeTheirMeaning) {
   const Cases cases{
       {{},
        "model.positions=learned model.tie_embeddings=true model.parallel_residual=false "
-       "model.vocab_size=50304 "
-       "model.init_method=normal model.output_init_method=scaled_normal data.tokenizer=openai-community/gpt2 "
-       "optimizer.params.lr=0.0006 optimizer.params.weight_decay=0.1 scheduler.type=AnnealingLR "
-       "checkpoint.keep=0"},
+       "model.vocab_size=50304 model.init_method=normal model.output_init_method=scaled_normal "
+       "data.tokenizer=openai-community/gpt2 optimizer.params.lr=0.0006 optimizer.params.weight_decay=0.1 "
+       "scheduler.type=AnnealingLR checkpoint.keep=0"},
       {{"pos-emb=rotary", "no_weight_tying=true"}, "model.rotary_pct=1 model.tie_embeddings=false"},
       {{"norm=rmsnorm"}, "model.norm=rmsnorm model.norm_eps=1e-08"},
       {{"norm=rmsnorm", "layernorm_epsilon=0.5", "rms_norm_epsilon=0.25"}, "model.norm_eps=0.25"},

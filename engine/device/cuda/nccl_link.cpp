@@ -90,8 +90,7 @@ void keep_launch_order() {
   if (nccl_release() < NCCL_VERSION(2, 26, 0)) {
     throw InputError(
         "NCCL {} cannot order the kernels of several communicators, so a job could hang. Install NCCL 2.26 "
-        "or "
-        "later, or set transport to \"mpi\".",
+        "or later, or set transport to \"mpi\".",
         nccl_version());
   }
   setenv("NCCL_LAUNCH_ORDER_IMPLICIT", "1", /*overwrite=*/1);

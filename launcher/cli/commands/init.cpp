@@ -6,7 +6,7 @@
 #include "configs/resolve.h"
 #include "data/tokenizers/tokenizer.h"
 #include "engine/device/memory.h"
-#include "engine/plan/plan.h"
+#include "engine/plan/search.h"
 #include "launcher/cli/commands/commands.h"
 #include "launcher/cli/data_options.h"
 #include "launcher/cli/fine_tuning_recipe.h"
@@ -52,15 +52,13 @@ struct Draft {
 // Turns on recomputation, and then holds the base of an adapter in fewer bits, only if the model would not
 // fit into `free_bytes` otherwise.
 void fit_into_memory(Draft& draft, Precision precision, int64_t free_bytes, const Notify& notify) {
-  constexpr double kUsableShare = 0.9;  // A plan counts only tensors.
   const auto fits = [&] {
     Config config = draft.typed();
     config.precision = precision;
     settle_precision(config);
     settle_batch(config, draft.ranks, std::nullopt, quiet);
     const Plan plan = make_plan(config, gpt_specs(config, choose_kernels(config)), draft.ranks, quiet);
-    return free_bytes == 0 ||
-           static_cast<double>(plan.peak_bytes()) <= kUsableShare * static_cast<double>(free_bytes);
+    return free_bytes == 0 || plan.peak_bytes() <= usable_memory(free_bytes);
   };
   draft.json["bf16"]["enabled"] = "auto";
   draft.json.erase("activation_checkpointing");
