@@ -1,7 +1,7 @@
 // Preloaded into Baton, makes one rank go wrong without any error, between two updates of its weights.
 //   HARDWARE_LOG, HARDWARE_AFTER  it strikes once this file has this many lines
 //   HARDWARE_RANK                 on this rank
-//   HARDWARE_FLIPS                32 bytes in hexadecimal: wherever memory holds them, a bit of the first flips
+//   HARDWARE_FLIPS                32 bytes in hex: wherever memory holds them, a bit of the first flips
 // Without HARDWARE_FLIPS the processor rounds upwards from then on, which spoils every kernel's last bits.
 #define _GNU_SOURCE
 #include <dlfcn.h>
@@ -18,7 +18,7 @@
 
 enum { kPatternBytes = 32, kPieceBytes = 1 << 16 };
 
-// An update can round an fp32 value's lowest bit away, and leave no trace. This one is still far below bf16's.
+// An update can round an fp32 value's lowest bit away without a trace. This one is still far below bf16's.
 enum { kFlippedBit = 0x80 };
 
 static long number_in(const char* variable) {
