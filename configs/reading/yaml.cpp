@@ -172,6 +172,19 @@ class TreeBuilder final : public YAML::EventHandler {
   size_t bytes_ = 0;
 };
 
+// The parser's own message does not name these two causes, and an editor shows neither.
+std::string cause_of(const YAML::Exception& error, const std::string& text) {
+  if (error.msg != YAML::ErrorMsg::MAP_VALUE) return excerpt(error.msg);
+  std::istringstream lines(text);
+  std::string line;
+  for (int number = 1; number <= error.mark.line + 1 && std::getline(lines, line); ++number) {
+    if (line.find(":\u00A0") != std::string::npos)
+      return fmt::format("line {} has a no-break space after its colon. Type a plain space", number);
+  }
+  if (line.find('\t') < line.find_first_not_of(" \t")) return "the line is indented with a tab. Use spaces";
+  return excerpt(error.msg);
+}
+
 }  // namespace
 
 std::optional<Json> parse_yaml(const std::string& text, const std::string& origin, std::string_view format) {
@@ -183,7 +196,7 @@ std::optional<Json> parse_yaml(const std::string& text, const std::string& origi
     return std::move(builder.document);
   } catch (const YAML::Exception& error) {
     throw InputError("{}: line {}, column {}: this is not valid {}: {}.", origin, error.mark.line + 1,
-                     error.mark.column + 1, format, excerpt(error.msg));
+                     error.mark.column + 1, format, cause_of(error, text));
   }
 }
 

@@ -67,6 +67,8 @@ TEST(Text, BrokenFilesAreRefusedWithThePlace) {
       {{"a.yml", crowded + "}"}, {"2000 keys"}},
       {{"a.yml", "seed: 1\nseed: 2\n"}, {"\"seed\" is given twice"}},
       {{"a.yml", "seed: 1\nstop: {at_step: [1}\n"}, {"a.yml: line 2", "YAML"}},
+      {{"a.yml", "seed: 1\nstop:\n\tat_step: 1\n"}, {"a.yml: line 3", "indented with a tab"}},
+      {{"a.yml", "seed: 1\nthreads:\u00A02\nstop: {}\n"}, {"line 2 has a no-break space"}},
       {{"a.yml", "seed: 1\n---\nthreads: 2\n"}, {"line 2", "more text"}},
       {{"a.yml", "{seed: 1},\n"}, {"line 1"}},
       {{"a.yml", "a: &a [*a]\n"}, {"32 levels"}},
