@@ -6,6 +6,7 @@
 #include "configs/resolve.h"
 #include "data/tokenizers/tokenizer.h"
 #include "engine/device/memory.h"
+#include "engine/plan/plan.h"
 #include "engine/plan/search.h"
 #include "launcher/cli/commands/commands.h"
 #include "launcher/cli/data_options.h"
